@@ -1,0 +1,23 @@
+// Prints a plan's kernels as CUDA C++ that NVRTC and nvcc compile with no include path.
+
+#pragma once
+
+#include "tcc/Kernel/Plan.h"
+
+namespace tcc {
+
+struct CudaSource {
+  std::string text;
+  /// The `extern "C"` name of each kernel in `text`, in order. Its parameters are
+  /// `Kernel::parameters`, then `Kernel::symbols` as `int`, or `long long` with `wideIndices`.
+  std::vector<std::string> kernelNames;
+  /// What to compile for: `sm_90`, or `sm_90a` if the kernels need it.
+  std::string arch;
+};
+
+CudaSource emitCuda(const Plan &plan);
+
+/// One kernel of the plan as a file of its own, so that kernels can be compiled side by side.
+CudaSource emitCuda(const Plan &plan, const kir::Kernel &kernel);
+
+} // namespace tcc

@@ -1,0 +1,26 @@
+// The pipeline from an elaborated graph to a plan.
+
+#pragma once
+
+#include "tcc/IR/Graph.h"
+#include "tcc/Kernel/Plan.h"
+
+namespace tcc {
+
+struct CompileOptions {
+  Target target;
+  bool tf32 = false;
+  /// `--schedule NAME=VALUE`.
+  std::map<std::string, std::string, std::less<>> schedule;
+};
+
+enum class Stage : uint8_t { Graph, Fused, Scheduled, Kernel };
+
+/// The caller has baked the sizes that it wants as constants, and has set the strides, alignment
+/// and aliasing of the graph's buffers.
+Expected<Plan> compile(Graph graph, const CompileOptions &options);
+
+/// Compiles as far as `stage` and prints the program.
+llvm::Error printStage(Graph graph, const CompileOptions &options, Stage stage, raw_ostream &os);
+
+} // namespace tcc

@@ -1,0 +1,42 @@
+// Element types. This header is free of LLVM so that the host API can share it.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace tcc {
+
+/// In promotion order.
+enum class DType : uint8_t { Bool, I8, U8, I32, I64, F8E4M3, F8E5M2, F16, BF16, F32, F64 };
+
+constexpr bool isFloat(DType type) { return type >= DType::F8E4M3; }
+constexpr bool isInteger(DType type) { return type != DType::Bool && !isFloat(type); }
+
+/// Whether the type is only stored, moved, cast and multiplied on tensor cores.
+constexpr bool isNarrowFloat(DType type) { return isFloat(type) && type < DType::F32; }
+
+/// The type in which arithmetic on `type` is done.
+constexpr DType computeType(DType type) { return isNarrowFloat(type) ? DType::F32 : type; }
+
+constexpr int byteSize(DType type) {
+  constexpr int sizes[] = {1, 1, 1, 4, 8, 1, 1, 2, 2, 4, 8};
+  return sizes[static_cast<int>(type)];
+}
+
+/// The type's name in TX.
+constexpr const char *nameOf(DType type) {
+  constexpr const char *names[] = {"bool",   "i8",  "u8",   "i32", "i64", "f8e4m3",
+                                   "f8e5m2", "f16", "bf16", "f32", "f64"};
+  return names[static_cast<int>(type)];
+}
+
+constexpr std::optional<DType> parseDType(std::string_view name) {
+  for (int i = 0; i <= static_cast<int>(DType::F64); ++i)
+    if (name == nameOf(static_cast<DType>(i)))
+      return static_cast<DType>(i);
+  return std::nullopt;
+}
+
+} // namespace tcc

@@ -1,0 +1,111 @@
+// The graph: SSA over whole tensors.
+//
+// Precision is explicit here. TX computes `f16` and `bf16` values in `f32`, so the front end widens
+// them with a Cast, and narrows them with a Cast wherever the language says that they round. No
+// later pass needs to know TX's promotion rules.
+
+#pragma once
+
+#include "tcc/IR/Scalar.h"
+#include "tcc/IR/Shape.h"
+#include "tcc/IR/Sizes.h"
+#include "tcc/IR/Source.h"
+
+namespace tcc {
+
+/// A node's position in `Graph::nodes`. Operands come before their users.
+using NodeId = unsigned;
+
+enum class Reducer : uint8_t {
+  Sum,
+  Prod,
+  /// On Bool these are `any` and `all`. Of nothing they give the type's lowest or highest value.
+  Max,
+  Min,
+  /// The row-major position among the reduced axes, as I64: the first extreme, or first NaN.
+  ArgMax,
+  ArgMin,
+  /// `sum(exp(a - max(a)))` in one pass, with any value where `max(a)` is infinite. A second
+  /// operand, if given, weighs each term. Only the online softmax pass makes it.
+  SumExp,
+};
+
+StringRef nameOf(Reducer reducer);
+
+struct Node {
+  enum Kind : uint8_t {
+    /// The contents of `buffer`.
+    Input,
+    /// `value`, of rank 0.
+    Constant,
+    /// The I64 value of `map[0]` at each index: an `arange`, or at rank 0 a size as a number.
+    Iota,
+    /// `op` of operands that each have the node's shape or rank 0.
+    Elementwise,
+    /// `castTo` on each element.
+    Cast,
+    /// `reducer` over `axes` (ascending), which the result drops. Keeps the operand's type, which
+    /// is no narrow float, except for ArgMax and ArgMin.
+    Reduce,
+    /// [batch..., M, K] times [batch..., K, N]. The operands share a type and their batch shape.
+    /// Narrow floats accumulate in and give F32; I8 and U8 give I32.
+    Contract,
+    /// Element `index` is the operand's element `atIndex(map, index)`, always in range. Each
+    /// reshape, permutation, slice and broadcast is a node of its own: fusion composes them.
+    View,
+    /// The operands joined along `axes[0]`.
+    Concat,
+    /// A view of operand 0 whose index along its axis `axes[0]` is the element of operand 1 (I64,
+    /// of the node's shape) rather than `map`'s entry, which is 0. A negative one counts from the
+    /// end; one out of range gives NaN, or 0 if the type is no float.
+    Gather,
+  };
+
+  Kind kind;
+  DType type;
+  Shape shape;
+  SmallVector<NodeId, 3> operands;
+
+  unsigned buffer = 0;
+  Scalar value;
+  Op op = Op::Add;
+  Reducer reducer = Reducer::Sum;
+  SmallVector<unsigned, 2> axes;
+  /// Written in `axesOf(shape)`.
+  Index map;
+  /// Of an Elementwise: it feeds only results of 16 bits or fewer, so the GPU's approximate
+  /// instructions will do.
+  bool approximate = false;
+  /// Of a Contract: the narrow type to which TX allows its result to be rounded before use.
+  std::optional<DType> mayRoundTo;
+
+  Location location;
+  /// The user's variable that first held the value, if any.
+  std::string name;
+};
+
+struct Graph {
+  /// The entry function's.
+  std::string name;
+  std::shared_ptr<const Source> source;
+  /// The entry's tensor and scalar parameters in order, then one buffer for each result.
+  std::vector<Buffer> buffers;
+  std::vector<Node> nodes;
+  /// `results[i]` has the type and shape of buffer `resultBuffer(i)`.
+  SmallVector<NodeId> results;
+  Sizes sizes;
+
+  const Node &operator[](NodeId id) const { return nodes[id]; }
+  unsigned resultBuffer(unsigned i) const { return buffers.size() - results.size() + i; }
+  NodeId add(Node node) {
+    nodes.push_back(std::move(node));
+    return nodes.size() - 1;
+  }
+};
+
+raw_ostream &operator<<(raw_ostream &os, const Graph &graph);
+
+/// Checks every rule stated on this page.
+llvm::Error verify(const Graph &graph);
+
+} // namespace tcc

@@ -1,0 +1,59 @@
+// The elementwise operations and what they mean on one element. The graph, fused groups and
+// Kernel IR all use this one set; folding, the interpreter and the simulator all evaluate it here.
+
+#pragma once
+
+#include "tcc/IR/DType.h"
+#include "tcc/IR/LLVM.h"
+
+namespace tcc {
+
+/// Operands share one type, never a narrow float, and the result has it too, except that tests
+/// give Bool and Select's first operand is Bool. Integers wrap. Not, And, Or and Xor are bitwise,
+/// so logical on Bool. Max and Min propagate NaN. FloorDiv and Mod floor, and give 0 for an integer
+/// zero divisor. Round goes to even. Shifts and integer powers follow NumPy: a count that is
+/// negative or too wide shifts everything out; a negative exponent gives 0 unless the base is +-1.
+/// Every float operation rounds on its own: only Fma fuses.
+enum class Op : uint8_t {
+  // clang-format off
+  Neg, Not, Abs, Sign, Floor, Ceil, Round,
+  Sqrt, Rsqrt, Exp, Exp2, Expm1, Log, Log2, Log1p, Sin, Cos, Tanh, Erf, IsNan, IsInf,
+  Add, Sub, Mul, Div, FloorDiv, Mod, Pow, Max, Min, And, Or, Xor, Shl, Shr,
+  Eq, Ne, Lt, Le, Gt, Ge,
+  Select, Fma,
+  // clang-format on
+};
+
+constexpr unsigned arity(Op op) { return op >= Op::Select ? 3 : op >= Op::Add ? 2 : 1; }
+constexpr bool isTest(Op op) {
+  return op == Op::IsNan || op == Op::IsInf || (op >= Op::Eq && op <= Op::Ge);
+}
+/// Lower case, as the IR printers spell it.
+StringRef nameOf(Op op);
+
+/// One element. Floats of every width are held in `real`; Bool and integers in `integer`.
+struct Scalar {
+  DType type = DType::F32;
+  double real = 0;
+  int64_t integer = 0;
+
+  /// `value` cast to `type`.
+  static Scalar ofReal(DType type, double value);
+  static Scalar ofInteger(DType type, int64_t value);
+  static Scalar load(DType type, const void *address);
+  /// Writes the element in its type's memory format, rounding to it.
+  void store(void *address) const;
+  /// Identity, not IEEE equality: NaN equals NaN, and -0 differs from 0.
+  bool operator==(const Scalar &other) const;
+};
+
+raw_ostream &operator<<(raw_ostream &os, const Scalar &value);
+
+/// A TX cast: to nearest even among floats (saturating to f8), truncating and saturating from
+/// float to integer with NaN giving 0, wrapping among integers, and `!= 0` to Bool.
+Scalar castTo(Scalar value, DType type);
+
+/// Applies `op`, floats in f64 with no rounding to their own type; `castTo` does that.
+Scalar evaluate(Op op, ArrayRef<Scalar> operands);
+
+} // namespace tcc

@@ -1,0 +1,63 @@
+// Shapes, the index variables that range over them, and tensors in memory.
+
+#pragma once
+
+#include "tcc/IR/DType.h"
+#include "tcc/IR/Expr.h"
+
+namespace tcc {
+
+using Shape = SmallVector<Expr, 4>;
+/// One expression per axis of a tensor.
+using Index = SmallVector<Expr, 4>;
+
+Expr elementCount(ArrayRef<Expr> shape);
+Shape contiguousStrides(ArrayRef<Expr> shape);
+
+/// The variables `i0`, `i1`, ... that range over `shape`, in which the maps of views are written.
+/// An axis of size 1 gives the constant 0.
+Index axesOf(ArrayRef<Expr> shape);
+/// `expr`, which is written in `axesOf` some shape, at `index`.
+Expr atIndex(const Expr &expr, ArrayRef<Expr> index);
+Index atIndex(ArrayRef<Expr> map, ArrayRef<Expr> index);
+
+/// The row-major position of `index`, and its inverse.
+Expr flatten(ArrayRef<Expr> index, ArrayRef<Expr> shape);
+Index unflatten(const Expr &position, ArrayRef<Expr> shape);
+/// The map of a view that reshapes `from` to `to`, over `axesOf(to)`.
+Index reshapeMap(ArrayRef<Expr> from, ArrayRef<Expr> to);
+
+/// Prints `[a, b]`.
+void printList(raw_ostream &os, ArrayRef<Expr> exprs);
+
+/// A value that crosses a kernel's boundary.
+struct Buffer {
+  enum Role : uint8_t {
+    Input,
+    /// A run-time scalar, passed by value. Its shape is empty.
+    ScalarInput,
+    Result,
+    Workspace,
+  };
+  std::string name;
+  Role role;
+  DType type;
+  Shape shape;
+  /// In elements, from the address of the first element. They may be zero or negative.
+  Shape strides;
+  /// In bytes: what the first element's address is known to be a multiple of, up to 16.
+  int alignment = 16;
+  /// Of a result: the input buffer that is the very same memory.
+  std::optional<unsigned> aliasOf;
+
+  /// A contiguous, 16-byte aligned buffer.
+  static Buffer dense(std::string name, Role role, DType type, Shape shape);
+  Expr offsetOf(ArrayRef<Expr> index) const;
+  /// The element offsets of a buffer that is not empty lie in [spanBegin, spanEnd).
+  Expr spanBegin() const;
+  Expr spanEnd() const;
+};
+
+raw_ostream &operator<<(raw_ostream &os, const Buffer &buffer);
+
+} // namespace tcc

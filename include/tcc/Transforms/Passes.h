@@ -1,0 +1,25 @@
+// Rewrites of the graph. Each takes linear time and keeps the graph valid.
+
+#pragma once
+
+#include "tcc/IR/Graph.h"
+
+namespace tcc {
+
+/// Replaces each of the named symbols by its example, in nodes, buffers, guards and divisors.
+void bakeSizes(Graph &graph, ArrayRef<std::string> symbols);
+
+/// Folds constants, applies the identities that hold for every IEEE value, replaces operations on
+/// empty tensors, merges equal nodes and drops dead ones.
+void simplify(Graph &graph);
+
+/// Turns `sum(exp(a - max(a)) * g)` into a SumExp reduction, which needs no pass of its own.
+void formOnlineSoftmax(Graph &graph);
+
+/// Makes an Fma of each sum with a product that nothing else uses.
+void formFusedMultiplyAdds(Graph &graph);
+
+/// Sets `Node::approximate` wherever the language allows.
+void markApproximate(Graph &graph);
+
+} // namespace tcc

@@ -1,0 +1,1 @@
+tcc_add_library(Compiler DEPENDS Frontend Transforms Lowering CodeGen)
