@@ -157,6 +157,9 @@ enum class Intrinsic : uint8_t {
   AwaitPriorKernel,
 };
 
+/// Lower case, as the printer spells it.
+StringRef nameOf(Intrinsic intrinsic);
+
 struct Call {
   Intrinsic intrinsic;
   SmallVector<Address, 1> addresses;
@@ -220,11 +223,14 @@ struct Kernel {
   /// The shared arrays laid out in order, each at its alignment. Past 48 KiB they are dynamic.
   int64_t getSharedBytes() const;
   int64_t getDynamicSharedBytes() const;
+  /// Where `array`, one of `shared`, starts in that layout.
+  int64_t getSharedOffset(const Array &array) const;
 };
 
 /// Calls `visit` on each statement, parents first.
 void walk(const Block &block, function_ref<void(const Stmt &)> visit);
 /// Calls the visitors on every value and address that `stmt` itself holds, and on those in them.
+/// Either visitor may be null.
 void walkOperands(const Stmt &stmt, function_ref<void(const ValueNode &)> visitValue,
                   function_ref<void(const Address &)> visitAddress);
 /// Calls `visit` on every Expr that `stmt` itself evaluates.
