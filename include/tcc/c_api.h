@@ -1,0 +1,270 @@
+/* The C interface of libtccrt: compiles TX functions on demand and runs them on the caller's
+ * memory and streams.
+ *
+ * Every function may be called from many threads at once, on the same tcc_function too. None aborts
+ * the process, and none changes the calling thread's CUDA context. A struct that is all zero holds
+ * the defaults. */
+
+#ifndef TCC_C_API_H
+#define TCC_C_API_H
+
+/* NOLINTBEGIN: this header follows the conventions of C. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TCC_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+typedef enum tcc_status {
+  TCC_OK,
+  /* The program is wrong, or is wrong for these arguments. */
+  TCC_ERROR_PROGRAM,
+  /* The arguments, results or workspace do not fit the function or each other. */
+  TCC_ERROR_ARGUMENT,
+  TCC_ERROR_OPTION,
+  /* A file, the GPU, its driver, NVRTC or cuBLAS is missing. */
+  TCC_ERROR_UNAVAILABLE,
+  TCC_ERROR_OUT_OF_MEMORY,
+  /* CUDA reported an error, or the simulator found a fault. */
+  TCC_ERROR_DEVICE,
+  TCC_ERROR_INTERNAL
+} tcc_status;
+
+/* The message of this thread's last failure. Valid until its next one. */
+TCC_API const char *tcc_last_error(void);
+TCC_API const char *tcc_version(void);
+
+/* Bytes that the caller releases with tcc_text_free. A zero follows the last of them. */
+typedef struct tcc_text {
+  char *data;
+  size_t size;
+} tcc_text;
+
+TCC_API void tcc_text_free(tcc_text text);
+
+/* ---- Devices and memory ---- */
+
+typedef enum tcc_device_kind {
+  /* Host memory; the unfused program runs in f64. */
+  TCC_DEVICE_CPU,
+  TCC_DEVICE_CUDA,
+  /* Host memory; the generated kernels run in the simulator. */
+  TCC_DEVICE_SIM
+} tcc_device_kind;
+
+typedef struct tcc_device {
+  tcc_device_kind kind;
+  /* The ordinal of a CUDA device; otherwise 0. */
+  int32_t index;
+} tcc_device;
+
+/* 0 where there is no driver. */
+TCC_API int32_t tcc_cuda_device_count(void);
+/* The device's name. Fails, and says what is missing, if the device cannot be used. */
+TCC_API tcc_status tcc_device_name(tcc_device device, tcc_text *name);
+
+/* For programs with no allocator of their own. The memory is aligned to 256 bytes. */
+TCC_API tcc_status tcc_allocate(tcc_device device, size_t bytes, void **data);
+TCC_API void tcc_deallocate(tcc_device device, void *data);
+/* Copies between the host and `device`, or within either, after the work on `stream`, and waits. */
+TCC_API tcc_status tcc_copy(tcc_device device, void *to, const void *from, size_t bytes,
+                            void *stream);
+TCC_API tcc_status tcc_synchronize(tcc_device device, void *stream);
+
+/* ---- Tensors and arguments ---- */
+
+typedef enum tcc_dtype {
+  TCC_BOOL,
+  TCC_I8,
+  TCC_U8,
+  TCC_I32,
+  TCC_I64,
+  TCC_F8E4M3,
+  TCC_F8E5M2,
+  TCC_F16,
+  TCC_BF16,
+  TCC_F32,
+  TCC_F64
+} tcc_dtype;
+
+#define TCC_MAX_RANK 8
+
+/* A view of memory that the caller owns. */
+typedef struct tcc_tensor {
+  /* The element at index 0. Only tcc_function_run reads through it; elsewhere it may be NULL, which
+   * stands for aligned memory that overlaps nothing. */
+  void *data;
+  tcc_device device;
+  tcc_dtype dtype;
+  int32_t rank;
+  int64_t shape[TCC_MAX_RANK];
+  /* In elements. They may be negative, and an input's may be zero. */
+  int64_t strides[TCC_MAX_RANK];
+} tcc_tensor;
+
+/* Fills in `tensor`. With `strides` NULL it is contiguous, in row-major order. */
+TCC_API tcc_status tcc_tensor_init(tcc_tensor *tensor, void *data, tcc_device device,
+                                   tcc_dtype dtype, int32_t rank, const int64_t *shape,
+                                   const int64_t *strides);
+/* Views the memory of a `DLTensor`. */
+TCC_API tcc_status tcc_tensor_from_dlpack(tcc_tensor *tensor, const void *dl_tensor);
+
+typedef enum tcc_argument_kind {
+  /* The parameter takes its default, or its value from `tcc_options::defines`. */
+  TCC_ARGUMENT_ABSENT,
+  TCC_ARGUMENT_TENSOR,
+  TCC_ARGUMENT_REAL,
+  TCC_ARGUMENT_INTEGER,
+  /* Held in `integer`. */
+  TCC_ARGUMENT_BOOL
+} tcc_argument_kind;
+
+typedef struct tcc_argument {
+  tcc_argument_kind kind;
+  double real;
+  int64_t integer;
+  tcc_tensor tensor;
+} tcc_argument;
+
+/* All tensors of a call are on one device, which runs it. A result may be the very memory of an
+ * argument; any other overlap with a result is refused. */
+typedef struct tcc_call {
+  /* In the order of the parameters. Those past the count are absent. */
+  const tcc_argument *arguments;
+  size_t argument_count;
+  /* Only tcc_function_run needs them; elsewhere none means contiguous ones that overlap nothing. */
+  const tcc_tensor *results;
+  size_t result_count;
+  /* A cudaStream_t or CUstream; NULL is the default stream. */
+  void *stream;
+  /* Scratch memory, aligned to 256 bytes, that nothing else uses until the call's work is done.
+   * With NULL, the call takes what it needs from a stream-ordered pool. */
+  void *workspace;
+  size_t workspace_bytes;
+} tcc_call;
+
+/* ---- Functions ---- */
+
+/* Who runs a matmul that has nothing fused into it. */
+typedef enum tcc_matmul { TCC_MATMUL_AUTO, TCC_MATMUL_TCC, TCC_MATMUL_CUBLAS } tcc_matmul;
+
+typedef struct tcc_options {
+  /* The `def` to compile; NULL is the last. */
+  const char *entry;
+  /* `sm_80`, or a card such as `a100`; NULL is the GPU in use, else `sm_90`. */
+  const char *arch;
+  /* Each is `NAME=VALUE` for a symbol, a type variable or a constant parameter. */
+  const char *const *defines;
+  size_t define_count;
+  /* Each is `NAME=VALUE` for one choice of the scheduler. */
+  const char *const *schedule;
+  size_t schedule_count;
+  /* Nonzero lets f32 matmuls use TF32. */
+  int32_t tf32;
+  /* Nonzero compiles kernels that take every size but the defined ones at run time. */
+  int32_t no_specialize;
+  tcc_matmul matmul;
+} tcc_options;
+
+typedef struct tcc_function tcc_function;
+
+/* Parses a program. Diagnostics call it `name`. Both `name` and `options` may be NULL. */
+TCC_API tcc_status tcc_function_from_source(const char *source, size_t size, const char *name,
+                                            const tcc_options *options, tcc_function **function);
+TCC_API tcc_status tcc_function_from_file(const char *path, const tcc_options *options,
+                                          tcc_function **function);
+/* Work that is in flight, or captured in a CUDA graph, stays valid. */
+TCC_API void tcc_function_destroy(tcc_function *function);
+
+typedef enum tcc_parameter_kind {
+  TCC_PARAMETER_TENSOR,
+  /* A run-time scalar: a new value never recompiles. */
+  TCC_PARAMETER_SCALAR,
+  /* An `int` or a `bool`, fixed at compile time. */
+  TCC_PARAMETER_CONSTANT,
+  /* Not annotated. */
+  TCC_PARAMETER_ANY
+} tcc_parameter_kind;
+
+typedef struct tcc_parameter {
+  const char *name;
+  tcc_parameter_kind kind;
+  /* A tcc_dtype, or -1 if the argument decides. */
+  int32_t dtype;
+  /* NULL if the annotation has none. */
+  const char *type_variable;
+  /* Whether the argument may be absent. */
+  int32_t optional;
+} tcc_parameter;
+
+/* What these two return lives as long as the function. */
+TCC_API const char *tcc_function_name(const tcc_function *function);
+TCC_API const tcc_parameter *tcc_function_parameters(const tcc_function *function, size_t *count);
+
+/* Describes the results of `call` as contiguous tensors with no data. Sets `*count` to their number
+ * and writes the first `capacity` of them. Compiles no kernel. */
+TCC_API tcc_status tcc_function_results(tcc_function *function, const tcc_call *call,
+                                        tcc_tensor *results, size_t capacity, size_t *count);
+
+/* Describes the tensor that the parameter at `position` needs, as far as the defines and the other
+ * arguments of `call` fix it. Fails, naming the symbol, if they do not. */
+TCC_API tcc_status tcc_function_infer_argument(tcc_function *function, const tcc_call *call,
+                                               size_t position, tcc_tensor *tensor);
+
+/* Compiles and loads all that `call` needs, and runs nothing. `workspace_bytes` may be NULL. */
+TCC_API tcc_status tcc_function_prepare(tcc_function *function, const tcc_call *call,
+                                        size_t *workspace_bytes);
+
+/* On a CUDA device, queues the work on the call's stream and returns; a CUDA graph can capture it.
+ * On the others, returns when the results are written. */
+TCC_API tcc_status tcc_function_run(tcc_function *function, const tcc_call *call);
+
+typedef enum tcc_output {
+  TCC_OUTPUT_CUDA,
+  /* The CUDA source with a host function that launches it, and that function's C header. */
+  TCC_OUTPUT_LAUNCHER,
+  TCC_OUTPUT_HEADER,
+  TCC_OUTPUT_PTX,
+  TCC_OUTPUT_CUBIN,
+  TCC_OUTPUT_IR_GRAPH,
+  TCC_OUTPUT_IR_FUSED,
+  TCC_OUTPUT_IR_SCHEDULED,
+  TCC_OUTPUT_IR_KERNEL,
+  TCC_OUTPUT_EXPLAIN,
+  TCC_OUTPUT_EXPLAIN_JSON,
+  TCC_OUTPUT_ROOFLINE_SVG
+} tcc_output;
+
+/* Prints the program as it would be compiled if `call` were the first. Needs no GPU. Tensor
+ * arguments may be absent, and `call` may be NULL: sizes that nothing binds stay run-time values.
+ */
+TCC_API tcc_status tcc_function_emit(tcc_function *function, const tcc_call *call,
+                                     tcc_output output, tcc_text *text);
+
+/* Times `call` and each of its kernels on a CUDA device, on copies of its tensors. Gives the report
+ * as a table, as JSON, and as a roofline in SVG; each of the three may be NULL. */
+TCC_API tcc_status tcc_function_benchmark(tcc_function *function, const tcc_call *call,
+                                          tcc_text *table, tcc_text *json, tcc_text *roofline);
+
+typedef struct tcc_counters {
+  /* Runs and preparations that compiled a new specialisation, and those that found one. */
+  uint64_t compiles, hits;
+  /* Kernels that NVRTC compiled, and those that came from the disk cache. */
+  uint64_t nvrtc_compiles, disk_hits;
+} tcc_counters;
+
+TCC_API void tcc_function_counters(const tcc_function *function, tcc_counters *counters);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND */
+
+#endif
