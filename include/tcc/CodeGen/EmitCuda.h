@@ -9,7 +9,8 @@ namespace tcc {
 struct CudaSource {
   std::string text;
   /// The `extern "C"` name of each kernel in `text`, in order. Its parameters are
-  /// `Kernel::parameters`, then `Kernel::symbols` as `int`, or `long long` with `wideIndices`.
+  /// `Kernel::parameters`, then `Kernel::symbols` as `int`, or `long long` with `wideIndices`, then
+  /// `Kernel::tensorMaps`.
   std::vector<std::string> kernelNames;
   /// What to compile for: `sm_90`, or `sm_90a` if the kernels need it.
   std::string arch;

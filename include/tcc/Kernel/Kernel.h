@@ -37,6 +37,10 @@ struct Array {
   /// Of a Shared array, in bytes.
   int alignment = 16;
   unsigned buffer = 0;
+  /// Of a Shared array: the 16-byte chunk `c` of row `r` (the last index but one) is stored at
+  /// chunk `c ^ r % 8`. Rows are then 128 bytes with no padding, come in multiples of 8, and the
+  /// alignment is 1024. Only the banks change: an index means the same element to every access.
+  bool swizzled = false;
 
   /// Of a Shared array, padding included.
   int64_t getBytes() const;
@@ -155,6 +159,81 @@ enum class Intrinsic : uint8_t {
   /// Programmatic dependent launch: lets the next kernel on the stream start launching, then waits
   /// for the one before to finish. Must precede all global accesses if `Kernel::dependentLaunch`.
   AwaitPriorKernel,
+  /// All 32 lanes meet here, which orders their accesses to shared memory.
+  WarpBarrier,
+
+  // Below, a *run* is the bytes that start at an address, within the last axis and aligned to
+  // their size (at most to 16), and a *word* is 4 bytes of a Register run. A value in CAPITALS is
+  // a Constant. Values are I32 unless said. A lane is `4 * g + q`. E is the number of operand
+  // elements in a word.
+
+  /// (Shared address, Global address; BYTES, valid): `cp.async`, sm_80. Starts to fill a run of
+  /// 4, 8 or 16 bytes with the first `valid` bytes (0 to BYTES, whole elements) of the global run,
+  /// then zeros. With `valid` 0 the global address may be anything.
+  AsyncCopy,
+  /// Closes the group of this thread's AsyncCopies since the last commit; it may be empty.
+  AsyncCommit,
+  /// (; PENDING): all but this thread's PENDING latest groups are complete, as if it wrote them
+  /// here. Until then nobody may touch their targets.
+  AsyncWait,
+
+  /// (Register address, Shared address; TRANSPOSED as Bool): `ldmatrix.x4`, by a whole warp. The
+  /// 16-byte Shared run of lane `8 * j + r` is row `r` of matrix `j`. Word `j` of the 16-byte
+  /// Register run gets word `q` of row `g` of matrix `j`; or, if TRANSPOSED (16-bit elements),
+  /// element `g` of its rows `2 * q` and `2 * q + 1`.
+  LoadMatrices,
+  /// (Shared address, Register address): `stmatrix.x4`, sm_90, the inverse of an untransposed
+  /// LoadMatrices. The registers are 8 F32s, rounded to the array's 16-bit float type.
+  StoreMatrices,
+  /// (Register addresses d, a, b): `mma.sync`, sm_80 (sm_89 for f8), by a whole warp:
+  /// D[16][8] += A[16][8E] * B[8][8E]^T. Element `i` of the 4 in `d` (F32, or I32 for I8 and U8
+  /// operands) is D[g + i / 2 * 8][2 * q + i % 2]. Word `j` of the 4 in `a` starts at
+  /// A[g + j % 2 * 8][(q + j / 2 * 4) * E], and word `j` of the 2 in `b` at B[g][(q + j * 4) * E].
+  /// F32 operands lose their low 13 bits (TF32).
+  Mma,
+
+  /// (barrier; count): an `mbarrier`, sm_90, is an element of a Shared I64 array. Its phase, 0 at
+  /// first, ends when `count` arrivals and all expected bytes are in. A block or cluster barrier
+  /// must come between this and any other thread's use.
+  BarrierInit,
+  /// (barrier; [rank]): one arrival, which releases this thread's earlier accesses. With a rank,
+  /// at that block of the cluster, which must not have ended.
+  BarrierArrive,
+  /// (barrier; bytes): expects `bytes` more in this phase, then arrives. The bytes may come first.
+  BarrierExpect,
+  /// (barrier; parity): waits until the current phase's parity differs from `parity` (so 1 passes
+  /// at once on a new barrier), and acquires what the ended phases released.
+  BarrierWait,
+  /// (Shared address, barrier; MAP, blocks, coordinates...): TMA, sm_90. Starts to copy the box of
+  /// `Kernel::tensorMaps[MAP]` at the coordinates (outermost first) to consecutive rows of a
+  /// swizzled array, from column 0 of a row that is a multiple of 8. What lies outside the tensor
+  /// is zero. The whole box's bytes then count at the barrier; nobody may touch the rows before
+  /// that phase ends. `blocks` is the Constant 0 for this block alone, or a mask of the cluster's
+  /// ranks that each get the rows, and the bytes at their own barrier.
+  TensorLoad,
+
+  /// (Register address d, Shared addresses a, b; N, A_TRANSPOSED, B_TRANSPOSED, accumulate; the
+  /// last three Bool): `wgmma`, sm_90a, by the 4 whole warps of a warpgroup. Starts
+  /// D[64][N] = A[64][8E] * B[N][8E]^T (+ D if `accumulate`), with types as for Mma. In warp `w`
+  /// of the four, element `i` of the N / 2 in `d` is
+  /// D[16 * w + g + i / 2 % 2 * 8][i / 4 * 8 + 2 * q + i % 2]. The operands are swizzled arrays.
+  /// For the address [..., p, r, c], where `r` is a multiple of 8, element [i][k] is at
+  /// [..., p, r + i, c + k]; or, if transposed (16-bit elements, c = 0), at
+  /// [..., p + i / 64, r + k, i % 64].
+  WarpgroupMma,
+  /// Must come between other accesses to accumulators and a WarpgroupMma on them, and before the
+  /// first one.
+  WarpgroupFence,
+  /// Closes the group of WarpgroupMmas since the last commit.
+  WarpgroupCommit,
+  /// ([Register address of the accumulators, if they are read next]; PENDING): all but this warp's
+  /// PENDING latest groups are complete, for all its lanes. Until then nobody may write their
+  /// operands, and only another WarpgroupMma may touch their accumulators.
+  WarpgroupWait,
+  /// (; COUNT): `setmaxnreg`, sm_90a, by a whole warpgroup, which gives up or takes registers to
+  /// have COUNT a thread. No effect on results.
+  ReleaseRegisters,
+  AcquireRegisters,
 };
 
 /// Lower case, as the printer spells it.
@@ -194,13 +273,29 @@ struct Description {
   std::optional<DType> tensorCoreType;
 };
 
+/// A strided tensor in global memory, described to the copy engine. The host encodes it for each
+/// launch (tiled, 128-byte swizzle, zero fill). Its Exprs use only the plan's symbols.
+struct TensorMap {
+  std::string name;
+  /// The first element, 16-byte aligned, in one of the kernel's Global parameters.
+  Address origin;
+  /// Two to five axes, outermost first, none empty. Strides are in elements: the last is 1 and the
+  /// others are positive multiples of 16 bytes.
+  Shape shape, strides;
+  /// What one TensorLoad moves: 128 bytes of the last axis, up to 256 of the one before, 1 of
+  /// others.
+  SmallVector<int64_t, 4> box;
+};
+
 struct Kernel {
   /// A wish, as an array's name is; the emitter reports the symbol that it chose.
   std::string name;
   /// The Global and Parameter arrays, in the order of the kernel's first parameters.
   std::vector<ArrayPtr> parameters;
-  /// The symbols that the body uses: the remaining parameters.
+  /// The symbols that the body uses: the next parameters.
   std::vector<std::string> symbols;
+  /// The last parameters, each a `CUtensorMap` by value.
+  std::vector<TensorMap> tensorMaps;
   std::vector<ArrayPtr> shared;
 
   /// The number of blocks, a multiple of `cluster`. A launch of none is skipped.
