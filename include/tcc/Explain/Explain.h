@@ -1,0 +1,62 @@
+// What a plan does and what it costs on its target, found with no GPU and no data.
+
+#pragma once
+
+#include "tcc/Kernel/Plan.h"
+#include "tcc/Simulator/Profile.h"
+
+namespace tcc {
+
+/// What only the assembler or a GPU can tell about a kernel.
+struct Observed {
+  std::optional<int64_t> registers, spillBytes;
+  std::optional<double> seconds;
+};
+
+/// Whatever depends on a size that is not bound is empty.
+struct KernelReport {
+  const kir::Kernel *kernel;
+  Observed observed;
+  std::optional<int64_t> grid;
+
+  /// The blocks that fit on a multiprocessor, and what keeps more from fitting.
+  int residentBlocks;
+  StringRef occupancyLimit;
+  /// Their share of the multiprocessor's threads.
+  double occupancy;
+
+  /// To and from device memory, if the caches serve every repeated access.
+  std::optional<int64_t> bytesRead, bytesWritten;
+  std::optional<double> flops;
+  std::optional<Counters> counters;
+  std::optional<double> bankConflictWays;
+
+  /// The operations per second of the units that do the kernel's arithmetic, and their name.
+  double peakFlops;
+  std::string computeRoof;
+  std::optional<bool> isComputeBound;
+  std::optional<double> rooflineSeconds;
+};
+
+/// Refers to the plan, which must outlive it.
+struct Report {
+  const Plan *plan;
+  /// Each input that is used read once, and each result written once.
+  std::optional<int64_t> minBytes;
+  std::optional<int64_t> workspaceBytes;
+  std::optional<double> flops;
+  /// The plan's symbols that have no value.
+  std::vector<std::string> unbound;
+  std::vector<KernelReport> kernels;
+};
+
+/// `sizes` may lack any of the plan's symbols. `observed` is empty, or has an entry for each kernel.
+Expected<Report> explain(const Plan &plan, const SizeValues &sizes,
+                         ArrayRef<Observed> observed = {});
+
+void printText(const Report &report, raw_ostream &os);
+void printJson(const Report &report, raw_ostream &os);
+/// An SVG of the target's roofs, with each kernel at its bound and, if timed, where it ran.
+void printRoofline(const Report &report, raw_ostream &os);
+
+} // namespace tcc
