@@ -1,10 +1,10 @@
 # What every target of the project is compiled with.
 add_library(TccOptions INTERFACE)
 target_include_directories(TccOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(TccOptions SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_compile_options(TccOptions INTERFACE
-  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
-target_link_libraries(TccOptions INTERFACE LLVMSupport)
+  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
+  $<$<BOOL:${TCC_WERROR}>:-Werror> $<$<BOOL:${TCC_ASSERTIONS}>:-UNDEBUG>)
+target_link_libraries(TccOptions INTERFACE TccLLVM)
 
 # tcc_add_library(Name [DEPENDS Other...]): the static library TccName, from lib/Name/*.cpp.
 function(tcc_add_library name)
