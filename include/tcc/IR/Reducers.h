@@ -1,0 +1,20 @@
+// Facts about reducers that folding and the interpreter share.
+
+#pragma once
+
+#include "tcc/IR/Graph.h"
+
+#include <cmath>
+
+namespace tcc {
+
+/// What `reducer` gives for no elements. `type` is the result's.
+inline Scalar identityOf(Reducer reducer, DType type) {
+  if (reducer == Reducer::Min)
+    return Scalar::ofReal(type, INFINITY);
+  if (reducer == Reducer::Max && type != DType::Bool)
+    return Scalar::ofReal(type, -INFINITY);
+  return Scalar::ofInteger(type, reducer == Reducer::Prod);
+}
+
+} // namespace tcc

@@ -1,0 +1,136 @@
+// Views, gathers, concatenation and iotas. Maps are evaluated as they are written, a chunk at a
+// time. Nothing here calls the simplifier of expressions, which the reference exists to check.
+
+#include "Operations.h"
+
+#include "tcc/IR/Arithmetic.h"
+
+namespace tcc::interpreter {
+namespace {
+
+using Column = std::vector<int64_t>;
+
+/// The axis that a variable of `axesOf` ranges over.
+unsigned axisOf(const Atom &variable) { return std::stoul(variable.name.substr(1)); }
+
+/// Evaluates expressions at each index of a chunk of `shape`.
+struct MapEvaluator {
+  const SizeValues &sizes;
+  const Extents &shape;
+  Chunk chunk;
+
+  Column evaluate(const Expr &expr) const {
+    Column sum(chunk.size, expr.getOffset());
+    for (const Monomial &term : expr.getTerms()) {
+      Column product(chunk.size, term.coefficient);
+      for (const AtomRef &factor : term.factors)
+        combine(Op::Mul, product, evaluate(*factor));
+      combine(Op::Add, sum, product);
+    }
+    return sum;
+  }
+
+  Column evaluate(const Atom &atom) const {
+    if (atom.kind == Atom::Symbol)
+      return Column(chunk.size, sizes.at(atom.name));
+    if (atom.kind == Atom::Variable) {
+      Layout alongAxis{shape, Extents(shape.size())};
+      alongAxis.strides[axisOf(atom)] = 1;
+      Column coordinates(chunk.size);
+      alongAxis.getOffsets(chunk, coordinates.data());
+      return coordinates;
+    }
+    constexpr Op Ops[] = {Op::FloorDiv, Op::Mod, Op::Min, Op::Max};
+    Column values = evaluate(atom.lhs);
+    combine(Ops[atom.kind - Atom::Div], values, evaluate(atom.rhs));
+    return values;
+  }
+
+  static void combine(Op op, Column &a, const Column &b) {
+    for (size_t i = 0; i < a.size(); ++i)
+      a[i] = arithmetic::onIntegers(op, DType::I64, a[i], b[i], 0);
+  }
+};
+
+/// Adds `scale * term` to the layout, or fails if the term is not linear in one index.
+bool addTerm(Layout &layout, const Monomial &term, int64_t scale, const SizeValues &sizes) {
+  std::optional<unsigned> axis;
+  scale *= term.coefficient;
+  for (const AtomRef &factor : term.factors) {
+    if (factor->kind == Atom::Variable && !axis)
+      axis = axisOf(*factor);
+    else if (std::optional<int64_t> value = evaluate(Expr(factor), sizes))
+      scale *= *value;
+    else
+      return false;
+  }
+  (axis ? layout.strides[*axis] : layout.origin) += scale;
+  return true;
+}
+
+} // namespace
+
+std::optional<Tensor> restride(const Tensor &source, ArrayRef<Expr> map, const Extents &shape,
+                               const SizeValues &sizes) {
+  Layout layout{shape, Extents(shape.size()), source.layout.origin};
+  for (unsigned axis = 0; axis < map.size(); ++axis) {
+    const int64_t stride = source.layout.strides[axis];
+    layout.origin += map[axis].getOffset() * stride;
+    for (const Monomial &term : map[axis].getTerms())
+      if (!addTerm(layout, term, stride, sizes))
+        return std::nullopt;
+  }
+  return Tensor{source.type, std::move(layout), source.cells};
+}
+
+void computeView(const Node &node, const SizeValues &sizes, ArrayRef<Tensor> operands,
+                 Tensor &result) {
+  const Tensor &source = operands[0];
+  const Cell missing = toCell(Scalar::ofReal(result.type, isFloat(result.type) ? NAN : 0));
+  forEachChunk(result.size(), [&](Chunk chunk) {
+    Column offsets(chunk.size, source.layout.origin);
+    for (unsigned axis = 0; axis < node.map.size(); ++axis) {
+      const Column at = MapEvaluator{sizes, result.layout.shape, chunk}.evaluate(node.map[axis]);
+      for (int64_t i = 0; i < chunk.size; ++i)
+        offsets[i] += at[i] * source.layout.strides[axis];
+    }
+    Cell *out = &result.cells[chunk.first];
+    if (node.kind == Node::View) {
+      llvm::transform(offsets, out, [&](int64_t offset) { return source.cells[offset]; });
+      return;
+    }
+    Scratch scratch;
+    const Cell *ids = operands[1].read(chunk, scratch);
+    const int64_t extent = source.layout.shape[node.axes[0]];
+    const int64_t stride = source.layout.strides[node.axes[0]];
+    for (int64_t i = 0; i < chunk.size; ++i) {
+      const int64_t id = ids[i].integer + (ids[i].integer < 0 ? extent : 0);
+      out[i] = id >= 0 && id < extent ? source.cells[offsets[i] + id * stride] : missing;
+    }
+  });
+}
+
+void computeIota(const Expr &value, const SizeValues &sizes, Tensor &result) {
+  forEachChunk(result.size(), [&](Chunk chunk) {
+    llvm::transform(MapEvaluator{sizes, result.layout.shape, chunk}.evaluate(value),
+                    &result.cells[chunk.first], [](int64_t i) { return Cell{.integer = i}; });
+  });
+}
+
+void computeConcat(unsigned axis, ArrayRef<Tensor> pieces, Tensor &result) {
+  Layout place = result.layout;
+  for (const Tensor &piece : pieces) {
+    place.shape = piece.layout.shape;
+    forEachChunk(piece.size(), [&](Chunk chunk) {
+      Scratch scratch;
+      int64_t offsets[Chunk::MaxSize];
+      const Cell *in = piece.read(chunk, scratch);
+      place.getOffsets(chunk, offsets);
+      for (int64_t i = 0; i < chunk.size; ++i)
+        result.cells[offsets[i]] = in[i];
+    });
+    place.origin += place.shape[axis] * place.strides[axis];
+  }
+}
+
+} // namespace tcc::interpreter

@@ -1,0 +1,71 @@
+// Rebuilding a graph, and dropping its dead nodes.
+
+#include "Rewrite.h"
+
+namespace tcc {
+namespace {
+
+void rebuild(Graph &graph, function_ref<NodeId(Node, NodeId)> rewrite) {
+  std::vector<bool> live(graph.nodes.size());
+  for (NodeId id : graph.results)
+    live[id] = true;
+  for (NodeId id = graph.nodes.size(); id-- > 0;)
+    if (live[id])
+      for (NodeId operand : graph[id].operands)
+        live[operand] = true;
+
+  std::vector<Node> old = std::exchange(graph.nodes, {});
+  std::vector<NodeId> replacement(old.size());
+  graph.nodes.reserve(old.size());
+  for (NodeId id = 0; id < old.size(); ++id) {
+    if (!live[id])
+      continue;
+    for (NodeId &operand : old[id].operands)
+      operand = replacement[operand];
+    replacement[id] = rewrite(std::move(old[id]), id);
+  }
+  for (NodeId &id : graph.results)
+    id = replacement[id];
+}
+
+} // namespace
+
+void rewriteGraph(Graph &graph, function_ref<NodeId(Node, NodeId)> rewrite) {
+  rebuild(graph, rewrite);
+  rebuild(graph, [&](Node node, NodeId) { return graph.add(std::move(node)); });
+}
+
+std::vector<unsigned> countUses(const Graph &graph) {
+  std::vector<unsigned> uses(graph.nodes.size());
+  for (const Node &node : graph.nodes)
+    for (NodeId operand : node.operands)
+      ++uses[operand];
+  for (NodeId id : graph.results)
+    ++uses[id];
+  return uses;
+}
+
+bool isEmpty(ArrayRef<Expr> shape) { return llvm::is_contained(shape, Expr(0)); }
+
+Node makeNode(Node::Kind kind, const Node &like, ArrayRef<NodeId> operands) {
+  Node node{kind, like.type, like.shape, {operands.begin(), operands.end()}};
+  node.location = like.location;
+  return node;
+}
+
+Node makeElementwise(Op op, const Node &like, ArrayRef<NodeId> operands) {
+  Node node = makeNode(Node::Elementwise, like, operands);
+  node.op = op;
+  if (isTest(op))
+    node.type = DType::Bool;
+  return node;
+}
+
+Node makeConstant(const Scalar &value, Location location) {
+  Node node{Node::Constant, value.type};
+  node.value = value;
+  node.location = location;
+  return node;
+}
+
+} // namespace tcc

@@ -1,0 +1,25 @@
+// What the passes share: a walk that rebuilds the graph, and makers of nodes.
+
+#pragma once
+
+#include "tcc/IR/Graph.h"
+
+namespace tcc {
+
+/// Rebuilds the graph in order and drops what the results no longer need. `rewrite` gets each
+/// node, with its operands already in the new graph, and its old id. It adds what it likes to
+/// `graph` and answers with the node that takes the old one's place.
+void rewriteGraph(Graph &graph, function_ref<NodeId(Node node, NodeId old)> rewrite);
+
+/// How often each node is an operand or a result.
+std::vector<unsigned> countUses(const Graph &graph);
+
+/// Whether some extent is the constant 0.
+bool isEmpty(ArrayRef<Expr> shape);
+
+/// A node with the type, shape and location of `like`.
+Node makeNode(Node::Kind kind, const Node &like, ArrayRef<NodeId> operands);
+Node makeElementwise(Op op, const Node &like, ArrayRef<NodeId> operands);
+Node makeConstant(const Scalar &value, Location location);
+
+} // namespace tcc

@@ -1,0 +1,287 @@
+// Folding, identities and value numbering, in one walk. A rule sees operands that are simplified
+// already, and builds its answer through `add`, so what it makes is simplified in turn.
+//
+// Every rule holds for NaN, the infinities and both zeros. That is why `x * 0`, `x - x` and
+// `x + 0.0` stay. Views are not composed: fusion does that, with the whole index in hand.
+
+#include "Rewrite.h"
+#include "ValueTable.h"
+
+#include "tcc/IR/Reducers.h"
+#include "tcc/Transforms/Passes.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+namespace tcc {
+namespace {
+
+/// Whether a cast from `from` to `to` and back changes nothing.
+bool survivesRoundTrip(DType from, DType to) {
+  // The way back to f8e5m2 would saturate its infinities.
+  if (from == DType::F8E5M2 || isFloat(from) != isFloat(to))
+    return false;
+  return from == to || from == DType::Bool || byteSize(from) < byteSize(to);
+}
+
+/// The `c` for which `x op c` is `x`.
+std::optional<Scalar> rightIdentity(Op op, DType type) {
+  // clang-format off
+  switch (op) {
+  case Op::Add: return Scalar::ofReal(type, -0.0);
+  case Op::Sub: case Op::Or: case Op::Xor: case Op::Shl: case Op::Shr:
+                return Scalar::ofInteger(type, 0);
+  case Op::Mul: case Op::Div: case Op::Pow:
+                return Scalar::ofInteger(type, 1);
+  case Op::And: return Scalar::ofInteger(type, -1);
+  case Op::Max: return identityOf(Reducer::Max, type);
+  case Op::Min: return identityOf(Reducer::Min, type);
+  default:      return std::nullopt;
+  }
+  // clang-format on
+}
+
+/// `1 / value`, if multiplying by it always gives what dividing by `value` does.
+std::optional<Scalar> exactReciprocal(const Scalar &value) {
+  int exponent = 0;
+  const Scalar reciprocal = Scalar::ofReal(value.type, 1 / value.real);
+  if (std::fabs(std::frexp(value.real, &exponent)) != 0.5 || reciprocal.real * value.real != 1)
+    return std::nullopt;
+  return reciprocal;
+}
+
+class Simplifier {
+public:
+  explicit Simplifier(Graph &graph) : graph(graph), table(graph) {}
+
+  NodeId add(Node node) {
+    const std::string name = node.name;
+    std::optional<NodeId> id = applyRules(node);
+    if (!id) {
+      id = table.intern(std::move(node));
+      findNarrowTwin(*id);
+    }
+    if (graph[*id].name.empty() && graph[*id].kind != Node::Constant)
+      graph.nodes[*id].name = name;
+    return *id;
+  }
+
+private:
+  /// The node that replaces the given one. With no answer, a rule may still have tidied the node.
+  using Answer = std::optional<NodeId>;
+
+  Answer applyRules(Node &node) {
+    if (isEmpty(node.shape))
+      return fill(node, Scalar::ofInteger(node.type, 0));
+    switch (node.kind) {
+    case Node::Input:
+    case Node::Constant:
+      return std::nullopt;
+    case Node::Iota:
+      if (std::optional<int64_t> value = node.map[0].getConstant())
+        return fill(node, Scalar::ofInteger(node.type, *value));
+      return std::nullopt;
+    case Node::Elementwise:
+      return simplifyElementwise(node);
+    case Node::Cast:
+      return simplifyCast(node);
+    case Node::Reduce:
+      return simplifyReduce(node);
+    case Node::Contract:
+      return hasEmptyOperand(node) ? fill(node, Scalar::ofInteger(node.type, 0)) : Answer();
+    case Node::View:
+      return simplifyView(node);
+    case Node::Concat:
+      llvm::erase_if(node.operands, [&](NodeId id) { return isEmpty(graph[id].shape); });
+      if (node.operands.empty())
+        return fill(node, Scalar::ofInteger(node.type, 0));
+      return node.operands.size() == 1 ? node.operands[0] : Answer();
+    case Node::Gather:
+      return hasEmptyOperand(node)
+                 ? fill(node, Scalar::ofReal(node.type, isFloat(node.type) ? NAN : 0))
+                 : Answer();
+    }
+    llvm_unreachable("unknown kind of node");
+  }
+
+  bool hasEmptyOperand(const Node &node) const { return isEmpty(graph[node.operands[0]].shape); }
+
+  /// The value of rank 0 that `id` repeats, else `id`.
+  NodeId stripBroadcast(NodeId id) const {
+    return graph[id].kind == Node::View && graph[id].map.empty() ? graph[id].operands[0] : id;
+  }
+
+  /// `id`, which has rank 0 or the shape of `like`, at the shape of `like`.
+  NodeId broadcast(const Node &like, NodeId id) {
+    if (graph[id].shape.size() == like.shape.size())
+      return id;
+    return table.intern(makeNode(Node::View, like, id));
+  }
+
+  NodeId fill(const Node &like, const Scalar &value) {
+    return broadcast(like, table.intern(makeConstant(value, like.location)));
+  }
+
+  std::optional<Scalar> constantOf(NodeId id) const {
+    return graph[id].kind == Node::Constant ? std::optional(graph[id].value) : std::nullopt;
+  }
+
+  /// Folds an Elementwise or a Cast of constants, and computes one of broadcasts only once.
+  Answer simplifyUniform(const Node &node) {
+    SmallVector<NodeId, 3> operands;
+    SmallVector<Scalar, 3> constants;
+    for (NodeId id : node.operands) {
+      operands.push_back(stripBroadcast(id));
+      if (!graph[operands.back()].shape.empty())
+        return std::nullopt;
+      if (std::optional<Scalar> value = constantOf(operands.back()))
+        constants.push_back(*value);
+    }
+    if (constants.size() == operands.size())
+      return fill(
+          node,
+          castTo(node.kind == Node::Cast ? constants[0] : evaluate(node.op, constants), node.type));
+    if (node.shape.empty())
+      return std::nullopt;
+    Node once = node;
+    once.shape.clear();
+    once.operands = operands;
+    return broadcast(node, add(std::move(once)));
+  }
+
+  Answer simplifyElementwise(Node &node) {
+    if (Answer answer = simplifyUniform(node))
+      return answer;
+    for (NodeId &id : node.operands)
+      id = stripBroadcast(id);
+    if (isCommutative(node.op) && constantOf(node.operands[0]))
+      std::swap(node.operands[0], node.operands[1]);
+    if (Answer same = findEqualOperand(node))
+      return broadcast(node, *same);
+
+    const std::optional<Scalar> right = constantOf(node.operands.back());
+    if (node.op == Op::Div && right)
+      if (std::optional<Scalar> reciprocal = exactReciprocal(*right)) {
+        node.op = Op::Mul;
+        node.operands[1] = add(makeConstant(*reciprocal, node.location));
+      }
+    if ((node.op == Op::IsNan || node.op == Op::IsInf) && !isFloat(graph[node.operands[0]].type))
+      return fill(node, Scalar::ofInteger(DType::Bool, 0));
+    return std::nullopt;
+  }
+
+  /// An earlier value that the Elementwise equals.
+  Answer findEqualOperand(const Node &node) const {
+    const Op op = node.op;
+    const NodeId first = node.operands.front(), last = node.operands.back();
+    if (op == Op::Select) {
+      if (std::optional<Scalar> condition = constantOf(first))
+        return node.operands[condition->integer ? 1 : 2];
+      return node.operands[1] == last ? last : Answer();
+    }
+    if (constantOf(last) && constantOf(last) == rightIdentity(op, node.type))
+      return first;
+    if (first == last && (op == Op::Max || op == Op::Min || op == Op::And || op == Op::Or))
+      return first;
+    if ((op == Op::Floor || op == Op::Ceil || op == Op::Round) && !isFloat(node.type))
+      return first;
+    if ((op == Op::Neg || op == Op::Not) && graph[first].kind == Node::Elementwise &&
+        graph[first].op == op)
+      return graph[first].operands[0];
+    return std::nullopt;
+  }
+
+  Answer simplifyCast(const Node &node) {
+    const NodeId source = node.operands[0];
+    if (graph[source].type == node.type && survivesRoundTrip(node.type, node.type))
+      return source;
+    if (auto twin = narrowTwins.find(source);
+        twin != narrowTwins.end() && graph[twin->second].type == node.type)
+      return twin->second;
+    if (graph[source].kind == Node::Concat && byteSize(node.type) < byteSize(graph[source].type))
+      return narrowEachPiece(node);
+    return simplifyUniform(node);
+  }
+
+  /// A concat that is returned needs no kernel of its own, so the cast goes before it.
+  Answer narrowEachPiece(const Node &cast) {
+    constexpr unsigned MaxNesting = 4;
+    if (nesting == MaxNesting)
+      return std::nullopt;
+    Node concat = graph[cast.operands[0]];
+    concat.type = cast.type;
+    ++nesting;
+    for (NodeId &id : concat.operands) {
+      Node piece = makeNode(Node::Cast, cast, id);
+      piece.shape = graph[id].shape;
+      id = add(std::move(piece));
+    }
+    --nesting;
+    return add(std::move(concat));
+  }
+
+  /// If `id` is a widened value that has at most been moved, records the same moves of the narrow
+  /// one. They are dead unless a cast back to that type, as before a matmul, asks for them.
+  void findNarrowTwin(NodeId id) {
+    const Node::Kind kind = graph[id].kind;
+    if (kind == Node::Cast && survivesRoundTrip(graph[graph[id].operands[0]].type, graph[id].type))
+      narrowTwins[id] = graph[id].operands[0];
+    if ((kind != Node::View && kind != Node::Gather && kind != Node::Concat) ||
+        !narrowTwins.count(graph[id].operands[0]))
+      return;
+    Node twin = graph[id];
+    twin.type = graph[narrowTwins[twin.operands[0]]].type;
+    for (NodeId &operand :
+         llvm::make_range(twin.operands.begin(), twin.operands.end() - (kind == Node::Gather))) {
+      auto found = narrowTwins.find(operand);
+      if (found == narrowTwins.end() || graph[found->second].type != twin.type)
+        return;
+      operand = found->second;
+    }
+    const NodeId twinId = add(std::move(twin));
+    narrowTwins[id] = twinId;
+  }
+
+  Answer simplifyReduce(const Node &node) {
+    if (hasEmptyOperand(node))
+      return fill(node, identityOf(node.reducer, node.type));
+    const Shape &shape = graph[node.operands[0]].shape;
+    if (node.reducer == Reducer::SumExp ||
+        !llvm::all_of(node.axes, [&](unsigned axis) { return shape[axis] == 1; }))
+      return std::nullopt;
+    if (node.reducer == Reducer::ArgMax || node.reducer == Reducer::ArgMin)
+      return fill(node, Scalar::ofInteger(node.type, 0));
+    Node view = makeNode(Node::View, node, node.operands);
+    view.map = axesOf(node.shape);
+    for (unsigned axis : node.axes)
+      view.map.insert(view.map.begin() + axis, 0);
+    return add(std::move(view));
+  }
+
+  Answer simplifyView(Node &node) {
+    const NodeId source = stripBroadcast(node.operands[0]);
+    const Shape &shape = graph[source].shape;
+    if (source != node.operands[0]) {
+      node.operands[0] = source;
+      node.map.clear();
+    }
+    for (unsigned axis = 0; axis < shape.size(); ++axis)
+      if (shape[axis] == 1)
+        node.map[axis] = 0;
+    return node.shape == shape && node.map == axesOf(shape) ? source : Answer();
+  }
+
+  Graph &graph;
+  ValueTable table;
+  /// For a value that is an exact widening of another, that other.
+  llvm::DenseMap<NodeId, NodeId> narrowTwins;
+  unsigned nesting = 0;
+};
+
+} // namespace
+
+void simplify(Graph &graph) {
+  Simplifier simplifier(graph);
+  rewriteGraph(graph, [&](Node node, NodeId) { return simplifier.add(std::move(node)); });
+}
+
+} // namespace tcc

@@ -1,0 +1,53 @@
+// When two nodes are the same value. Names and locations play no part.
+
+#include "ValueTable.h"
+
+#include <bit>
+
+namespace tcc {
+namespace {
+
+SmallVector<NodeId, 3> canonicalOperands(const Node &node) {
+  SmallVector<NodeId, 3> operands = node.operands;
+  if (node.kind == Node::Elementwise && isCommutative(node.op) && operands[0] > operands[1])
+    std::swap(operands[0], operands[1]);
+  return operands;
+}
+
+template <typename Range>
+llvm::hash_code hashAll(const Range &range) {
+  return llvm::hash_combine_range(range.begin(), range.end());
+}
+
+size_t hashOf(const Node &node) {
+  return llvm::hash_combine(node.kind, node.type, node.buffer, node.op, node.reducer,
+                            node.value.integer, std::bit_cast<uint64_t>(node.value.real),
+                            hashAll(canonicalOperands(node)), hashAll(node.shape),
+                            hashAll(node.axes), hashAll(node.map));
+}
+
+bool isSameValue(const Node &a, const Node &b) {
+  auto fields = [](const Node &node) {
+    return std::tie(node.kind, node.type, node.buffer, node.op, node.reducer, node.value,
+                    node.shape, node.axes, node.map, node.approximate, node.mayRoundTo);
+  };
+  return fields(a) == fields(b) && canonicalOperands(a) == canonicalOperands(b);
+}
+
+} // namespace
+
+bool isCommutative(Op op) {
+  constexpr Op Commutative[] = {Op::Add, Op::Mul, Op::Max, Op::Min, Op::And,
+                                Op::Or,  Op::Xor, Op::Eq,  Op::Ne};
+  return llvm::is_contained(Commutative, op);
+}
+
+NodeId ValueTable::intern(Node node) {
+  const size_t hash = hashOf(node);
+  for (const auto &entry : llvm::make_range(nodesByHash.equal_range(hash)))
+    if (isSameValue(graph[entry.second], node))
+      return entry.second;
+  return nodesByHash.emplace(hash, graph.add(std::move(node)))->second;
+}
+
+} // namespace tcc
