@@ -44,7 +44,7 @@ public:
   static Expr index(StringRef name, const Expr &extent);
   /// The canonical form of `offset` plus the sum of `terms`.
   static Expr sum(std::vector<Monomial> terms, int64_t offset);
-  /// What arithmetic gives when it leaves int64_t or divides by zero. It spreads like NaN.
+  /// What arithmetic gives when it leaves int64_t. It spreads like NaN.
   static Expr invalid();
 
   bool isValid() const { return valid; }
