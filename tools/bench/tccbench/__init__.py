@@ -1,0 +1,1 @@
+"""Checks and times tcc beside its peers. Only the modules that measure import PyTorch."""

@@ -1,0 +1,169 @@
+"""Checks and times tcc beside its peers, in one process and by one method.
+
+run                               everything; rewrites the tables and charts in docs/
+run workloads -k 'memory/(soft|rms)' --peers copy
+run sweep --peers copy            row lengths from 8 to 262,144
+run ablations                     each optimisation turned off
+run tune 'softmax M=1024 N=4096,4097 T=bf16 : vector=4,8 pad=0,1 | no-specialize' ...
+                                  every combination of the listed sizes and --schedule settings;
+                                  the program is a workload or a path, and @FILE reads one a line
+run dry-run --device cpu|sim      checks every workload at a small size; needs no GPU
+run report FILE.json ...          rewrites docs/ from earlier runs; needs no GPU or PyTorch
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import dataclasses
+import importlib
+import importlib.util
+import multiprocessing
+import os
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+from . import report, suites
+from .results import Results
+from .suites import Job, Settings
+from .workloads import ROOT
+
+MAX_ATTEMPTS = 5
+SPAWN = multiprocessing.get_context("spawn")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tools/bench/run",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        fromfile_prefix_chars="@",
+    )
+    add = parser.add_argument
+    add("words", nargs="*", metavar="SUITE", help="workloads, sweep, ablations, or as above")
+    add("-k", "--filter", default="", help="a regular expression over `family/workload sizes`")
+    add("--peers", help=f"all, none, or some of {','.join(suites.PEERS)}; for tune, copy")
+    add("-o", "--json", type=Path, default=ROOT / "build" / "bench.json", help="the results")
+    add("--library", type=Path, default=ROOT / "build" / "lib" / "libtccrt.so")
+    add("--device", choices=("cpu", "sim"), default="sim", help="for dry-run")
+    add("--docs", type=Path, default=ROOT / "docs", help="the folder that `report` rewrites")
+    add("--budget", type=float, metavar="MS", help="replay each graph about this long (40; tune 5)")
+    add("--patience", type=float, default=90, metavar="S", help="when to give up on one entry")
+    return parser.parse_intermixed_args()
+
+
+def select_jobs(options: argparse.Namespace) -> list[Job]:
+    command, *rest = options.words or suites.SUITES
+    if command == "tune":
+        jobs = [job for spec in rest if spec.strip() for job in suites.parse_spec(spec)]
+    elif command == "dry-run":
+        jobs = suites.dry_run()
+    elif unknown := {command, *rest} - set(suites.SUITES):
+        raise ValueError(f"there is no suite {min(unknown)!r}")
+    else:
+        jobs = [
+            j for name, make in suites.SUITES.items() if name in (command, *rest) for j in make()
+        ]
+
+    selected = []
+    for job in jobs:
+        if re.search(options.filter, f"{job.case.family}/{job.case}"):
+            job.case.inputs()  # Names a missing size before any GPU time is spent.
+            default = suites.COPY if job.suite in ("tune", "ablations") else "all"
+            wanted = parse_peers(options.peers or default)
+            selected.append(
+                dataclasses.replace(job, peers=tuple(p for p in job.peers if p in wanted))
+            )
+    if not selected:
+        raise ValueError("nothing to run")
+    return selected
+
+
+def parse_peers(text: str) -> set[str]:
+    peers = {"all": set(suites.PEERS), "none": set()}.get(text, set(text.split(",")))
+    if unknown := peers - set(suites.PEERS):
+        raise ValueError(f"there is no peer {min(unknown)!r}")
+    return peers if importlib.util.find_spec("liger_kernel") else peers - {suites.LIGER}
+
+
+def call_in(module: str, function: str, *arguments: Any) -> None:
+    """Imports late, so that only child processes load PyTorch."""
+    getattr(importlib.import_module(f"tccbench.{module}"), function)(*arguments)
+
+
+def warm_caches(jobs: list[Job], scratch_folder: Path) -> None:
+    """Compiles the peers' kernels on every core. The workers end before anything is timed."""
+    slow_first = (suites.CUB, suites.FLEX, suites.COMPILE_TUNED, suites.COMPILE, suites.LIGER)
+    work = [(peer, job.case) for peer in slow_first for job in jobs if peer in job.peers]
+    # CUB's library is the same at every size.
+    work = list(
+        {peer if peer == suites.CUB else (peer, case): (peer, case) for peer, case in work}.values()
+    )
+    if len(work) < 4:
+        return
+    start = time.perf_counter()
+    with ProcessPoolExecutor(min(len(work), os.cpu_count() or 1, 16), SPAWN) as pool:
+        futures = [pool.submit(call_in, "peers", "warm_cache", *w, scratch_folder) for w in work]
+        for done, _ in enumerate(as_completed(futures), 1):
+            if done % 25 == 0 or done == len(work):
+                seconds = time.perf_counter() - start
+                print(f"Compiled {done} of {len(work)} peers in {seconds:.0f}s", flush=True)
+
+
+def supervise(jobs: list[Job], settings: Settings, patience: float) -> bool:
+    """A faulty kernel ruins its process, so a new one takes over from the next entry."""
+    for attempt in range(MAX_ATTEMPTS):
+        settings.output.touch()
+        child = SPAWN.Process(target=call_in, args=("measure", "run", jobs, settings, attempt > 0))
+        child.start()
+        while child.is_alive():
+            child.join(1)
+            if time.time() - settings.output.stat().st_mtime > patience:
+                child.kill()
+        if child.exitcode == 0:
+            return True
+    return False
+
+
+def benchmark(options: argparse.Namespace) -> bool:
+    jobs = select_jobs(options)
+    if not importlib.util.find_spec("torch"):
+        raise ValueError("PyTorch is not installed; set PYTHON to an interpreter that has it")
+    if not options.library.exists():
+        raise ValueError(f"{options.library} is missing; run `tools/dev build`")
+    device = options.device if jobs[0].suite == "dry-run" else "cuda"
+    if device == "cuda" and not ctypes.CDLL(str(options.library.resolve())).tcc_cuda_device_count():
+        raise ValueError("there is no CUDA device; `dry-run` and `report` need none")
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    Results().save(options.json)
+    with tempfile.TemporaryDirectory(prefix="tcc-bench-") as folder:
+        os.environ.update(TCC_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")
+        warm_caches(jobs, Path(folder))
+        budget = options.budget or (5 if jobs[0].suite == "tune" else 40)
+        settings = Settings(options.library, device, options.json, Path(folder), budget)
+        finished = supervise(jobs, settings, options.patience)
+    results = Results.load(options.json)
+    failures = report.list_failures(results)
+    print(*report.summarize(results), *failures, f"Wrote {options.json}", sep="\n")
+    if finished and not (options.words or options.filter or options.peers):
+        report.rewrite_docs(results, options.docs)
+    return finished and not failures
+
+
+def main() -> int:
+    options = parse_arguments()
+    try:
+        if options.words[:1] != ["report"]:
+            return 0 if benchmark(options) else 1
+        results = Results.load(*map(Path, options.words[1:] or [options.json]))
+        print(*report.summarize(results), *report.list_failures(results), sep="\n")
+        report.rewrite_docs(results, options.docs)
+    except (ValueError, OSError, re.error) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0

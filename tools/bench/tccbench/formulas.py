@@ -1,0 +1,108 @@
+"""Each workload as a PyTorch user would write it, with the library's own operator where there is
+one. These are what eager mode and torch.compile run, and on wider inputs they are the reference.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+Tensor = Any
+Formula = Callable[..., Any]
+
+
+def wide(x: Tensor) -> Tensor:
+    return x if x.dtype == torch.float64 else x.float()
+
+
+def rmsnorm(x: Tensor, w: Tensor) -> Tensor:
+    return functional.rms_norm(x, w.shape, w, 1e-6)
+
+
+def adamw(p: Tensor, g: Tensor, m: Tensor, v: Tensor) -> tuple[Tensor, ...]:
+    m = 0.9 * m + 0.1 * g
+    v = 0.999 * v + 0.001 * g * g
+    update = (m / (1 - 0.9**10)) / (torch.sqrt(v / (1 - 0.999**10)) + 1e-8)
+    return p - 1e-3 * (update + 0.01 * p), m, v
+
+
+def add_rmsnorm(x: Tensor, residual: Tensor, w: Tensor) -> tuple[Tensor, ...]:
+    h = x + residual
+    return rmsnorm(h, w), h
+
+
+def rmsnorm_backward(x: Tensor, w: Tensor, dy: Tensor) -> tuple[Tensor, ...]:
+    r = torch.rsqrt(wide(x).square().mean(-1, keepdim=True) + 1e-6)
+    unit, g = x * r, wide(dy) * w
+    dx = (g - unit * (g * unit).mean(-1, keepdim=True)) * r
+    return dx.to(x.dtype), (dy * unit).sum(0)
+
+
+def rmsnorm_quant(x: Tensor, w: Tensor) -> tuple[Tensor, ...]:
+    y = rmsnorm(wide(x), wide(w))
+    scale = y.abs().amax(-1, keepdim=True) / 448
+    return (y / scale).to(torch.float8_e4m3fn), scale
+
+
+def rope(x: Tensor, c: Tensor, s: Tensor) -> Tensor:
+    lo, hi = x.chunk(2, -1)
+    c, s = c[:, None], s[:, None]
+    return torch.cat([lo * c - hi * s, hi * c + lo * s], -1).to(x.dtype)
+
+
+def swiglu(x: Tensor) -> Tensor:
+    gate, up = x.chunk(2, -1)
+    return functional.silu(gate) * up
+
+
+def gelu(x: Tensor) -> Tensor:
+    return functional.gelu(x, approximate="tanh")
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, window: int = 0, cap: float = 0) -> Tensor:
+    """A window makes it causal."""
+    scores = q @ k.mT / q.shape[-1] ** 0.5
+    if cap:
+        scores.div_(cap).tanh_().mul_(cap)
+    if window:
+        position = torch.arange(q.shape[-2], device=q.device)
+        distance = position[:, None] - position
+        scores.masked_fill_((distance < 0) | (distance >= window), -torch.inf)
+    return scores.softmax(-1) @ v
+
+
+WINDOW, SOFTCAP = 1024, 50
+
+FORMULAS: dict[str, Formula] = {
+    "adamw": adamw,
+    "add": lambda a, b: a + b,
+    "add_rmsnorm": add_rmsnorm,
+    "argmax": lambda x: x.argmax(-1),
+    "bias_gelu": lambda x, bias: gelu(x + bias),
+    "column_sum": lambda x: x.sum(0, dtype=torch.promote_types(x.dtype, torch.float32)),
+    "cross_entropy": lambda x, y: functional.cross_entropy(wide(x), y, reduction="none"),
+    "groupnorm_silu": lambda x, w, b: functional.silu(functional.group_norm(x, 32, w, b)),
+    "layernorm": lambda x, w, b: functional.layer_norm(x, w.shape, w, b),
+    "rmsnorm": rmsnorm,
+    "rmsnorm_backward": rmsnorm_backward,
+    "rmsnorm_quant": rmsnorm_quant,
+    "rope": rope,
+    "softmax": lambda x: x.softmax(-1),
+    "sum": lambda x: x.sum(),
+    "swiglu": swiglu,
+    "transpose": lambda x: x.T.contiguous(),
+    "batched": lambda a, b: torch.bmm(a, b),
+    "gated_mlp": lambda x, gate, up: functional.silu(x @ gate.T) * (x @ up.T),
+    "int8_linear": lambda x, w, scale: (x @ w.to(x.dtype).T) * scale,
+    "linear": lambda x, w: x @ w.T,
+    "linear_gelu_residual": lambda x, w, b, r: gelu(functional.linear(x, w, b)) + r,
+    "norm_linear": lambda x, g, w: rmsnorm(x, g) @ w.T,
+    "sgemm": lambda a, b: a @ b,
+    "attention": attention,
+    "causal_attention": lambda q, k, v: attention(q, k, v, q.shape[-2]),
+    "decode_attention": attention,
+    "softcap_window_attention": lambda q, k, v, window=WINDOW: attention(q, k, v, window, SOFTCAP),
+}

@@ -1,0 +1,205 @@
+"""Turns results into text: progress lines, verdicts, and the tables in the documentation.
+
+A table replaces what stands between `<!-- bench NAME -->` and `<!-- /bench -->` in any page, where
+NAME is one of `SECTIONS`.
+"""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from . import charts
+from .results import TCC, Results, Row, Timing
+from .suites import COMPILE, COMPILE_TUNED, COPY, CUB, CUDNN, EAGER, FLASH, FLEX, LIGER, RIVALS
+from .workloads import FAMILIES
+
+#: Below this a kernel is bound by latency, and the copy is no ceiling.
+LARGE_BYTES = 128_000_000
+
+COLUMNS = {
+    "memory": {
+        "eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED], "Liger": [LIGER], "CUB": [CUB],
+    },
+    "matmul": {"eager (cuBLAS)": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
+    "attention": {"cuDNN": [CUDNN], "FlashAttention-2": [FLASH], "FlexAttention": [FLEX]},
+}  # fmt: skip
+
+
+def show(value: Any, spec: str) -> str:
+    return "" if value is None else format(value, spec)
+
+
+def table(header: list[str], rows: Iterable[list[str]], text_columns: int = 2) -> str:
+    rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
+
+
+def total(timing: Timing, field: str) -> int | None:
+    values = [kernel.get(field) for kernel in timing.kernels]
+    return sum(filter(None, values)) if any(value is not None for value in values) else None
+
+
+def worst(timing: Timing, field: str, pick: Callable[..., Any]) -> float | None:
+    return pick((k[field] for k in timing.kernels if k.get(field) is not None), default=None)
+
+
+def describe_timing(row: Row, name: str) -> str:
+    timing = row.timings[name]
+    if timing.us is None:
+        verdict = "ok" if not timing.error else "refused" if timing.refused else "FAILED"
+        return f"{name} {verdict}" + (f" ({timing.error[:120]})" if timing.error else "")
+    notes = []
+    if name.startswith(TCC) and (share := row.speedup([COPY], name)):
+        notes.append(f"{share:.0%} of copy")
+    if spills := total(timing, "spill_bytes"):
+        notes.append(f"{spills} B spilled")
+    return f"{name} {timing.us:.1f}" + (f" ({', '.join(notes)})" if notes else "")
+
+
+def list_failures(results: Results) -> list[str]:
+    return [
+        f"FAILED {row.workload} {row.size}, {name}: {timing.error}"
+        for row in results.rows
+        for name, timing in row.timings.items()
+        if timing.error and not timing.refused
+    ]
+
+
+def extremes(what: str, rows: list[Row], peers: Iterable[str], spec: str) -> list[str]:
+    ratios = [(ratio, row) for row in rows if (ratio := row.speedup(peers))]
+    if not ratios:
+        return []
+    mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+    low, row = min(ratios, key=lambda pair: pair[0])
+    count = f"{len(ratios)}" if len(ratios) == len(rows) else f"{len(ratios)} of {len(rows)}"
+    return [
+        f"- {what}, over {count} sizes: geometric mean {mean:{spec}}, "
+        f"lowest {low:{spec}} (`{row.workload} {row.size}`)."
+    ]
+
+
+def summarize(results: Results) -> list[str]:
+    lines = []
+    for family in FAMILIES:
+        rows = results.select("workloads", family)
+        lines += extremes(f"Speed against the best peer on {family} workloads", rows, RIVALS, ".2f")
+    large = [row for row in results.select("workloads", "memory") if row.bytes >= LARGE_BYTES]
+    lines += extremes("Share of the copy's bandwidth at 128 MB and more", large, [COPY], ".0%")
+    lines += extremes(
+        "Share of the copy's bandwidth in the sweep", results.select("sweep"), [COPY], ".0%"
+    )
+    ours = [(row, row.timings[TCC]) for row in results.select("workloads") if TCC in row.timings]
+    if times := [timing.compile_ms for _, timing in ours if timing.compile_ms]:
+        lines.append(
+            f"- Source to loaded kernels, cold cache: median {statistics.median(times):.0f} ms,"
+            f" slowest {max(times):.0f} ms."
+        )
+    if known := [(row, n) for row, t in ours if (n := total(t, "spill_bytes")) is not None]:
+        spilled = ", ".join(f"`{row.workload} {row.size}` ({n} B)" for row, n in known if n)
+        lines.append(f"- Register spills, over {len(known)} sizes: {spilled or 'none'}.")
+    return lines
+
+
+def family_table(results: Results, family: str) -> str:
+    rows = results.select("workloads", family)
+    peers = {k: names for k, names in COLUMNS[family].items() if any(r.best(*names) for r in rows)}
+
+    def cells(row: Row) -> list[str]:
+        us, timing = row.best(TCC), row.timings.get(TCC, Timing())
+        if family == "memory":
+            rates = [show(us and row.bytes / us / 1e3, ".0f"), show(row.speedup([COPY]), ".0%")]
+        else:
+            flops = (timing.explain or {}).get("flops")
+            rates = [show(us and flops and flops / us / 1e6, ".1f")]
+        times = [show(row.best(*names), ".1f") for names in peers.values()]
+        ours = f"**{us:.1f}**" if us else "failed"
+        return [row.workload, row.size, *times, ours, show(row.speedup(RIVALS), ".2f"), *rates]
+
+    rates = ["GB/s", "of copy"] if family == "memory" else ["TFLOP/s"]
+    header = ["workload", "size", *peers, "tcc", "against best peer", *rates]
+    return table(header, map(cells, rows)) if rows else ""
+
+
+def sweep_table(results: Results) -> str:
+    def cells(name: str, rows: list[Row]) -> list[str]:
+        line = [name]
+        for contender in (TCC, COMPILE):
+            shares = [(s, r.length) for r in rows if (s := r.speedup([COPY], contender))]
+            if shares:
+                median = statistics.median(share for share, _ in shares)
+                line += [f"{len(shares)}", f"{median:.0%}", "{:.0%} at {}".format(*min(shares))]
+            else:
+                line += [""] * 3
+        return line
+
+    header = ["program"]
+    for name in ("tcc", "torch.compile"):
+        header += [f"{name}: lengths", "median", "lowest"]
+    series = results.sweep_series()
+    return table(header, (cells(*item) for item in series.items()), 1) if series else ""
+
+
+def ablation_table(results: Results) -> str:
+    def cells(row: Row, name: str) -> list[str]:
+        timing = row.timings[name]
+        moved = (total(timing, "bytes_read") or 0) + (total(timing, "bytes_written") or 0)
+        labels = [row.title, f"{row.workload} {row.size}", "default"]
+        return [
+            *(labels if name == TCC else ["", "", f"`{name.removeprefix(TCC).strip()}`"]),
+            show(timing.us, ".1f") or ("refused" if timing.refused else "failed"),
+            show(row.speedup([name]), ".2f"),
+            show(len(timing.kernels) or None, "d"),
+            show(moved / 1e6 or None, ".1f"),
+            show(worst(timing, "sector_efficiency", min), ".2f"),
+            show(worst(timing, "bank_conflict_ways", max), ".3g"),
+            show(total(timing, "shared_bytes"), "d"),
+            show(worst(timing, "registers", max), "d"),
+        ]
+
+    header = ["optimisation", "program", "setting", "µs", "time against default", "kernels"]
+    header += ["MB moved", "sector efficiency", "bank conflict ways", "shared bytes", "registers"]
+    rows = results.select("ablations")
+    lines = [cells(row, name) for row in rows for name in row.timings if name.startswith(TCC)]
+    return table(header, lines, 3) if lines else ""
+
+
+def machine_line(results: Results) -> str:
+    text = "{gpu}, CUDA {cuda}, PyTorch {torch}, tcc {tcc}. Times are in microseconds."
+    return text.format(**results.machine) if results.machine else ""
+
+
+SECTIONS: dict[str, Callable[[Results], str]] = {
+    "machine": machine_line,
+    "summary": lambda results: "\n".join(summarize(results)),
+    "memory": lambda results: family_table(results, "memory"),
+    "matmul": lambda results: family_table(results, "matmul"),
+    "attention": lambda results: family_table(results, "attention"),
+    "sweep": sweep_table,
+    "ablations": ablation_table,
+}
+
+
+def rewrite_docs(results: Results, folder: Path) -> None:
+    """A section or a chart for which there are no results stays as it is."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match[1] not in SECTIONS:
+            raise ValueError(f"there is no benchmark section {match[1]!r}")
+        text = SECTIONS[match[1]](results)
+        return f"<!-- bench {match[1]} -->\n{text}\n<!-- /bench -->" if text else match[0]
+
+    files = {}
+    for page in sorted(folder.glob("*.md")):
+        old = page.read_text()
+        new = re.sub(r"^<!-- bench (\w+) -->$.*?<!-- /bench -->", replace, old, flags=re.S | re.M)
+        if new != old:
+            files[page] = new
+    files.update({folder / "images" / name: svg for name, svg in charts.draw_all(results).items()})
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        print(f"Wrote {path}")

@@ -1,0 +1,115 @@
+"""What to time: each suite is a list of jobs, and a job is one case with its contenders."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from .workloads import Case, all_workloads, directives, find_workload
+
+COPY, EAGER, LIGER, CUB = "copy", "eager", "liger", "cub"
+COMPILE, COMPILE_TUNED = "compile", "compile-tuned"
+CUDNN, FLASH, FLEX = "cudnn", "flash", "flex"
+RIVALS = (EAGER, COMPILE, COMPILE_TUNED, LIGER, CUB, CUDNN, FLASH, FLEX)
+PEERS = (COPY, *RIVALS)
+NO_SPECIALIZE = "no-specialize"
+
+SWEEP_BYTES = 256 << 20
+POWERS_OF_TWO = [1 << k for k in range(3, 19)]
+MODEL_LENGTHS = [768, 5120, 11008, 50257]
+NEIGHBOURS = [n + step for n in POWERS_OF_TWO for step in (-1, 1) if 8 < n + step < 1 << 18]
+#: torch.compile takes seconds for each length, so it runs at these only.
+PEER_LENGTHS = [*POWERS_OF_TWO, *MODEL_LENGTHS, 127, 1025, 4097, 32769]
+
+
+@dataclass(frozen=True)
+class Job:
+    suite: str
+    case: Case
+    #: Each is one run of tcc: words that are `NAME=VALUE` for --schedule, or `no-specialize`.
+    settings: tuple[str, ...] = ("",)
+    peers: tuple[str, ...] = (COPY,)
+    #: The optimisation that an ablation turns off.
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Settings:
+    library: Path
+    #: `cuda`; or `cpu` or `sim`, to check without timing.
+    device: str
+    output: Path
+    scratch_folder: Path
+    budget_ms: float
+
+
+def peers_of(case: Case) -> tuple[str, ...]:
+    if case.family == "attention":
+        return (FLEX,) if case.name == "softcap_window_attention" else (CUDNN, FLASH)
+    if case.path not in all_workloads():
+        return (COPY,)
+    peers: tuple[str, ...] = (EAGER, COMPILE, COMPILE_TUNED)
+    if case.name in ("rmsnorm", "add_rmsnorm", "layernorm", "softmax"):
+        peers += (LIGER,)
+    if case.name == "sum":
+        peers += (CUB,)
+    return (COPY, *peers) if case.family == "memory" else peers
+
+
+def workloads() -> list[Job]:
+    cases = [Case(path, size) for path in all_workloads() for size in directives(path, "bench")]
+    return [Job("workloads", case, peers=peers_of(case)) for case in cases]
+
+
+def dry_run() -> list[Job]:
+    cases = [Case(path, directives(path, "check")[0]) for path in all_workloads()]
+    return [Job("dry-run", case, peers=(EAGER,)) for case in cases]
+
+
+def sweep() -> list[Job]:
+    jobs = []
+    for name, (dtype, width), length in itertools.product(
+        ("rmsnorm", "layernorm", "softmax"),
+        (("bf16", 2), ("f32", 4)),
+        sorted(POWERS_OF_TWO + NEIGHBOURS + MODEL_LENGTHS),
+    ):
+        rows = round(SWEEP_BYTES / (2 * width * length))
+        case = Case(find_workload(name), f"M={rows} N={length} T={dtype}")
+        jobs.append(
+            Job("sweep", case, peers=(COPY, COMPILE) if length in PEER_LENGTHS else (COPY,))
+        )
+    return jobs
+
+
+def ablations() -> list[Job]:
+    lines = (Path(__file__).parents[1] / "ablations.txt").read_text().splitlines()
+    pairs = (line.split("=>") for line in lines if line and not line.startswith("#"))
+    return [job for title, spec in pairs for job in parse_spec(spec, "ablations", title.strip())]
+
+
+def expand(words: list[str]) -> list[str]:
+    """`a=1,2 b=3` gives `a=1 b=3` and `a=2 b=3`."""
+    choices = []
+    for word in words:
+        name, equals, values = word.partition("=")
+        if not equals and word != NO_SPECIALIZE:
+            raise ValueError(f"expected NAME=VALUE, found {word!r}")
+        choices.append([name + equals + value for value in values.split(",")])
+    return [" ".join(choice) for choice in itertools.product(*choices)]
+
+
+def parse_spec(spec: str, suite: str = "tune", title: str = "") -> list[Job]:
+    """`WORKLOAD [SIZES] [: SETTINGS [| SETTINGS]...]`. The default schedule always runs too."""
+    program, _, alternatives = spec.partition(":")
+    name, *words = program.split() or [""]
+    path = find_workload(name)
+    settings = ["", *(s for part in alternatives.split("|") for s in expand(part.split()))]
+    sizes = expand(words) if words else directives(path, "bench")
+    cases = [Case(path, size) for size in sizes]
+    return [
+        Job(suite, case, tuple(dict.fromkeys(settings)), peers_of(case), title) for case in cases
+    ]
+
+
+SUITES = {"workloads": workloads, "sweep": sweep, "ablations": ablations}

@@ -1,0 +1,88 @@
+"""Draws a case's inputs, and checks results against the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .formulas import FORMULAS, Tensor
+from .tccrt import DTYPES
+from .workloads import Case, Input, directives
+
+#: As in the acceptance tests: an element may be off by this share of its own size plus the
+#: result's typical size, and the whole result by half of it in norm.
+TOLERANCE = {
+    DTYPES[name]: share
+    for name, share in (
+        ("f64", 1e-11), ("f32", 2e-5), ("f16", 3e-3), ("bf16", 2e-2), ("f8e4m3", 0.13),
+        ("f8e5m2", 0.26),
+    )
+}  # fmt: skip
+
+
+class WrongResult(Exception):
+    pass
+
+
+def draw(spec: Input, case: Case, device: str) -> Tensor:
+    scope = {
+        **case.bindings,
+        "normal": lambda: torch.randn(spec.shape, device=device),
+        "uniform": lambda a, b: torch.empty(spec.shape, device=device).uniform_(a, b),
+        "integers": lambda a, b: torch.randint(a, b, spec.shape, device=device),
+    }
+    return eval(spec.recipe, scope).to(DTYPES[spec.dtype])
+
+
+def draw_inputs(case: Case, device: str) -> list[Tensor | None]:
+    torch.manual_seed(0)
+    return [spec and draw(spec, case, device) for spec in case.inputs()]
+
+
+def describe_inputs(case: Case) -> list[Tensor | None]:
+    """The inputs' shapes and types, with no memory."""
+    return [
+        spec and torch.empty(spec.shape, dtype=DTYPES[spec.dtype], device="meta")
+        for spec in case.inputs()
+    ]
+
+
+def as_list(results: Any) -> list[Tensor]:
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def reference(case: Case, inputs: Sequence[Tensor]) -> list[Tensor]:
+    # Attention's scores would not fit in f64, and its inputs have 16 bits.
+    precise = torch.float32 if case.family == "attention" else torch.float64
+    widened = [x.to(precise) if x.is_floating_point() else x for x in inputs]
+    return as_list(FORMULAS[case.name](*widened, **case.constants()))
+
+
+class Checker:
+    def __init__(self, case: Case, inputs: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+        self.expected = expected
+        self.factor = float((directives(case.path, "tolerance") or ["1"])[0])
+        self.input_tolerance = max((TOLERANCE.get(x.dtype, 0.0) for x in inputs), default=0.0)
+        self.rounds_operands = case.family != "memory"
+
+    def check(self, results: Sequence[Tensor], is_peer: bool) -> None:
+        """A peer may round every step to its inputs' type, so only its error in norm is bounded."""
+        for index, (got, want) in enumerate(zip(results, self.expected, strict=True)):
+            if got.shape != want.shape:
+                raise WrongResult(f"result {index} has shape {got.shape}, not {want.shape}")
+            if not got.is_floating_point():
+                if wrong := int((got != want).sum()):
+                    raise WrongResult(f"{wrong} elements of result {index} are wrong")
+                continue
+            floor = self.input_tolerance if is_peer or self.rounds_operands else 0.0
+            tolerance = self.factor * max(floor, TOLERANCE[got.dtype])
+            want = want.double()
+            error, size = (got.double() - want).abs_(), float(want.norm())
+            share = float(error.norm()) / max(size, 1e-300)
+            if not share <= tolerance / 2:
+                raise WrongResult(f"result {index} is off by {share:.2g} in norm")
+            typical = size / max(want.numel(), 1) ** 0.5
+            if not is_peer and (wrong := int((error > (want.abs() + typical) * tolerance).sum())):
+                raise WrongResult(f"{wrong} elements of result {index} are wrong")
