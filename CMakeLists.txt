@@ -2,9 +2,6 @@ cmake_minimum_required(VERSION 3.22)
 project(Tcc VERSION 0.1.0 DESCRIPTION "A tensor compiler for CUDA" LANGUAGES C CXX)
 
 option(TCC_BUILD_TESTS "Build the tests, if GoogleTest and Python are there" ${PROJECT_IS_TOP_LEVEL})
-option(TCC_WERROR "Treat compiler warnings as errors" OFF)
-option(TCC_ASSERTIONS "Keep assertions in optimised builds" OFF)
-option(TCC_PRECOMPILE_HEADERS "Parse the LLVM headers once" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -2,8 +2,7 @@
 add_library(TccOptions INTERFACE)
 target_include_directories(TccOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(TccOptions INTERFACE
-  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
-  $<$<BOOL:${TCC_WERROR}>:-Werror> $<$<BOOL:${TCC_ASSERTIONS}>:-UNDEBUG>)
+  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 target_link_libraries(TccOptions INTERFACE TccLLVM)
 
 # tcc_add_library(Name [DEPENDS Other...]): the static library TccName, from lib/Name/*.cpp.
