@@ -1,0 +1,31 @@
+// Turns the user's names, which may be any text, into identifiers that are safe in CUDA C++.
+
+#pragma once
+
+#include "tcc/IR/LLVM.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace tcc {
+
+/// The identifiers in scope. None hides another, but a name is free again once its block ends.
+class NameScope {
+public:
+  /// An identifier as near to `wish` as possible that is no keyword, macro or type, and not taken.
+  std::string declare(StringRef wish);
+  bool contains(StringRef name) const { return nextSuffix.count(name) != 0; }
+
+  /// Runs `body`, then forgets what it declared.
+  void nested(function_ref<void()> body);
+
+private:
+  /// For each name in scope, the number from which to look for a free variant of it.
+  llvm::StringMap<unsigned> nextSuffix;
+  struct Declaration {
+    std::string name, stem;
+    unsigned stemSuffix;
+  };
+  std::vector<Declaration> declarations;
+};
+
+} // namespace tcc

@@ -1,0 +1,174 @@
+// Parentheses, line breaks, and comments that are safe whatever they quote.
+
+#include "Code.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/Unicode.h"
+
+namespace tcc::cuda {
+
+constexpr unsigned Columns = 100;
+
+static std::optional<Precedence> precedenceOf(StringRef op) {
+  return llvm::StringSwitch<std::optional<Precedence>>(op)
+      .Cases("?", ":", Precedence::Conditional)
+      .Case("||", Precedence::LogicalOr)
+      .Case("&&", Precedence::LogicalAnd)
+      .Cases("&", "|", "^", Precedence::Bitwise)
+      .Cases("==", "!=", "<", "<=", ">", ">=", Precedence::Comparison)
+      .Cases("<<", ">>", Precedence::Shift)
+      .Cases("+", "-", Precedence::Sum)
+      .Cases("*", "/", "%", Precedence::Product)
+      .Default(std::nullopt);
+}
+
+std::string Code::atLeast(Precedence least) const {
+  return precedence >= least ? text : "(" + text + ")";
+}
+
+Code infix(const Code &left, StringRef op, const Code &right) {
+  const Precedence own = *precedenceOf(op);
+  Precedence forLeft = own, forRight = Precedence(static_cast<int>(own) + 1);
+  // Where readers and compilers' warnings distrust C's precedence, it is spelled out.
+  if (own == Precedence::Bitwise || own == Precedence::Shift)
+    forLeft = forRight = Precedence::Prefix;
+  else if (own == Precedence::Comparison)
+    forLeft = forRight = Precedence::Sum;
+  else if (own <= Precedence::LogicalAnd) {
+    forRight = Precedence::Comparison;
+    forLeft = left.precedence == own ? own : forRight;
+  }
+  return {(left.atLeast(forLeft) + " " + op + " " + right.atLeast(forRight)).str(), own};
+}
+
+Code prefix(StringRef op, const Code &operand) {
+  const bool wouldDecrement = op == "-" && operand.text.front() == '-';
+  return {op.str() + operand.atLeast(wouldDecrement ? Precedence::Primary : Precedence::Prefix),
+          Precedence::Prefix};
+}
+
+Code conditional(const Code &condition, const Code &chosen, const Code &otherwise) {
+  return {condition.atLeast(Precedence::LogicalOr) + " ? " + chosen.atLeast(Precedence::LogicalOr) +
+              " : " + otherwise.text,
+          Precedence::Conditional};
+}
+
+Code call(const Twine &function, ArrayRef<Code> arguments) {
+  std::string text = function.str() + "(";
+  llvm::ListSeparator comma;
+  for (const Code &argument : arguments)
+    text.append(StringRef(comma)).append(argument.text);
+  return {text + ")"};
+}
+
+Code number(int64_t value) {
+  return {std::to_string(value), value < 0 ? Precedence::Prefix : Precedence::Primary};
+}
+
+/// The space in `code` after which to go on in a new line: the one that splits the outermost,
+/// loosest operation among those that leave a fair part of `room` filled.
+static size_t findBreak(StringRef code, size_t room) {
+  size_t best = StringRef::npos, wordStart = 0;
+  int depth = 0, bestCost = 0;
+  for (size_t i = 0; i < code.size() && (i <= room || best == StringRef::npos); ++i) {
+    depth += StringRef("([<").contains(code[i]) && code.substr(i + 1, 1) != " " &&
+             code.substr(i + 1, 1) != "=" && code.substr(i + 1, 1) != "<";
+    depth -= StringRef(")]>").contains(code[i]) && i > 0 && code[i - 1] != ' ' &&
+             code.substr(i - 1, 3) != ">> ";
+    if (code[i] != ' ')
+      continue;
+    const StringRef word = code.slice(wordStart, i);
+    wordStart = i + 1;
+    const std::optional<Precedence> op = precedenceOf(word);
+    if (!op && word != "=" && (word.empty() || !StringRef(",;").contains(word.back())))
+      continue;
+    const bool restFits = code.size() - i + 4 <= room;
+    const int cost = 16 * depth + (op ? 1 + int(*op) : 0) + (i < room / 3 && !restFits ? 64 : 0);
+    if (best == StringRef::npos || cost <= bestCost) {
+      best = i;
+      bestCost = cost;
+    }
+  }
+  return best;
+}
+
+void Writer::put(unsigned indentation, const Twine &content) {
+  text.append(indentation, ' ').append(content.str()).push_back('\n');
+}
+
+void Writer::line(const Twine &code) {
+  const std::string whole = code.str();
+  StringRef rest = whole;
+  unsigned indentation = indent;
+  for (; indentation + rest.size() > Columns; indentation = indent + 4) {
+    const size_t at = findBreak(rest, Columns - std::min(indentation, Columns / 2));
+    if (at == StringRef::npos)
+      break;
+    put(indentation, rest.take_front(at));
+    rest = rest.drop_front(at + 1);
+  }
+  put(indentation, rest);
+}
+
+/// `text` with a space for each control character, invisible character and broken byte.
+static std::string printable(StringRef text) {
+  std::string result;
+  for (const llvm::UTF8 *at = text.bytes_begin(); at != text.bytes_end();) {
+    const llvm::UTF8 *next = at;
+    llvm::UTF32 point = 0;
+    const bool valid = llvm::convertUTF8Sequence(&next, text.bytes_end(), &point,
+                                                 llvm::strictConversion) == llvm::conversionOK;
+    if (valid && llvm::sys::unicode::isPrintable(static_cast<int>(point)))
+      result.append(at, next);
+    else
+      result += ' ';
+    at = valid ? next : at + 1;
+  }
+  return result;
+}
+
+/// A backslash at the end, or its trigraph, would make the next line part of the comment.
+static std::string commentLine(StringRef text) {
+  do
+    text = text.rtrim("\\ ");
+  while (text.consume_back("?\?/"));
+  return text.empty() ? "//" : "// " + text.str();
+}
+
+void Writer::comment(const Twine &prose) {
+  const std::string whole = printable(prose.str());
+  const size_t room = Columns - std::min(indent, Columns / 2) - 3;
+  StringRef rest = whole;
+  while (rest.size() > room) {
+    size_t at = rest.rfind(' ', room + 1);
+    at = at == StringRef::npos ? rest.find(' ') : at;
+    if (at == StringRef::npos)
+      break;
+    put(indent, commentLine(rest.take_front(at)));
+    rest = rest.drop_front(at).ltrim();
+  }
+  put(indent, commentLine(rest));
+}
+
+void Writer::quote(const Twine &quoted) {
+  std::string whole = quoted.str();
+  if (whole.size() > 2 * Columns)
+    whole = whole.substr(0, Columns) + " ...";
+  put(indent, commentLine(printable(whole)));
+}
+
+void Writer::separate() {
+  const StringRef end = StringRef(text).take_back(2);
+  if (!text.empty() && end != "\n\n" && end != "{\n")
+    text += '\n';
+}
+
+void Writer::indented(function_ref<void()> body) {
+  indent += 2;
+  body();
+  indent -= 2;
+}
+
+} // namespace tcc::cuda

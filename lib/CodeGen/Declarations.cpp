@@ -1,0 +1,176 @@
+// Prints what comes before a kernel's statements: its header comment, signature and shared memory.
+
+#include "KernelPrinter.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace tcc::cuda {
+
+using namespace kir;
+
+namespace {
+
+std::string listed(ArrayRef<Expr> exprs) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  printList(os, exprs);
+  return text;
+}
+
+std::string describe(const Buffer &buffer, const Plan &plan) {
+  std::string text = nameOf(buffer.type);
+  if (buffer.role == Buffer::ScalarInput)
+    return text;
+  text += listed(buffer.shape);
+  if (buffer.strides != contiguousStrides(buffer.shape))
+    text += ", strides " + listed(buffer.strides);
+  if (buffer.alignment != VectorBytes)
+    text += ", " + std::to_string(buffer.alignment) + "-byte aligned";
+  if (buffer.aliasOf)
+    text += ", the same memory as " + plan.buffers[*buffer.aliasOf].name;
+  return buffer.role == Buffer::Workspace ? text + ", workspace" : text;
+}
+
+std::string describeLaunch(const Kernel &kernel) {
+  std::string text = printed(kernel.grid) + (kernel.grid == 1 ? " block of " : " blocks of ") +
+                     std::to_string(kernel.threads) + " threads";
+  if (kernel.cluster > 1)
+    text += ", in clusters of " + std::to_string(kernel.cluster);
+  if (int64_t bytes = kernel.getDynamicSharedBytes())
+    text += ", with " + std::to_string(bytes) + " bytes of dynamic shared memory";
+  return kernel.cooperative ? text + ", cooperatively" : text;
+}
+
+bool isAliased(const Plan &plan, unsigned id) {
+  return plan.buffers[id].aliasOf ||
+         llvm::any_of(plan.buffers, [&](const Buffer &other) { return other.aliasOf == id; });
+}
+
+} // namespace
+
+std::string KernelPrinter::typeName(DType type) {
+  static constexpr const char *Names[] = {"bool",   "i8",  "u8",   "int",   "long long", "f8e4m3",
+                                          "f8e5m2", "f16", "bf16", "float", "double"};
+  helpers.use(Names[static_cast<int>(type)]);
+  return Names[static_cast<int>(type)];
+}
+
+Code KernelPrinter::invoke(const Twine &function, ArrayRef<Code> arguments) {
+  const std::string text = function.str();
+  const StringRef name = StringRef(text).split('<').first;
+  helpers.use(name);
+  return call((names.contains(name) ? "::" : "") + text, arguments);
+}
+
+const std::string &KernelPrinter::declare(const ArrayPtr &array) {
+  return arrayNames[array.get()] = names.declare(array->name);
+}
+
+std::string KernelPrinter::declare(const Expr &variable, int64_t headroom) {
+  const Atom &atom = *variable.getAtom();
+  const bool wide =
+      kernel.wideIndices &&
+      (needsWide(atom.range) || headroom > INT32_MAX - std::max<int64_t>(atom.range.max, 0));
+  const IndexCode &code = variables[atom.name] = {{names.declare(atom.name)}, wide};
+  return (wide ? "long long " : "int ") + code.text;
+}
+
+std::string KernelPrinter::declareParameter(const ArrayPtr &array) {
+  const std::string type = typeName(array->type);
+  if (array->space == Array::Parameter)
+    return type + " " + declare(array);
+  const ArrayUsage facts = usage.of(array);
+  const bool exclusive = !isAliased(plan, array->buffer) && !(facts.read && facts.written);
+  return (facts.written ? "" : "const ") + type + (exclusive ? " *__restrict__ " : " *") +
+         declare(array);
+}
+
+void KernelPrinter::printHeader(StringRef name) {
+  const Description &description = kernel.description;
+  out.comment(description.summary.empty() ? name : name + ": " + description.summary);
+  size_t width = 0;
+  for (const ArrayPtr &array : kernel.parameters)
+    width = std::max(width, arrayNames[array.get()].size());
+  for (const ArrayPtr &array : kernel.parameters) {
+    std::string padded = arrayNames[array.get()];
+    padded.resize(width, ' ');
+    out.quote("  " + Twine(usage.of(array).written ? "out " : "in  ") + padded + "  " +
+              describe(plan.buffers[array->buffer], plan));
+  }
+  for (size_t i = 0; i < kernel.tensorMaps.size(); ++i) {
+    const TensorMap &map = kernel.tensorMaps[i];
+    out.quote("  map " + tensorMapNames[i] + ": " + listed(map.shape) + " at " +
+              pointer(map.origin).text + ", strides " + listed(map.strides) + ", box " +
+              listed(Shape(map.box.begin(), map.box.end())));
+  }
+  out.comment("Launch " + describeLaunch(kernel) + ".");
+
+  std::string assumed = "Assumes that tensors are contiguous, 16-byte aligned and apart, unless "
+                        "noted above";
+  if (!kernel.wideIndices && !kernel.symbols.empty())
+    assumed += "; that indices fit in an int";
+  for (const Guard &guard : plan.guards)
+    assumed += "; " + printed(guard.condition);
+  out.comment(assumed + ".");
+}
+
+void KernelPrinter::printSignature(StringRef name) {
+  SmallVector<Code> parameters;
+  for (const ArrayPtr &array : kernel.parameters)
+    parameters.push_back({declareParameter(array)});
+  for (const std::string &symbol : kernel.symbols) {
+    const IndexCode &code = symbols[symbol] = {{names.declare(symbol)}, kernel.wideIndices};
+    parameters.push_back({(code.wide ? "long long " : "int ") + code.text});
+  }
+  for (const TensorMap &map : kernel.tensorMaps) {
+    helpers.use("TensorMap");
+    tensorMapNames.push_back(names.declare(map.name));
+    parameters.push_back({"const __grid_constant__ TensorMap " + tensorMapNames.back()});
+  }
+  printHeader(name);
+
+  SmallVector<Code, 2> bounds = {number(kernel.threads)};
+  if (kernel.minBlocks != 0)
+    bounds.push_back(number(kernel.minBlocks));
+  std::string attributes = call("__launch_bounds__", bounds).text;
+  if (kernel.cluster > 1)
+    attributes += " __cluster_dims__(" + std::to_string(kernel.cluster) + ", 1, 1)";
+  out.line("extern \"C\" __global__ void " + attributes);
+  out.line(call(name, parameters).text + " {");
+}
+
+void KernelPrinter::printSharedArrays() {
+  const bool dynamic = kernel.getDynamicSharedBytes() != 0;
+  if (dynamic)
+    out.line("extern __shared__ __align__(1024) unsigned char sharedMemory[];");
+  for (const ArrayPtr &array : kernel.shared) {
+    std::string extents;
+    for (const int64_t &extent : array->shape) {
+      const bool padded = &extent == &array->shape.back() && array->padding != 0;
+      extents += "[" + std::to_string(extent) +
+                 (padded ? " + " + std::to_string(array->padding) : "") + "]";
+    }
+    const std::string type = typeName(array->type), name = declare(array);
+    if (dynamic)
+      out.line("auto &" + name + " = *reinterpret_cast<" + type + " (*)" + extents + ">(" +
+               offsetBy({"sharedMemory"}, kernel.getSharedOffset(*array)).text + ");");
+    else
+      out.line("__shared__ __align__(" + Twine(array->alignment) + ") " + type + " " + name +
+               extents + ";");
+  }
+}
+
+void KernelPrinter::print(StringRef name) {
+  printSignature(name);
+  out.indented([&] {
+    printSharedArrays();
+    if (usage.usesThread)
+      out.line("const " + declare(kernel.threadIndex) + " = threadIdx.x;");
+    if (usage.usesBlock)
+      out.line("const " + declare(kernel.blockIndex) + " = blockIdx.x;");
+    print(kernel.body);
+  });
+  out.line("}");
+}
+
+} // namespace tcc::cuda

@@ -1,0 +1,204 @@
+// Prints the hardware's operations, each as one call of a device helper.
+
+#include "KernelPrinter.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace tcc::cuda {
+
+using namespace kir;
+
+namespace {
+
+int64_t constantAt(const Call &call, unsigned i) { return call.values[i]->constant.integer; }
+
+/// An operand type as the tensor cores' instructions spell it.
+std::string ptxName(DType type) {
+  switch (type) {
+  case DType::I8:
+    return "s8";
+  case DType::F8E4M3:
+    return "e4m3";
+  case DType::F8E5M2:
+    return "e5m2";
+  case DType::F32:
+    return "tf32";
+  default:
+    return nameOf(type);
+  }
+}
+
+/// `item(0), item(1), ...`, with `lineBreak` after each `perLine` of them.
+std::string listOf(int count, int perLine, StringRef lineBreak,
+                   function_ref<std::string(int)> item) {
+  std::string text;
+  for (int i = 0; i < count; ++i)
+    text += (i == 0 ? "" : i % perLine == 0 ? "," + lineBreak.str() : ", ") + item(i);
+  return text;
+}
+
+std::string operand(int position) { return "%" + std::to_string(position); }
+
+/// What `mma` and `wgmma` have in common, for `count` accumulators a thread.
+Helpers::Holes multiplyHoles(DType type, int count) {
+  const bool real = isFloat(type);
+  auto output = [&](int i) {
+    return (real ? "\"+f\"(d[" : "\"+r\"(d[") + std::to_string(i) + "])";
+  };
+  return {{"sum", real ? "float" : "int"},
+          {"k", std::to_string(32 / byteSize(type))},
+          {"types", (real ? "f32." : "s32.") + ptxName(type) + "." + ptxName(type)},
+          {"outputs", listOf(count, 6, "\n                 ", output)}};
+}
+
+} // namespace
+
+Code KernelPrinter::words(const Address &address) {
+  auto [vector, first] = holder(address);
+  return offsetBy({vector.text + ".words"}, floorDiv(first * byteSize(address.array->type), 4));
+}
+
+Code KernelPrinter::mma(const Call &call) {
+  const DType type = call.addresses[1].array->type;
+  Helpers::Holes holes = multiplyHoles(type, 4);
+  holes["name"] = "mma_" + ptxName(type);
+  holes["types"] += isFloat(type) ? ".f32" : ".s32";
+  helpers.instantiate("mma", holes);
+  return invoke(holes["name"],
+                {pointer(call.addresses[0]), words(call.addresses[1]), words(call.addresses[2])});
+}
+
+Code KernelPrinter::warpgroupMma(const Call &call) {
+  const DType type = call.addresses[1].array->type;
+  const int count = constantAt(call, 0) / 2;
+  const bool transposed[] = {constantAt(call, 1) != 0, constantAt(call, 2) != 0};
+  Helpers::Holes holes = multiplyHoles(type, count);
+  holes["n"] = std::to_string(2 * count);
+  holes["name"] = "wgmma_n" + holes["n"] + "_" + ptxName(type) + (transposed[0] ? "_ta" : "") +
+                  (transposed[1] ? "_tb" : "");
+  holes["registers"] = '"' + listOf(count, 12, " \"\n               \"", operand) + '"';
+  holes["descriptors"] = operand(count) + ", " + operand(count + 1);
+  holes["accumulate"] = operand(count + 2);
+  holes["modifiers"] = isFloat(type) ? ", 1, 1" : "";
+  if (byteSize(type) == 2)
+    for (bool flag : transposed)
+      holes["modifiers"] += flag ? ", 1" : ", 0";
+  helpers.instantiate("wgmma", holes);
+
+  auto describe = [&](unsigned i) {
+    const Address &address = call.addresses[1 + i];
+    SmallVector<Code, 2> arguments = {pointer(address)};
+    if (transposed[i])
+      arguments.push_back(number(address.array->shape[address.array->shape.size() - 2] * 128));
+    return invoke("describeMatrix", arguments);
+  };
+  return invoke(holes["name"],
+                {pointer(call.addresses[0]), describe(0), describe(1), value(call.values[3])});
+}
+
+Code KernelPrinter::tensorLoad(const Call &call) {
+  const int rank = call.values.size() - 2;
+  const bool multicast = call.values[1]->kind != ValueNode::Constant || constantAt(call, 1) != 0;
+  auto list = [&](function_ref<std::string(int)> item) { return listOf(rank, rank, "", item); };
+  Helpers::Holes holes = {
+      {"name", (multicast ? "tensorMulticast" : "tensorLoad") + std::to_string(rank) + "d"},
+      {"rank", std::to_string(rank)},
+      {"parameters", list([](int i) { return "int i" + std::to_string(i); })},
+      {"inputs", list([](int i) { return "\"r\"(i" + std::to_string(i) + ")"; })},
+      // The instruction takes the innermost coordinate first.
+      {"coordinates", list([&](int i) { return operand(2 + rank - i); })},
+      {"multicast", multicast ? ".multicast::cluster" : ""},
+      {"mask", multicast ? ", " + operand(3 + rank) : ""}};
+  SmallVector<Code> arguments = {pointer(call.addresses[0]),
+                                 pointer(call.addresses[1]),
+                                 {tensorMapNames[constantAt(call, 0)]}};
+  for (const Value &coordinate : llvm::drop_begin(call.values, 2))
+    arguments.push_back(value(coordinate));
+  if (multicast) {
+    holes["parameters"] += ", unsigned short blocks";
+    holes["inputs"] += ", \"h\"(blocks)";
+    arguments.push_back(value(call.values[1]));
+  }
+  helpers.instantiate("tensorLoad", holes);
+  return invoke(holes["name"], arguments);
+}
+
+void KernelPrinter::print(const Call &call) {
+  // Most helpers take the addresses and then the values, a leading constant as a template argument.
+  auto plain = [&](StringRef helper, bool templated = false) {
+    SmallVector<Code> arguments;
+    for (const Address &address : call.addresses)
+      arguments.push_back(pointer(address));
+    for (const Value &operand : llvm::drop_begin(call.values, templated))
+      arguments.push_back(value(operand));
+    statement(templated ? invoke(helper + "<" + Twine(constantAt(call, 0)) + ">", arguments)
+                        : invoke(helper, arguments));
+  };
+  switch (call.intrinsic) {
+  case Intrinsic::BlockBarrier:
+    return plain("__syncthreads");
+  case Intrinsic::WarpBarrier:
+    return plain("__syncwarp");
+  case Intrinsic::ClusterStart:
+    return plain("clusterStart");
+  case Intrinsic::ClusterArrive:
+    return plain("clusterArrive");
+  case Intrinsic::ClusterWait:
+    return plain("clusterWait");
+  case Intrinsic::ClusterStore:
+    return out.line(invoke("inBlock", {element(call.addresses[0]), value(call.values[1])}).text +
+                    " = " + value(call.values[0]).text + ";");
+  case Intrinsic::AtomicAdd:
+    return plain(call.values[0]->type == DType::I64 ? "atomicAddLong" : "atomicAdd");
+  case Intrinsic::GridBarrier:
+    return plain("gridBarrier");
+  case Intrinsic::AwaitPriorKernel:
+    return plain("awaitPriorKernel");
+  case Intrinsic::AsyncCopy:
+    return plain("asyncCopy", true);
+  case Intrinsic::AsyncCommit:
+    return plain("asyncCommit");
+  case Intrinsic::AsyncWait:
+    return plain("asyncWait", true);
+  case Intrinsic::LoadMatrices: {
+    const bool transposed = constantAt(call, 0) != 0;
+    const std::string name = transposed ? "loadMatricesTransposed" : "loadMatrices";
+    helpers.instantiate("loadMatrices",
+                        {{"name", name}, {"transpose", transposed ? ".trans" : ""}});
+    return statement(invoke(name, {words(call.addresses[0]), pointer(call.addresses[1])}));
+  }
+  case Intrinsic::StoreMatrices:
+    return statement(
+        invoke("storeMatrices", {pointer(call.addresses[0]),
+                                 vectorAt(call.addresses[1], 8, call.addresses[0].array->type)}));
+  case Intrinsic::Mma:
+    return statement(mma(call));
+  case Intrinsic::BarrierInit:
+    return plain("barrierInit");
+  case Intrinsic::BarrierArrive:
+    return plain(call.values.empty() ? "barrierArrive" : "barrierArriveAt");
+  case Intrinsic::BarrierExpect:
+    return plain("barrierExpect");
+  case Intrinsic::BarrierWait:
+    return plain("barrierWait");
+  case Intrinsic::TensorLoad:
+    return statement(tensorLoad(call));
+  case Intrinsic::WarpgroupMma:
+    return statement(warpgroupMma(call));
+  case Intrinsic::WarpgroupFence:
+    return plain("warpgroupFence");
+  case Intrinsic::WarpgroupCommit:
+    return plain("warpgroupCommit");
+  case Intrinsic::WarpgroupWait:
+    statement(invoke("warpgroupWait<" + Twine(constantAt(call, 0)) + ">"));
+    for (const Address &sums : call.addresses)
+      statement(invoke("settle", {{arrayNames.lookup(sums.array.get())}}));
+    return;
+  case Intrinsic::ReleaseRegisters:
+    return plain("releaseRegisters", true);
+  case Intrinsic::AcquireRegisters:
+    return plain("acquireRegisters", true);
+  }
+}
+
+} // namespace tcc::cuda

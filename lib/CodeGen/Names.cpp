@@ -1,0 +1,88 @@
+// Which identifiers CUDA C++ leaves to a program, and how a wish is bent into one.
+//
+// Functions are not reserved: a variable may hide `cos` or `load`, and the emitter then calls
+// `::cos`.
+
+#include "tcc/CodeGen/Names.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+
+namespace tcc {
+
+static constexpr const char *ReservedWords =
+    // C++ and its GNU dialect.
+    "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t "
+    "char32_t class compl concept const consteval constexpr constinit const_cast continue co_await "
+    "co_return co_yield decltype default delete do double dynamic_cast else enum explicit export "
+    "extern false float for friend goto if inline int long main mutable namespace new noexcept not "
+    "not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires "
+    "restrict return short signed sizeof static static_assert static_cast struct switch template "
+    "this thread_local throw true try typedef typeid typename typeof union unsigned using virtual "
+    "void volatile wchar_t while xor xor_eq "
+    // CUDA's built-in variables.
+    "threadIdx blockIdx blockDim gridDim warpSize "
+    // Macros of the headers that nvcc always includes, beyond those that looksLikeMacro finds.
+    "BUFSIZ CUDARTAPI EOF INFINITY MAXFLOAT NAN NFDBITS NULL NZERO SNAN SNANF SNANF32 SNANF32X "
+    "SNANF64 SNANF64X SNANL WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED errno i386 "
+    "linux math_errhandling stderr stdin stdout unix "
+    // The types and constants of the device helpers.
+    "AllLanes TensorMap Vec bf16 f16 f8e4m3 f8e5m2 i8 sharedMemory u8";
+
+/// Macros differ from platform to platform, so whole families are avoided.
+static bool looksLikeMacro(StringRef name) {
+  if (name.size() > 4 && name.take_front(4) == "cuda" && llvm::toUpper(name[4]) == name[4])
+    return true;
+  if (name.size() > 2 && name[1] == '_' && StringRef("LMP").contains(name[0]))
+    return true;
+  return name.contains('_') && name == name.upper();
+}
+
+static bool isReserved(StringRef name) {
+  static const llvm::StringSet<> Words = [] {
+    llvm::StringSet<> words;
+    for (StringRef word : llvm::split(ReservedWords, ' '))
+      words.insert(word);
+    return words;
+  }();
+  return Words.contains(name) || looksLikeMacro(name);
+}
+
+/// Runs of letters and digits joined by single underscores, starting with a letter.
+static std::string toIdentifier(StringRef wish) {
+  std::string name;
+  for (char c : wish) {
+    if (llvm::isAlnum(c))
+      name += c;
+    else if (!name.empty() && name.back() != '_')
+      name += '_';
+  }
+  if (!name.empty() && name.back() == '_')
+    name.pop_back();
+  return name.empty() || llvm::isDigit(name.front()) ? "v" + name : name;
+}
+
+std::string NameScope::declare(StringRef wish) {
+  auto unreserved = [](std::string name) { return isReserved(name) ? name + "_" : name; };
+  const std::string base = toIdentifier(wish), stem = unreserved(base);
+  const unsigned stemSuffix = nextSuffix.lookup(stem);
+  std::string name = stem;
+  while (contains(name))
+    name = unreserved(base + (llvm::isDigit(base.back()) ? "_" : "") +
+                      std::to_string(nextSuffix[stem]++));
+  nextSuffix[name] = 2;
+  declarations.push_back({name, stem, stemSuffix});
+  return name;
+}
+
+void NameScope::nested(function_ref<void()> body) {
+  const size_t outer = declarations.size();
+  body();
+  for (; declarations.size() > outer; declarations.pop_back()) {
+    const Declaration &last = declarations.back();
+    nextSuffix[last.stem] = last.stemSuffix;
+    nextSuffix.erase(last.name);
+  }
+}
+
+} // namespace tcc

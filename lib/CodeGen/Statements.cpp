@@ -1,0 +1,175 @@
+// Prints variables, assignments, loops, branches and the labels of phases.
+
+#include "KernelPrinter.h"
+
+namespace tcc::cuda {
+
+using namespace kir;
+
+static bool isZeroBits(const Value &value) {
+  return value->kind == ValueNode::Constant && value->constant == Scalar::ofInteger(value->type, 0);
+}
+
+/// Whether the block prints as one statement that no `else` could be mistaken to belong to.
+static bool isOneLine(const Block &block) {
+  if (block.size() != 1)
+    return false;
+  const auto &node = block.front().node;
+  if (const auto *copy = std::get_if<Copy>(&node))
+    return copy->target.array->space == Array::Register || (!copy->first && !copy->last);
+  if (const auto *call = std::get_if<Call>(&node))
+    return call->intrinsic != Intrinsic::WarpgroupWait;
+  return std::holds_alternative<Assign>(node) || std::holds_alternative<Return>(node);
+}
+
+void KernelPrinter::print(const Block &block) {
+  names.nested([&] {
+    for (const Stmt &stmt : block)
+      std::visit([this](const auto &node) { this->print(node); }, stmt.node);
+  });
+}
+
+void KernelPrinter::printBody(const Twine &head, const Block &block) {
+  const bool braces = !isOneLine(block);
+  out.line(head + (braces ? " {" : ""));
+  out.indented([&] { print(block); });
+  if (braces)
+    out.line("}");
+}
+
+void KernelPrinter::print(const Let &let) {
+  const Array &array = *let.array;
+  const ArrayUsage facts = usage.of(let.array);
+  const std::string name = declare(let.array);
+  if (array.shape.empty()) {
+    const std::string start = let.value ? " = " + value(let.value).text : "";
+    out.line((let.value && !facts.written ? "const " : "") + typeName(array.type) + " " + name +
+             start + ";");
+    return;
+  }
+
+  std::string type = typeName(array.type), extents;
+  SmallVector<int64_t, 2> shape = array.shape;
+  if (facts.vector != 0) {
+    helpers.use("Vec");
+    type = "Vec<" + type + ", " + std::to_string(facts.vector) + ">";
+    shape.back() = (shape.back() + facts.vector - 1) / facts.vector;
+    if (shape.back() == 1)
+      shape.pop_back();
+  }
+  for (int64_t extent : shape)
+    extents += "[" + std::to_string(extent) + "]";
+  const bool fills = let.value && !isZeroBits(let.value);
+  const bool zeroes = fills ? facts.vector != 0 : let.value || facts.writtenInParts;
+  out.line(type + " " + name + extents + (zeroes ? " = {};" : ";"));
+  if (fills)
+    printFill({let.array, {}}, let.value);
+}
+
+/// Sets every element whose index starts with that of `filled`.
+void KernelPrinter::printFill(const Address &filled, const Value &fill) {
+  const size_t axis = filled.index.size();
+  if (axis == filled.array->shape.size())
+    return printWrite(filled, value(fill));
+  const int64_t extent = filled.array->shape[axis];
+  Address inner = filled;
+  // The underscores keep it apart from the kernel's own variables, and are not printed.
+  inner.index.push_back(Expr::index(std::string(axis + 1, '_') + char('i' + axis), extent));
+  if (extent == 1)
+    return printFill(inner, fill);
+  names.nested([&] {
+    const std::string declaration = declare(inner.index.back());
+    const std::string name = index(inner.index.back()).text;
+    out.line("#pragma unroll");
+    out.line("for (" + declaration + " = 0; " + name + " < " + Twine(extent) + "; ++" + name + ")");
+    out.indented([&] { printFill(inner, fill); });
+  });
+}
+
+void KernelPrinter::print(const LetIndex &let) {
+  const std::string declaration = declare(let.variable);
+  const bool wide = index(let.variable).wide;
+  const Code start = let.value->kind == ValueNode::Integer ? index(let.value->expr, wide)
+                     : wide                                ? value(let.value)
+                            : cast(value(let.value), let.value->type, DType::I32);
+  out.line("const " + declaration + " = " + start.text + ";");
+}
+
+void KernelPrinter::printWrite(const Address &target, const Code &code) {
+  if (usage.of(target.array).vector == 0)
+    return out.line(element(target).text + " = " + code.text + ";");
+  auto [vector, position] = holder(target);
+  statement(invoke("setElement", {vector, index(position), code}));
+}
+
+void KernelPrinter::print(const Assign &assign) {
+  const ValueNode &node = *assign.value;
+  const Code code = value(assign.value);
+  const bool isArithmetic = code.precedence == Precedence::Sum ||
+                            code.precedence == Precedence::Product ||
+                            code.precedence == Precedence::Bitwise;
+  if (node.kind == ValueNode::Apply && isArithmetic && arity(node.op) == 2 &&
+      usage.of(assign.target.array).vector == 0) {
+    const std::string target = element(assign.target).text;
+    if (value(node.operands[0]).text == target)
+      return out.line(target + " " + code.text[target.size() + 1] + "= " +
+                      value(node.operands[1]).text + ";");
+  }
+  printWrite(assign.target, code);
+}
+
+void KernelPrinter::print(const For &loop) {
+  names.nested([&] {
+    // The variable also holds the first value past the end.
+    const int64_t start = std::max<int64_t>(loop.begin.getRange().max, 0);
+    const int64_t headroom = start > INT32_MAX ? start : loop.step.getRange().max;
+    const std::string declaration = declare(loop.variable, headroom);
+    const IndexCode variable = index(loop.variable);
+    const std::string advance =
+        loop.step == 1 ? "++" + variable.text : variable.text + " += " + index(loop.step).text;
+    out.line(loop.unrolled ? "#pragma unroll" : "#pragma unroll 1");
+    printBody("for (" + declaration + " = " + index(loop.begin).text + "; " +
+                  infix(variable, "<", index(loop.end)).text + "; " + advance + ")",
+              loop.body);
+  });
+}
+
+void KernelPrinter::print(const If &branch) {
+  const Code condition = value(branch.condition);
+  if (branch.otherwise.empty())
+    return printBody("if (" + condition.text + ")", branch.body);
+  out.line("if (" + condition.text + ") {");
+  const If *arm = &branch;
+  for (;;) {
+    out.indented([&] { print(arm->body); });
+    const If *next =
+        arm->otherwise.size() == 1 ? std::get_if<If>(&arm->otherwise[0].node) : nullptr;
+    if (!next)
+      break;
+    arm = next;
+    out.line("} else if (" + value(arm->condition).text + ") {");
+  }
+  if (!arm->otherwise.empty()) {
+    out.line("} else {");
+    out.indented([&] { print(arm->otherwise); });
+  }
+  out.line("}");
+}
+
+void KernelPrinter::print(const Return &) { out.line("return;"); }
+
+void KernelPrinter::print(const Comment &comment) {
+  constexpr size_t MostLines = 8;
+  out.separate();
+  if (!comment.text.empty())
+    out.comment(comment.text);
+  if (!plan.source)
+    return;
+  for (unsigned line : ArrayRef<unsigned>(comment.sourceLines).take_front(MostLines))
+    if (line != 0)
+      out.quote("  " + Twine(line) + " | " + plan.source->getLine(line));
+  if (comment.sourceLines.size() > MostLines)
+    out.quote("  and " + Twine(comment.sourceLines.size() - MostLines) + " more lines");
+}
+
+} // namespace tcc::cuda

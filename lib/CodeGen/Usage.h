@@ -1,0 +1,34 @@
+// What the emitter must know about a whole kernel before it prints the first line.
+
+#pragma once
+
+#include "tcc/Kernel/Kernel.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
+
+namespace tcc::cuda {
+
+struct ArrayUsage {
+  bool read = false;
+  /// After its Let.
+  bool written = false;
+  /// Of a Register array: if not 0, its last axis is cut into `Vec`s of this many elements.
+  int vector = 0;
+  /// Whether elements are inserted into those `Vec`s, which must then start with a value.
+  bool writtenInParts = false;
+};
+
+struct Usage {
+  llvm::DenseMap<const kir::Array *, ArrayUsage> arrays;
+  /// The float products that NVRTC or ptxas might fuse with an addition if written as `a * b`.
+  llvm::DenseSet<const kir::ValueNode *> fusibleProducts;
+  bool usesThread = false, usesBlock = false;
+  /// Whether an instruction exists only on sm_90a.
+  bool usesWarpgroups = false;
+
+  explicit Usage(const kir::Kernel &kernel);
+  ArrayUsage of(const kir::ArrayPtr &array) const { return arrays.lookup(array.get()); }
+};
+
+} // namespace tcc::cuda

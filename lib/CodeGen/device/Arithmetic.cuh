@@ -1,0 +1,174 @@
+// The elementwise operations that CUDA lacks, or defines otherwise than TX does.
+
+//: wrapAdd
+template <typename T>
+__device__ T wrapAdd(T a, T b) {
+  return T((unsigned long long)a + (unsigned long long)b);
+}
+
+//: wrapSub
+template <typename T>
+__device__ T wrapSub(T a, T b) {
+  return T((unsigned long long)a - (unsigned long long)b);
+}
+
+//: wrapMul
+template <typename T>
+__device__ T wrapMul(T a, T b) {
+  return T((unsigned long long)a * (unsigned long long)b);
+}
+
+//: wrapMulAdd
+template <typename T>
+__device__ T wrapMulAdd(T a, T b, T c) {
+  return wrapAdd(wrapMul(a, b), c);
+}
+
+//: wrapNeg
+template <typename T>
+__device__ T wrapNeg(T a) {
+  return T(0 - (unsigned long long)a);
+}
+
+//: wrapAbs
+template <typename T>
+__device__ T wrapAbs(T a) {
+  return a < 0 ? wrapNeg(a) : a;
+}
+
+//: wrapPow
+template <typename T>
+__device__ T wrapPow(T base, T exponent) {
+  if (exponent < 0)
+    return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+  T result = 1;
+  for (; exponent != 0; exponent >>= 1, base = wrapMul(base, base))
+    if (exponent & 1)
+      result = wrapMul(result, base);
+  return result;
+}
+
+//: shiftLeft
+template <typename T>
+__device__ T shiftLeft(T a, T count) {
+  return count < 0 || count >= T(8 * sizeof(T)) ? 0 : T((unsigned long long)a << count);
+}
+
+//: shiftRight
+template <typename T>
+__device__ T shiftRight(T a, T count) {
+  constexpr T Most = 8 * sizeof(T) - 1;
+  return a >> (count < 0 || count > Most ? Most : count);
+}
+
+//: floorDiv
+// Python's `a // b`, and 0 if `b` is 0.
+template <typename T>
+__device__ T floorDiv(T a, T b) {
+  if (b == 0 || b == -1)
+    return wrapMul(a, b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+//: floorMod
+// Python's `a % b`, and 0 if `b` is 0.
+template <typename T>
+__device__ T floorMod(T a, T b) {
+  const T rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//: realFloorDiv
+// NumPy's `a // b`, which agrees with its `a % b` even where `a / b` rounds up to an integer.
+__device__ inline double realFloorDiv(double a, double b) {
+  if (b == 0)
+    return a / b;
+  const double rest = fmod(a, b);
+  const double quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+  if (quotient == 0)
+    return copysign(0.0, a / b);
+  const double whole = floor(quotient);
+  return quotient - whole > 0.5 ? whole + 1 : whole;
+}
+__device__ inline float realFloorDiv(float a, float b) {
+  return float(realFloorDiv(double(a), double(b)));
+}
+
+//: realFloorMod
+// NumPy's `a % b`, which has the sign of `b`.
+template <typename T>
+__device__ T realFloorMod(T a, T b) {
+  const T rest = fmod(a, b);
+  return rest == 0 ? copysign(T(0), b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//: signOf
+template <typename T>
+__device__ T signOf(T a) {
+  return a != a ? a : T((a > 0) - (a < 0));
+}
+
+//: maximum
+// Unlike fmaxf, it gives NaN if either operand is NaN.
+template <typename T>
+__device__ T maximum(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+#if __CUDA_ARCH__ >= 800
+__device__ inline float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+//: minimum
+// Unlike fminf, it gives NaN if either operand is NaN.
+template <typename T>
+__device__ T minimum(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+#if __CUDA_ARCH__ >= 800
+__device__ inline float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+//: fastExp2
+__device__ inline float fastExp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+//: fastExp
+__device__ inline float fastExp(float x) { return fastExp2(x * 1.442695f); }
+
+//: fastLog2
+__device__ inline float fastLog2(float x) {
+  asm("lg2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+//: fastLog
+__device__ inline float fastLog(float x) { return __fmul_rn(fastLog2(x), 0.6931472f); }
+
+//: fastSqrt
+__device__ inline float fastSqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+//: fastTanh
+__device__ inline float fastTanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+//: fastDiv
+// Quotients by one `b` share the reciprocal. The scale keeps that a normal number.
+__device__ inline float fastDiv(float a, float b) {
+  const float scale = fabsf(b) > 0x1p126f ? 0.25f : fabsf(b) < 0x1p-126f ? 0x1p24f : 1.0f;
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b * scale));
+  return __fmul_rn(a * reciprocal, scale);
+}

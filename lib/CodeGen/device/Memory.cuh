@@ -1,0 +1,216 @@
+// Vectors in registers, and their loads and stores.
+
+//: Vec
+// N elements in 32-bit registers, so that narrow ones stay packed.
+template <typename T, int N>
+struct alignas(sizeof(T) * N >= 16 ? 16 : sizeof(T) * N >= 8 ? 8 : 4) Vec {
+  unsigned words[(sizeof(T) * N + 3) / 4];
+
+  __device__ T operator[](int i) const {
+    const int first = i * sizeof(T), last = first + sizeof(T) - 1;
+    const unsigned bits[] = {words[first / 4] >> (first % 4 * 8), words[last / 4]};
+    T x;
+    memcpy(&x, bits, sizeof(T));
+    return x;
+  }
+};
+
+//: setElement
+template <typename T, int N, typename Value>
+__device__ void setElement(Vec<T, N> &v, int i, Value value) {
+  const T x = value;
+  const int first = i * sizeof(T), shift = first % 4 * 8;
+  unsigned bits[2] = {};
+  memcpy(bits, &x, sizeof(T));
+  const unsigned kept = sizeof(T) >= 4 ? 0 : ~((sizeof(T) == 2 ? 0xffffu : 0xffu) << shift);
+  v.words[first / 4] = (v.words[first / 4] & kept) | bits[0] << shift;
+  if (sizeof(T) == 8)
+    v.words[first / 4 + 1] = bits[1];
+}
+
+//: setElements
+template <typename T, int N, int Count>
+__device__ void setElements(Vec<T, N> &v, int first, const Vec<T, Count> &part) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    setElement(v, first + i, part[i]);
+}
+
+//: pack
+template <typename T, int N, typename Elements>
+__device__ Vec<T, N> pack(const Elements &from, int first = 0) {
+  Vec<T, N> v = {};
+#pragma unroll
+  for (int i = 0; i < N; ++i)
+    setElement(v, i, from[first + i]);
+  return v;
+}
+
+//: narrow
+// Rounds N floats, two to an instruction.
+template <typename T, int N, typename Floats>
+__device__ Vec<T, N> narrow(const Floats &from, int first = 0) {
+  Vec<T, N> v = {};
+#pragma unroll
+  for (int i = 0; i < N; i += 2)
+    v.words[i * sizeof(T) / 4] |= T::roundPair(from[first + i], from[first + i + 1])
+                                  << (i * sizeof(T) % 4 * 8);
+  return v;
+}
+
+//: load
+template <int N, typename T>
+__device__ Vec<T, N> load(const T *p) {
+  return *reinterpret_cast<const Vec<T, N> *>(p);
+}
+
+//: store
+template <typename T, int N>
+__device__ void store(T *p, const Vec<T, N> &v) {
+  *reinterpret_cast<Vec<T, N> *>(p) = v;
+}
+
+//: loadIf
+template <int N, typename T>
+__device__ Vec<T, N> loadIf(bool condition, const T *p) {
+  Vec<T, N> v = {};
+  if (condition)
+    v = load<N>(p);
+  return v;
+}
+
+//: loadElements
+// Elements [first, last), one at a time. The others are zero.
+template <int N, typename T>
+__device__ __forceinline__ Vec<T, N> loadElements(const T *p, long long first, long long last) {
+  Vec<T, N> v = {};
+  if (first < N && last > 0) {
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      setElement(v, i, first <= i && i < last ? p[i] : T{});
+  }
+  return v;
+}
+
+//: storeElements
+// Elements [first, last), one at a time.
+template <typename T, int N>
+__device__ __forceinline__ void storeElements(T *p, const Vec<T, N> &v, long long first,
+                                              long long last) {
+  if (first < N && last > 0) {
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      if (first <= i && i < last)
+        p[i] = v[i];
+  }
+}
+
+//: loadWindow
+// Elements [first, last) from an aligned address. The others are zero.
+template <int N, typename T>
+__device__ __forceinline__ Vec<T, N> loadWindow(const T *p, long long first, long long last) {
+  return first <= 0 && last >= N ? load<N>(p) : loadElements<N>(p, first, last);
+}
+
+//: storeWindow
+// Elements [first, last) to an aligned address.
+template <typename T, int N>
+__device__ __forceinline__ void storeWindow(T *p, const Vec<T, N> &v, long long first,
+                                            long long last) {
+  if (first <= 0 && last >= N)
+    store(p, v);
+  else
+    storeElements(p, v, first, last);
+}
+
+//: storeWords
+// Words [Lead, Words - Lead) are 8-byte aligned, and are written in pairs.
+template <int Words, int Lead>
+__device__ __forceinline__ void storeWords(unsigned *p, const unsigned *words) {
+#pragma unroll
+  for (int i = Lead; i + 1 < Words; i += 2)
+    *reinterpret_cast<unsigned long long *>(p + i) =
+        (unsigned long long)words[i + 1] << 32 | words[i];
+  if (Lead) {
+    p[0] = words[0];
+    p[Words - 1] = words[Words - 1];
+  }
+}
+
+//: loadUnaligned
+// Elements [first, last), in the widest pieces that the address allows. The others are zero.
+template <int N, typename T>
+__device__ __forceinline__ Vec<T, N> loadUnaligned(const T *p, long long first = 0,
+                                                   long long last = N) {
+  constexpr int Words = sizeof(T) * N / 4;
+  const unsigned offset = (unsigned long long)p % alignof(Vec<T, N>);
+  const bool whole = first <= 0 && last >= N;
+  if (whole && offset == 0)
+    return load<N>(p);
+  if (!whole || (sizeof(T) == 1 && offset % 2 != 0))
+    return loadElements<N>(p, first, last);
+  Vec<T, N> v;
+  if (sizeof(T) < 4 && offset % 4 != 0) {
+    const auto *halves = reinterpret_cast<const unsigned short *>(p);
+    unsigned low = unsigned(halves[0]) << 16;
+#pragma unroll
+    for (int i = 0; i < Words; ++i) {
+      const unsigned short *next = halves + 2 * i + 1;
+      const unsigned high = i + 1 < Words ? *reinterpret_cast<const unsigned *>(next) : *next;
+      v.words[i] = __funnelshift_r(low, high, 16);
+      low = high;
+    }
+  } else if (Words < 4 || (sizeof(T) < 8 && offset % 8 != 0)) {
+    // Not 4 + 8 + 4: that pair would need other registers than the whole vector, and the moves
+    // between them would make the aligned case wait for its load.
+#pragma unroll
+    for (int i = 0; i < Words; ++i)
+      v.words[i] = reinterpret_cast<const unsigned *>(p)[i];
+  } else {
+#pragma unroll
+    for (int i = 0; i < Words / 2; ++i) {
+      const unsigned long long pair = reinterpret_cast<const unsigned long long *>(p)[i];
+      v.words[2 * i] = unsigned(pair);
+      v.words[2 * i + 1] = unsigned(pair >> 32);
+    }
+  }
+  return v;
+}
+
+//: storeUnaligned
+// Elements [first, last), in the widest pieces that the address allows.
+template <typename T, int N>
+__device__ __forceinline__ void storeUnaligned(T *p, const Vec<T, N> &v, long long first = 0,
+                                               long long last = N) {
+  constexpr int Words = sizeof(T) * N / 4;
+  const unsigned offset = (unsigned long long)p % alignof(Vec<T, N>);
+  const bool whole = first <= 0 && last >= N;
+  if (whole && offset == 0) {
+    store(p, v);
+  } else if (!whole || (sizeof(T) == 1 && offset % 2 != 0)) {
+    storeElements(p, v, first, last);
+  } else if (sizeof(T) < 4 && offset % 4 != 0) {
+    auto *halves = reinterpret_cast<unsigned short *>(p);
+    halves[0] = v.words[0] & 0xffff;
+#pragma unroll
+    for (int i = 1; i < Words; ++i)
+      *reinterpret_cast<unsigned *>(halves + 2 * i - 1) =
+          __funnelshift_r(v.words[i - 1], v.words[i], 16);
+    halves[2 * Words - 1] = v.words[Words - 1] >> 16;
+  } else if (Words < 4 || (sizeof(T) < 8 && offset % 8 != 0)) {
+    storeWords<Words, 1>(reinterpret_cast<unsigned *>(p), v.words);
+  } else {
+    storeWords<Words, 0>(reinterpret_cast<unsigned *>(p), v.words);
+  }
+}
+
+//: swizzle
+// Where a column of a 128-byte row is stored: the row's 16-byte chunks are permuted, so that the
+// same chunk of eight rows lies in eight different groups of banks.
+template <int ChunkElements>
+__device__ int swizzle(int row, int column) {
+  return column ^ (row & 7) * ChunkElements;
+}
+
+//: sharedAddress
+__device__ inline unsigned sharedAddress(const void *p) { return __cvta_generic_to_shared(p); }

@@ -1,0 +1,112 @@
+// How threads, blocks and kernels wait for each other.
+
+//: AllLanes
+constexpr unsigned AllLanes = 0xffffffff;
+
+//: awaitPriorKernel
+// Lets the next kernel on the stream start launching, and waits for the one before to finish.
+__device__ inline void awaitPriorKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+  // Never taken. A read-only load may be moved above the wait, but not above a branch.
+  if (gridDim.y != 1)
+    __trap();
+#endif
+}
+
+//: clusterStart
+__device__ inline void clusterStart() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+//: clusterArrive
+__device__ inline void clusterArrive() {
+  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+}
+
+//: clusterWait
+__device__ inline void clusterWait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+
+//: inBlock
+// The same shared variable in the cluster's block `rank`.
+template <typename T>
+__device__ T &inBlock(T &variable, int rank) {
+  T *remote;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(&variable), "r"(rank));
+  return *remote;
+}
+
+//: atomicAddLong
+__device__ inline void atomicAddLong(long long *p, long long x) {
+  atomicAdd(reinterpret_cast<unsigned long long *>(p), (unsigned long long)x);
+}
+
+//: gridBarrier
+// Every block of a cooperative grid meets here, once. `arrived` was zero at launch.
+__device__ inline void gridBarrier(int *arrived) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence();
+    unsigned count = atomicAdd(arrived, 1) + 1;
+    while (count < gridDim.x)
+      count = *static_cast<volatile int *>(arrived);
+    __threadfence();
+  }
+  __syncthreads();
+}
+
+//: barrierInit
+__device__ inline void barrierInit(long long *barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
+               "fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;"
+               :
+               : "r"(sharedAddress(barrier)), "r"(arrivals)
+               : "memory");
+}
+
+//: barrierArrive
+__device__ inline void barrierArrive(long long *barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(sharedAddress(barrier)) : "memory");
+}
+
+//: barrierArriveAt
+// Arrives at the barrier's twin in the cluster's block `rank`.
+__device__ inline void barrierArriveAt(long long *barrier, int rank) {
+  asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
+               "mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
+               :
+               : "r"(sharedAddress(barrier)), "r"(rank)
+               : "memory");
+}
+
+//: barrierExpect
+// Arrives, and makes the phase wait for `bytes` from the copy engine too.
+__device__ inline void barrierExpect(long long *barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :
+               : "r"(sharedAddress(barrier)), "r"(bytes)
+               : "memory");
+}
+
+//: barrierWait
+// Waits for the end of the phase with this parity.
+__device__ inline void barrierWait(long long *barrier, int parity) {
+  asm volatile("{ .reg .pred ended;\n"
+               "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+               "@!ended bra again; }"
+               :
+               : "r"(sharedAddress(barrier)), "r"(parity)
+               : "memory");
+}
+
+//: releaseRegisters
+template <int Count>
+__device__ void releaseRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+//: acquireRegisters
+template <int Count>
+__device__ void acquireRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
