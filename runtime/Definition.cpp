@@ -1,0 +1,49 @@
+// Parses a program and checks its options.
+
+#include "Definition.h"
+
+#include "Failure.h"
+
+namespace tcc::rt {
+
+static std::pair<StringRef, StringRef> splitSetting(StringRef setting) {
+  auto [name, value] = setting.split('=');
+  if (name.empty() || value.empty())
+    throw Failure(TCC_ERROR_OPTION, "expected NAME=VALUE, not '" + setting + "'");
+  return {name, value};
+}
+
+static tcc_parameter describe(const Parameter &parameter, const Bindings &defined) {
+  static_assert(int(Parameter::Tensor) == TCC_PARAMETER_TENSOR &&
+                int(Parameter::RuntimeScalar) == TCC_PARAMETER_SCALAR &&
+                int(Parameter::Constant) == TCC_PARAMETER_CONSTANT &&
+                int(Parameter::Any) == TCC_PARAMETER_ANY);
+  std::optional<DType> type = parameter.type;
+  if (auto bound = defined.types.find(parameter.typeVariable); bound != defined.types.end())
+    type = bound->second;
+  return {parameter.name.c_str(), static_cast<tcc_parameter_kind>(parameter.kind),
+          type ? int32_t(*type) : -1,
+          parameter.typeVariable.empty() ? nullptr : parameter.typeVariable.c_str(),
+          parameter.hasDefault || defined.constants.count(parameter.name) != 0};
+}
+
+Definition::Definition(Source source, const tcc_options &given)
+    : program(unwrap(parse(std::move(source), given.entry ? given.entry : ""))),
+      name(getEntryName(*program)), parameters(getParameters(*program)),
+      specialize(!given.no_specialize), matmul(given.matmul) {
+  for (const char *setting : ArrayRef(given.defines, given.define_count)) {
+    auto [symbol, value] = splitSetting(setting);
+    check(define(*program, symbol, value, defined), TCC_ERROR_OPTION);
+  }
+  for (const char *setting : ArrayRef(given.schedule, given.schedule_count)) {
+    auto [field, value] = splitSetting(setting);
+    options.schedule[field.str()] = value.str();
+  }
+  options.tf32 = given.tf32 != 0;
+  if (given.arch && *given.arch)
+    arch = unwrap(Target::lookup(given.arch), TCC_ERROR_OPTION);
+  for (const Parameter &parameter : parameters)
+    signature.push_back(describe(parameter, defined));
+}
+
+} // namespace tcc::rt

@@ -1,0 +1,30 @@
+// A parsed program together with the options that it was loaded with.
+
+#pragma once
+
+#include "tcc/Compiler/Compiler.h"
+#include "tcc/Frontend/Frontend.h"
+#include "tcc/c_api.h"
+
+namespace tcc::rt {
+
+/// Immutable, so threads may share it.
+struct Definition {
+  Definition(Source source, const tcc_options &options);
+
+  std::shared_ptr<const Program> program;
+  std::string name;
+  ArrayRef<Parameter> parameters;
+  /// The parameters as the C interface describes them.
+  std::vector<tcc_parameter> signature;
+
+  /// What the defines bind.
+  Bindings defined;
+  /// All but the target, which depends on the device unless `arch` is given.
+  CompileOptions options;
+  std::optional<Target> arch;
+  bool specialize;
+  tcc_matmul matmul;
+};
+
+} // namespace tcc::rt

@@ -1,0 +1,179 @@
+// From a call to the graph that the compiler gets.
+
+#include "Specialize.h"
+
+#include "Binder.h"
+#include "Failure.h"
+#include "tcc/Transforms/Passes.h"
+
+namespace tcc::rt {
+
+static Bindings bindArguments(const Call &call) {
+  Bindings bindings = call.definition.defined;
+  for (unsigned i = 0; i < call.definition.parameters.size(); ++i) {
+    const Parameter &parameter = call.definition.parameters[i];
+    if (const tcc_tensor *tensor = call.getTensor(i))
+      bindings.tensors[parameter.name] = {typeOf(*tensor),
+                                          {tensor->shape, tensor->shape + tensor->rank}};
+    else if (auto number = call.getNumber(i); number && parameter.kind != Parameter::RuntimeScalar)
+      bindings.constants[parameter.name] = *number;
+  }
+  return bindings;
+}
+
+static Expr addStrideSymbol(Graph &graph, unsigned buffer, unsigned axis,
+                            std::optional<int64_t> example) {
+  std::string name = graph.buffers[buffer].name + "_stride" + std::to_string(axis);
+  while (llvm::any_of(graph.sizes.symbols, [&](const Symbol &other) { return other.name == name; }))
+    name += '_';
+  graph.sizes.symbols.push_back({name, buffer, axis, /*isStride=*/true});
+  if (example)
+    graph.sizes.examples[name] = *example;
+  return Expr::symbol(name);
+}
+
+/// The index in `to` of the element at `axesOf(from.shape)` in `from`, which is the same memory.
+static Index findSameElement(const Buffer &from, const tcc_tensor &fromTensor, const Buffer &to,
+                             const tcc_tensor &toTensor) {
+  Index axes = axesOf(from.shape), index;
+  Expr position = 0;
+  for (unsigned axis = 0; axis < axes.size(); ++axis)
+    position += from.strides[axis] *
+                (fromTensor.strides[axis] < 0 ? axes[axis] - (from.shape[axis] - 1) : axes[axis]);
+  // Peel off the axes of `to` from the outermost in memory to the innermost.
+  SmallVector<unsigned> order;
+  for (unsigned axis = 0; axis < to.shape.size(); ++axis)
+    if (toTensor.shape[axis] > 1)
+      order.push_back(axis);
+  llvm::sort(order, [&](unsigned a, unsigned b) {
+    return std::abs(toTensor.strides[a]) > std::abs(toTensor.strides[b]);
+  });
+  index.resize(to.shape.size());
+  for (unsigned axis : order) {
+    bool reversed = toTensor.strides[axis] < 0;
+    Expr stride = reversed ? -to.strides[axis] : to.strides[axis];
+    Expr steps = floorDiv(position, stride);
+    index[axis] = reversed ? to.shape[axis] - 1 - steps : steps;
+    position = floorMod(position, stride);
+  }
+  return index;
+}
+
+/// Makes the graph read buffer `from` as a view of buffer `to`, so that the compiler sees every
+/// read of the memory that an in-place result overwrites.
+static void redirectReads(Graph &graph, unsigned from, unsigned to, const Index &map) {
+  for (Node &node : graph.nodes) {
+    for (NodeId &operand : node.operands)
+      ++operand;
+    if (node.kind == Node::Input && node.buffer == from) {
+      node.kind = Node::View;
+      node.operands = {0};
+      node.buffer = 0;
+      node.map = map;
+    }
+  }
+  for (NodeId &result : graph.results)
+    ++result;
+  Node input = {Node::Input, graph.buffers[to].type, graph.buffers[to].shape};
+  input.buffer = to;
+  input.name = graph.buffers[to].name;
+  graph.nodes.insert(graph.nodes.begin(), std::move(input));
+}
+
+static void applyMemoryClasses(Graph &graph, const Call &call) {
+  std::vector<unsigned> operands = findOperands(call.definition, graph.buffers);
+  auto bufferOf = [&](unsigned operand) -> unsigned {
+    return llvm::find(operands, operand) - operands.begin();
+  };
+  for (const OperandClass &entry : call.getClass()) {
+    const tcc_tensor *tensor = call.getTensor(entry.operand);
+    unsigned id = bufferOf(entry.operand);
+    // A result too many, or of the wrong rank, is reported when the call is bound.
+    if (!tensor || id == operands.size() || graph.buffers[id].shape.size() != size_t(tensor->rank))
+      continue;
+
+    Buffer &buffer = graph.buffers[id];
+    if (entry.misaligned)
+      buffer.alignment = byteSize(buffer.type);
+    buffer.strides = entry.layout.getStrides(buffer.shape, [&](unsigned axis) {
+      std::optional<int64_t> example = std::abs(tensor->strides[axis]);
+      return addStrideSymbol(graph, id, axis, call.definition.specialize ? example : std::nullopt);
+    });
+
+    if (entry.sameMemoryAs < 0)
+      continue;
+    unsigned first = bufferOf(entry.sameMemoryAs);
+    if (buffer.role == Buffer::Result) {
+      buffer.aliasOf = first;
+    } else if (entry.sameView && buffer.shape == graph.buffers[first].shape) {
+      redirectReads(graph, id, first, axesOf(buffer.shape));
+    } else {
+      redirectReads(graph, id, first,
+                    findSameElement(buffer, *tensor, graph.buffers[first],
+                                    *call.getTensor(entry.sameMemoryAs)));
+    }
+  }
+}
+
+Graph elaborateTypes(const Call &call) {
+  return unwrap(elaborate(*call.definition.program, bindArguments(call)));
+}
+
+Graph elaborateCall(const Call &call) {
+  const Definition &definition = call.definition;
+  Bindings bindings = bindArguments(call);
+  bindings.ignoreTensorSizes = !definition.specialize;
+  Graph graph = unwrap(elaborate(*definition.program, bindings));
+  applyMemoryClasses(graph, call);
+
+  std::vector<std::string> defined;
+  bool isGeneric = false;
+  for (const Symbol &symbol : graph.sizes.symbols)
+    isGeneric |= graph.sizes.examples.count(symbol.name) == 0;
+  for (const auto &[name, value] : graph.sizes.examples)
+    if (definition.defined.sizes.count(name) != 0 || !definition.specialize)
+      defined.push_back(name);
+  bakeSizes(graph, defined);
+
+  // Kernels for every size look at their addresses when they run.
+  if (isGeneric)
+    for (Buffer &buffer : graph.buffers)
+      buffer.alignment = byteSize(buffer.type);
+  return graph;
+}
+
+/// Whether the symbol is like a batch size: no matrix has it in the length of its rows.
+static bool isLeading(const Graph &graph, const Symbol &symbol) {
+  Expr leaf = Expr::symbol(symbol.name);
+  return !symbol.isStride && llvm::none_of(graph.buffers, [&](const Buffer &buffer) {
+    return buffer.shape.size() > 1 && buffer.shape.back().uses(leaf);
+  });
+}
+
+void SizeHistory::bakeSteadySizes(Graph &graph) {
+  // A model has a few widths, each worth its own kernels, but any number of batch sizes.
+  constexpr size_t MostWidths = 4;
+
+  std::vector<std::string> steady;
+  for (const Symbol &symbol : graph.sizes.symbols) {
+    auto example = graph.sizes.examples.find(symbol.name);
+    if (example == graph.sizes.examples.end())
+      continue;
+    // 0 and 1 change what a program is, and say nothing of how its sizes vary.
+    bool isDegenerate = example->second <= 1;
+    std::set<int64_t> &seen = values[symbol.name];
+    if (!isDegenerate && seen.size() <= MostWidths)
+      seen.insert(example->second);
+    if (isDegenerate || seen.size() <= (isLeading(graph, symbol) ? 1 : MostWidths))
+      steady.push_back(symbol.name);
+  }
+  bakeSizes(graph, steady);
+}
+
+Graph specializeFirstCall(const Call &call) {
+  Graph graph = elaborateCall(call);
+  SizeHistory().bakeSteadySizes(graph);
+  return graph;
+}
+
+} // namespace tcc::rt

@@ -1,0 +1,150 @@
+// Asks the driver what a GPU is.
+
+#include "cuda/Gpu.h"
+
+#include "DiskCache.h"
+#include "Environment.h"
+#include "Failure.h"
+#include "cuda/Driver.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <cstring>
+
+namespace tcc::rt {
+
+namespace {
+
+/// Plain bytes, so that they can be cached.
+struct Facts {
+  char name[128];
+  int sm, multiprocessors, threads, blocks, registers, shared, sharedPerBlock;
+  int hasClusters, l2Bytes, memoryKilohertz, memoryBusBits;
+};
+
+} // namespace
+
+static Facts askDriver(int ordinal) {
+  const cu::Driver &api = cu::driver();
+  cu::Device device = 0;
+  cu::check(api.cuDeviceGet(&device, ordinal), "open the GPU");
+  auto get = [&](cu::DeviceAttribute attribute) {
+    int value = 0;
+    cu::check(api.cuDeviceGetAttribute(&value, attribute, device), "query the GPU");
+    return value;
+  };
+  using Attribute = cu::DeviceAttribute;
+  Facts facts = {.sm = get(Attribute::Major) * 10 + get(Attribute::Minor),
+                 .multiprocessors = get(Attribute::Multiprocessors),
+                 .threads = get(Attribute::ThreadsPerMultiprocessor),
+                 .blocks = get(Attribute::BlocksPerMultiprocessor),
+                 .registers = get(Attribute::RegistersPerMultiprocessor),
+                 .shared = get(Attribute::SharedPerMultiprocessor),
+                 .sharedPerBlock = get(Attribute::SharedPerBlock),
+                 .hasClusters = get(Attribute::HasClusters),
+                 .l2Bytes = get(Attribute::L2Bytes),
+                 .memoryKilohertz = get(Attribute::MemoryKilohertz),
+                 .memoryBusBits = get(Attribute::MemoryBusBits)};
+  cu::check(api.cuDeviceGetName(facts.name, sizeof facts.name - 1, device), "query the GPU");
+  return facts;
+}
+
+/// The known card that is most like the GPU. The driver does not tell arithmetic peaks.
+static Target findNearestCard(const Facts &facts) {
+  SmallVector<StringRef> words;
+  StringRef(facts.name).split(words, ' ');
+  for (StringRef word : words) {
+    Expected<Target> card = Target::lookup(word);
+    if (card && card->sm == facts.sm)
+      return *card;
+    llvm::consumeError(card.takeError());
+  }
+  return unwrap(Target::lookup("sm_" + std::to_string(facts.sm)), TCC_ERROR_UNAVAILABLE);
+}
+
+static Target makeTarget(const Facts &facts) {
+  Target target = findNearestCard(facts);
+  double scale = double(facts.multiprocessors) / target.multiprocessors;
+  for (double *peak : {&target.f64Flops, &target.f32Flops, &target.tensorFlops16})
+    *peak *= scale;
+  target.name = facts.name;
+  target.multiprocessors = facts.multiprocessors;
+  target.threadsPerMultiprocessor = facts.threads;
+  target.blocksPerMultiprocessor = facts.blocks;
+  target.registersPerMultiprocessor = facts.registers;
+  target.sharedPerMultiprocessor = facts.shared;
+  target.sharedPerBlock = facts.sharedPerBlock;
+  target.l2Bytes = facts.l2Bytes;
+  if (!facts.hasClusters)
+    target.maxCluster = 1;
+  // Two transfers a clock.
+  if (double bandwidth = 2e3 * facts.memoryKilohertz * facts.memoryBusBits / 8; bandwidth > 0)
+    target.bandwidth = bandwidth;
+  return target;
+}
+
+void requireGpu(int ordinal) {
+  const cu::Driver &api = cu::driver();
+  if (api.deviceCount == 0)
+    throw Failure(TCC_ERROR_UNAVAILABLE, "there is no CUDA device: " + api.problem);
+  if (ordinal < 0 || ordinal >= api.deviceCount)
+    throw Failure(TCC_ERROR_UNAVAILABLE, "there is no device cuda:" + Twine(ordinal) +
+                                             "; the last is cuda:" + Twine(api.deviceCount - 1));
+}
+
+Target describeGpu(int ordinal) {
+  requireGpu(ordinal);
+  return makeTarget(askDriver(ordinal));
+}
+
+/// The GPUs' device files, which differ among the containers of one machine. Empty with no GPU.
+static std::string listDeviceFiles() {
+  std::vector<std::string> files;
+  std::error_code error;
+  for (llvm::sys::fs::directory_iterator it("/dev", error), end; !error && it != end;
+       it.increment(error)) {
+    StringRef name = StringRef(it->path()).substr(strlen("/dev/"));
+    if (name == "dxg" || (name.consume_front("nvidia") && name.find_first_of("0123456789") == 0))
+      files.push_back(it->path());
+  }
+  llvm::sort(files);
+  std::string joined;
+  for (const std::string &file : files)
+    joined += file;
+  return joined;
+}
+
+static std::optional<Facts> findPresentFacts() {
+  std::string devices = listDeviceFiles();
+  if (devices.empty())
+    return std::nullopt;
+
+  auto boot = llvm::MemoryBuffer::getFileAsStream("/proc/sys/kernel/random/boot_id");
+  const char *visible = std::getenv("CUDA_VISIBLE_DEVICES"); // NOLINT(concurrency-mt-unsafe)
+  std::string key = makeCacheKey({"gpu", boot ? (*boot)->getBuffer() : "", devices,
+                                  visible ? visible : "all", getVariable("CUDA_DEVICE_ORDER")});
+  DiskCache cache = boot ? DiskCache::fromEnvironment() : DiskCache("", 0);
+  Facts facts;
+  if (std::optional<std::string> bytes = cache.load(key); bytes && bytes->size() == sizeof facts) {
+    std::memcpy(&facts, bytes->data(), sizeof facts);
+    return facts;
+  }
+  if (cu::driver().deviceCount == 0)
+    return std::nullopt;
+  facts = askDriver(0);
+  cache.store(key, StringRef(reinterpret_cast<const char *>(&facts), sizeof facts));
+  return facts;
+}
+
+std::optional<Target> findPresentTarget() {
+  try {
+    static const std::optional<Facts> facts = findPresentFacts();
+    return facts ? std::optional(makeTarget(*facts)) : std::nullopt;
+  } catch (const Failure &) {
+    // A GPU that is broken or too old must not stop work that needs none.
+    return std::nullopt;
+  }
+}
+
+} // namespace tcc::rt

@@ -1,0 +1,207 @@
+// Compiles CUDA source through NVRTC, which is loaded only when the disk cache misses.
+
+#include "cuda/Nvrtc.h"
+
+#include "DiskCache.h"
+#include "Executable.h"
+#include "Failure.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <array>
+#include <future>
+#include <mutex>
+#include <thread>
+
+namespace tcc::rt {
+
+namespace {
+
+enum class Product : uint8_t { Ptx, Cubin };
+
+/// The options beside the architecture. The assembler's report has the registers and spills.
+constexpr std::array Options = {"--std=c++17", "--ptxas-options=--verbose"};
+
+class Nvrtc {
+public:
+  static Nvrtc &get(int newestMajor);
+
+  std::string getCacheKey(const CudaSource &source) const {
+    return makeCacheKey({library.getIdentity(), llvm::join_items(" ", Options[0], Options[1]),
+                         source.arch, source.text});
+  }
+  Cubin compile(const CudaSource &source, Product product);
+
+private:
+  using Program = struct OpaqueProgram *;
+  struct Output {
+    int (*getSize)(Program, size_t *);
+    int (*get)(Program, char *);
+
+    std::string read(Program program) const;
+  };
+
+  explicit Nvrtc(int newestMajor)
+      : library({"NVRTC", "nvrtc", "nvidia-cuda-nvrtc", "nvrtc-builtins"}, newestMajor) {}
+  void load();
+
+  Library library;
+  std::mutex loading;
+  int (*createProgram)(Program *, const char *, const char *, int, const char *const *,
+                       const char *const *) = nullptr;
+  int (*compileProgram)(Program, int, const char *const *) = nullptr;
+  int (*destroyProgram)(Program *) = nullptr;
+  const char *(*getErrorString)(int) = nullptr;
+  Output log = {}, ptx = {}, cubin = {};
+  int major = 0, minor = 0;
+  /// Empty until the library is loaded.
+  std::vector<int> architectures;
+};
+
+Nvrtc &Nvrtc::get(int newestMajor) {
+  static std::mutex mutex;
+  // Never destroyed, since another thread may be compiling when the process exits.
+  static Nvrtc *instances[NewestCuda - OldestCuda + 1];
+  newestMajor = std::clamp(newestMajor, OldestCuda, NewestCuda);
+  std::lock_guard lock(mutex);
+  Nvrtc *&instance = instances[newestMajor - OldestCuda];
+  if (!instance)
+    instance = new Nvrtc(newestMajor);
+  return *instance;
+}
+
+void Nvrtc::load() {
+  std::lock_guard lock(loading);
+  if (!architectures.empty())
+    return;
+  library.load();
+  library.resolve("nvrtcCreateProgram", createProgram);
+  library.resolve("nvrtcCompileProgram", compileProgram);
+  library.resolve("nvrtcDestroyProgram", destroyProgram);
+  library.resolve("nvrtcGetErrorString", getErrorString);
+  library.resolve("nvrtcGetProgramLogSize", log.getSize);
+  library.resolve("nvrtcGetProgramLog", log.get);
+  library.resolve("nvrtcGetPTXSize", ptx.getSize);
+  library.resolve("nvrtcGetPTX", ptx.get);
+  library.resolve("nvrtcGetCUBINSize", cubin.getSize);
+  library.resolve("nvrtcGetCUBIN", cubin.get);
+
+  int (*getVersion)(int *, int *) = nullptr;
+  int (*countArchitectures)(int *) = nullptr, (*getArchitectures)(int *) = nullptr;
+  library.resolve("nvrtcVersion", getVersion);
+  library.resolve("nvrtcGetNumSupportedArchs", countArchitectures);
+  library.resolve("nvrtcGetSupportedArchs", getArchitectures);
+  int count = 0;
+  getVersion(&major, &minor);
+  countArchitectures(&count);
+  architectures.resize(count);
+  getArchitectures(architectures.data());
+}
+
+std::string Nvrtc::Output::read(Program program) const {
+  size_t size = 0;
+  getSize(program, &size);
+  std::string bytes(size, '\0');
+  if (size != 0)
+    get(program, bytes.data());
+  return bytes;
+}
+
+std::string withoutTerminator(std::string text) {
+  text.resize(StringRef(text).rtrim('\0').size());
+  return text;
+}
+
+Cubin Nvrtc::compile(const CudaSource &source, Product product) {
+  load();
+  int sm = 0;
+  StringRef(source.arch).substr(3).take_while(llvm::isDigit).getAsInteger(10, sm);
+  if (!llvm::is_contained(architectures, sm))
+    throw Failure(TCC_ERROR_UNAVAILABLE, "NVRTC " + Twine(major) + "." + Twine(minor) +
+                                             " cannot compile for " + source.arch);
+
+  std::string arch = "--gpu-architecture=";
+  arch += product == Product::Ptx ? "compute" + source.arch.substr(2) : source.arch;
+  SmallVector<const char *> options = {arch.c_str()};
+  llvm::append_range(options, Options);
+  // NVRTC's own cache would start the driver, and would leave out the assembler's report.
+  if (std::pair(major, minor) >= std::pair(12, 9))
+    options.push_back("--no-cache");
+
+  Program program = nullptr;
+  int result = createProgram(&program, source.text.c_str(), "tcc.cu", 0, nullptr, nullptr);
+  if (result != 0)
+    throw Failure(TCC_ERROR_INTERNAL, Twine("NVRTC failed: ") + getErrorString(result));
+  auto destroy = llvm::make_scope_exit([&] { destroyProgram(&program); });
+  result = compileProgram(program, int(options.size()), options.data());
+  std::string report = withoutTerminator(log.read(program));
+  if (result != 0)
+    throw Failure(TCC_ERROR_INTERNAL, Twine("NVRTC could not compile the generated CUDA (") +
+                                          getErrorString(result) + "):\n" + report);
+  return {product == Product::Ptx ? withoutTerminator(ptx.read(program)) : cubin.read(program),
+          report};
+}
+
+/// The number before `label` in the assembler's report.
+std::optional<int> findCount(StringRef log, StringRef label) {
+  size_t end = log.find(label);
+  int count = 0;
+  if (end == StringRef::npos || log.take_front(end).rsplit(' ').second.getAsInteger(10, count))
+    return std::nullopt;
+  return count;
+}
+
+/// Calls `work` on each index, on this thread and as many more as there are cores for.
+void inParallel(ArrayRef<size_t> indices, function_ref<void(size_t)> work) {
+  std::atomic<size_t> next = 0;
+  auto drain = [&] {
+    for (size_t i = next++; i < indices.size(); i = next++)
+      work(indices[i]);
+  };
+  // Each future waits when it is destroyed; with no thread to be had, it runs when it is asked.
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < std::min<size_t>(indices.size(), std::thread::hardware_concurrency()); ++i)
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, drain));
+  drain();
+  for (std::future<void> &helper : helpers)
+    helper.get();
+}
+
+} // namespace
+
+std::optional<int> Cubin::getRegisters() const { return findCount(log, " registers"); }
+std::optional<int> Cubin::getSpillBytes() const { return findCount(log, " bytes spill stores"); }
+
+std::vector<Cubin> compileCubins(ArrayRef<CudaSource> sources, CacheCounters &counters,
+                                 int newestMajor) {
+  if (sources.empty())
+    return {};
+  Nvrtc &nvrtc = Nvrtc::get(newestMajor);
+  DiskCache cache = DiskCache::fromEnvironment();
+  std::vector<Cubin> cubins(sources.size());
+  std::vector<std::string> keys;
+  std::vector<size_t> missing;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    keys.push_back(nvrtc.getCacheKey(sources[i]));
+    if (std::optional<std::string> entry = cache.load(keys[i])) {
+      auto [log, code] = StringRef(*entry).split('\0');
+      cubins[i] = {code.str(), log.str()};
+      ++counters.diskHits;
+    } else {
+      missing.push_back(i);
+    }
+  }
+  inParallel(missing, [&](size_t i) {
+    cubins[i] = nvrtc.compile(sources[i], Product::Cubin);
+    cache.store(keys[i], cubins[i].log + '\0' + cubins[i].code);
+    ++counters.nvrtcCompiles;
+  });
+  return cubins;
+}
+
+std::string compilePtx(const CudaSource &source) {
+  return Nvrtc::get(NewestCuda).compile(source, Product::Ptx).code;
+}
+
+} // namespace tcc::rt

@@ -1,0 +1,25 @@
+// The arguments of the entry, from `--in`.
+
+#pragma once
+
+#include "CommandLine.h"
+#include "tcc/IR/LLVM.h"
+
+namespace tcc::tool {
+
+struct Arguments {
+  /// One for each parameter.
+  std::vector<Argument> values;
+  /// What `values` point into.
+  std::vector<Tensor> memory;
+  /// The parameters that were drawn at random.
+  std::vector<std::string> drawn;
+
+  /// The same arguments on another device.
+  Arguments on(Device device) const;
+};
+
+/// Tensors are on the CPU. If the request needs no data they have none, and may be absent.
+Arguments gatherArguments(const Function &function, const Request &request);
+
+} // namespace tcc::tool

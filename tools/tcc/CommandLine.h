@@ -1,0 +1,31 @@
+// What the user asked for.
+
+#pragma once
+
+#include "tcc/Runtime.h"
+
+#include <optional>
+
+namespace tcc::tool {
+
+struct Request {
+  std::string file, outputFile, rooflineFile;
+  Options options;
+
+  /// Set unless the program is to be explained, run, checked or timed, which may be combined.
+  std::optional<tcc_output> emit;
+  bool explain = false, run = false, check = false, bench = false, json = false;
+
+  /// Empty for `auto`.
+  std::optional<Device> device;
+  std::vector<std::string> inputs, outputs;
+  uint64_t seed = 0;
+  double toleranceFactor = 1;
+
+  bool needsData() const { return run || check || bench; }
+};
+
+/// Exits after `--help` and `--version`. A wrong call throws an Error of TCC_ERROR_OPTION.
+Request parseCommandLine(int argc, char **argv);
+
+} // namespace tcc::tool

@@ -1,0 +1,214 @@
+// The `tcc` command: a client of <tcc/Runtime.h> that adds files, random inputs and reports.
+
+#include "Arguments.h"
+#include "Check.h"
+#include "CommandLine.h"
+#include "Elements.h"
+#include "Errors.h"
+#include "OutputFiles.h"
+#include "TensorFile.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Process.h"
+
+#include <csignal>
+
+using namespace tcc;
+using namespace tcc::tool;
+
+namespace {
+
+Function loadFunction(const Request &request) {
+  if (request.file != "-")
+    return Function::fromFile(request.file, request.options);
+  // Past this size the parser refuses the source, however it goes on.
+  std::string source;
+  char chunk[1 << 14];
+  for (size_t got; source.size() < (8 << 20) && (got = std::fread(chunk, 1, sizeof chunk, stdin));)
+    source.append(chunk, got);
+  return Function::fromSource(source, request.options, "<stdin>");
+}
+
+/// One invocation. Nothing is printed or written until all of it has succeeded.
+class Command {
+public:
+  explicit Command(const Request &request)
+      : request(request), function(loadFunction(request)), os(text) {}
+
+  /// Returns the exit status.
+  int execute();
+
+private:
+  void print();
+  bool runOnDevice();
+  Device chooseDevice();
+  std::vector<Tensor> allocateResults(Device device) const;
+  void checkOutputCount(size_t results) const;
+  bool checkAgainstReference(ArrayRef<Tensor> results);
+  void save(ArrayRef<Tensor> results);
+  bool savesCheckpoint() const {
+    return llvm::any_of(request.outputs, [](StringRef path) {
+      return llvm::sys::path::extension(path) == ".safetensors";
+    });
+  }
+
+  const Request &request;
+  Function function;
+  Arguments arguments;
+  OutputFiles files;
+  std::string text;
+  llvm::raw_string_ostream os;
+};
+
+int Command::execute() {
+  if (request.emit == TCC_OUTPUT_CUBIN && request.outputFile.empty() &&
+      llvm::sys::Process::StandardOutIsDisplayed())
+    failUsage("a cubin is not text; name a file with -o");
+  arguments = gatherArguments(function, request);
+  print();
+  bool agrees = !request.needsData() || runOnDevice();
+  files.write(request.outputFile.empty() ? "-" : request.outputFile, text);
+  files.commit();
+  return agrees ? 0 : 1;
+}
+
+void Command::print() {
+  if (request.emit)
+    os << function.emit(*request.emit, arguments.values);
+  // The benchmark's JSON and roofline are those of --explain, with times.
+  if (request.explain && !(request.bench && request.json))
+    os << function.emit(request.json ? TCC_OUTPUT_EXPLAIN_JSON : TCC_OUTPUT_EXPLAIN,
+                        arguments.values);
+  if (!request.rooflineFile.empty() && !request.bench)
+    files.write(request.rooflineFile, function.emit(TCC_OUTPUT_ROOFLINE_SVG, arguments.values));
+}
+
+Device Command::chooseDevice() {
+  Device device = request.device  ? *request.device
+                  : request.bench ? Device::cuda()
+                                  : Device::best();
+  std::string name = device.name();
+  if (request.json)
+    return device;
+  os << "device: ";
+  if (device.isCuda())
+    os << "cuda:" << device.index;
+  else
+    os << (device.kind == TCC_DEVICE_SIM ? "sim" : "cpu");
+  os << " (" << name << ")";
+  if (!request.device && !device.isCuda())
+    os << ", since there is no CUDA device";
+  os << '\n';
+  if (!arguments.drawn.empty())
+    os << "random, with seed " << request.seed << ": " << llvm::join(arguments.drawn, ", ") << '\n';
+  return device;
+}
+
+std::vector<Tensor> Command::allocateResults(Device device) const {
+  std::vector<Tensor> results;
+  for (const TensorView &result : function.results(arguments.values))
+    results.emplace_back(result.type(), result.extents(), device);
+  return results;
+}
+
+std::vector<TensorView> viewsOf(ArrayRef<Tensor> tensors) {
+  return {tensors.begin(), tensors.end()};
+}
+
+void Command::checkOutputCount(size_t results) const {
+  size_t given = request.outputs.size();
+  if (savesCheckpoint() && given != 1)
+    failUsage("a .safetensors file takes all the results, so it must be the only --out");
+  if (!savesCheckpoint() && given != 0 && given != results)
+    failUsage("'" + function.name() + "' has " + Twine(results) +
+              (results == 1 ? " result" : " results") + ", but --out names " + Twine(given) +
+              (given == 1 ? " file" : " files"));
+}
+
+bool Command::runOnDevice() {
+  Device device = chooseDevice();
+  std::vector<Tensor> results = allocateResults(device);
+  checkOutputCount(results.size());
+  Arguments onDevice = arguments.on(device);
+
+  bool agrees = true;
+  if (request.run || request.check) {
+    std::vector<Tensor> onHost = device.isCuda() ? allocateResults(Device::cpu()) : results;
+    // So that an element that no kernel writes cannot pass for right.
+    for (auto [host, result] : llvm::zip(onHost, results)) {
+      std::memset(host.data, 0xFF, host.byteCount());
+      result.copyFrom(host.data);
+    }
+    function.run(onDevice.values, viewsOf(results));
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i].copyTo(onHost[i].data);
+      os << "result " << i << ": " << summarize(onHost[i]) << '\n';
+    }
+    if (request.check && device.kind == TCC_DEVICE_CPU)
+      os << "check: this is the reference itself; --device sim checks the kernels with no GPU\n";
+    else if (request.check)
+      agrees = checkAgainstReference(onHost);
+    save(onHost);
+  }
+
+  if (request.bench && agrees) {
+    BenchmarkReport report = function.benchmark(onDevice.values, viewsOf(results));
+    os << (request.json ? report.json : report.table);
+    if (!request.rooflineFile.empty())
+      files.write(request.rooflineFile, report.rooflineSvg);
+  }
+  return agrees;
+}
+
+bool Command::checkAgainstReference(ArrayRef<Tensor> results) {
+  std::vector<Tensor> expected = allocateResults(Device::cpu());
+  function.run(arguments.values, viewsOf(expected));
+
+  // A matmul may round its operands and its result, so its inputs limit the accuracy of all.
+  double floor = 0;
+  if (StringRef(function.emit(TCC_OUTPUT_IR_GRAPH, arguments.values)).contains("= contract ")) {
+    floor = request.options.tf32 ? getTolerance(DType::F16) : 0;
+    for (const Tensor &input : arguments.memory)
+      if (input.type() == DType::F16 || input.type() == DType::BF16)
+        floor = std::max(floor, getTolerance(input.type()));
+  }
+
+  bool agrees = true;
+  for (size_t i = 0; i < results.size(); ++i) {
+    double tolerance = std::max(floor, getTolerance(results[i].type())) * request.toleranceFactor;
+    os << "check " << i << ": ";
+    agrees &= compare(results[i], expected[i], tolerance, os);
+  }
+  return agrees;
+}
+
+void Command::save(ArrayRef<Tensor> results) {
+  for (size_t i = 0; i < request.outputs.size(); ++i)
+    files.write(request.outputs[i], [&](raw_ostream &file) {
+      savesCheckpoint() ? writeSafetensors(results, file) : writeNpy(results[i], file);
+    });
+}
+
+void report(StringRef message) {
+  // A diagnostic comes with its own place and severity.
+  bool isDiagnostic = message.split('\n').first.contains(": error: ");
+  if (!message.empty())
+    llvm::errs() << (isDiagnostic ? "" : "tcc: error: ") << message << '\n';
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  // A write past the limit on file size then fails like any other, and is cleaned up.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return Command(parseCommandLine(argc, argv)).execute();
+  } catch (const Error &error) {
+    report(error.what());
+    return error.status() == TCC_ERROR_OPTION ? 2 : 1;
+  } catch (const std::bad_alloc &) {
+    report("out of host memory");
+    return 1;
+  }
+}

@@ -1,0 +1,120 @@
+// The .safetensors format: the length of a JSON header, the header, and the tensors' bytes.
+
+#include "Elements.h"
+#include "TensorFile.h"
+
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/MathExtras.h"
+
+namespace json = llvm::json;
+
+namespace tcc::tool {
+
+constexpr unsigned LengthBytes = 8;
+/// In the order of DType.
+constexpr StringRef TypeNames[] = {"BOOL",    "I8",  "U8",   "I32", "I64", "F8_E4M3",
+                                   "F8_E5M2", "F16", "BF16", "F32", "F64"};
+
+struct Safetensors::Header {
+  json::Object entries;
+  uint64_t dataOffset;
+};
+
+/// The JSON parser recurses, so a header's depth is bounded before it sees it.
+static bool isShallow(StringRef text) {
+  int depth = 0;
+  bool inString = false;
+  for (size_t i = 0; i < text.size() && depth < 32; ++i) {
+    if (text[i] == '"')
+      inString = !inString;
+    else if (inString)
+      i += text[i] == '\\';
+    else
+      depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+  }
+  return depth < 32;
+}
+
+Safetensors::Safetensors(const std::string &path) : file(std::make_shared<InputFile>(path)) {
+  constexpr uint64_t LongestHeader = 100'000'000;
+  uint64_t length = file->readNumber(0, LengthBytes);
+  if (length > LongestHeader)
+    file->fail("it is not a .safetensors file");
+  std::string text = file->read(LengthBytes, length);
+  if (!isShallow(text))
+    file->fail("its header is nested too deeply");
+  Expected<json::Value> value = json::parse(text);
+  if (!value)
+    file->fail("its header is not JSON: " + llvm::toString(value.takeError()));
+  if (!value->getAsObject())
+    file->fail("its header is not a JSON object");
+  header = std::make_unique<Header>(Header{std::move(*value->getAsObject()), LengthBytes + length});
+}
+
+Safetensors::~Safetensors() = default;
+
+bool Safetensors::contains(StringRef key) const {
+  return key != "__metadata__" && header->entries.get(key) != nullptr;
+}
+
+static std::optional<Encoding> findEncoding(StringRef name) {
+  if (const StringRef *known = llvm::find(TypeNames, name); known != std::end(TypeNames))
+    return Encoding::native(DType(known - TypeNames));
+  if (name == "I16" || name == "U16")
+    return Encoding::integer(name == "I16", 2);
+  if (name == "U32" || name == "U64")
+    return Encoding::integer(false, name == "U32" ? 4 : 8);
+  return std::nullopt;
+}
+
+StoredTensor Safetensors::get(StringRef key) const {
+  if (!contains(key))
+    file->fail("it has no tensor '" + key + "'");
+  StoredTensor tensor = {file};
+  std::string type;
+  std::vector<int64_t> range;
+  json::Path::Root root;
+  json::ObjectMapper entry(*header->entries.get(key), root);
+  if (!entry || !entry.map("dtype", type) || !entry.map("shape", tensor.shape) ||
+      !entry.map("data_offsets", range) || range.size() != 2 || range[0] < 0 || range[1] < range[0])
+    file->fail("its entry for '" + key + "' is malformed");
+  std::optional<Encoding> encoding = findEncoding(type);
+  if (!encoding)
+    file->fail("TX has no type for the " + type + " of '" + key + "'");
+
+  tensor.encoding = *encoding;
+  tensor.offset = header->dataOffset + range[0];
+  if (tensor.validate() != uint64_t(range[1] - range[0]))
+    file->fail("the shape of '" + key + "' does not match the length of its data");
+  return tensor;
+}
+
+void writeSafetensors(ArrayRef<Tensor> tensors, raw_ostream &os) {
+  // The format allows no padding, so the widest elements go first to keep every tensor aligned.
+  std::vector<const Tensor *> order;
+  for (const Tensor &tensor : tensors)
+    order.push_back(&tensor);
+  llvm::stable_sort(order, [](const Tensor *a, const Tensor *b) {
+    return byteSize(a->type()) > byteSize(b->type());
+  });
+
+  json::Object entries;
+  int64_t offset = 0;
+  for (const Tensor *tensor : order) {
+    int64_t end = offset + int64_t(tensor->byteCount());
+    entries["result" + std::to_string(tensor - tensors.begin())] =
+        json::Object{{"dtype", TypeNames[tensor->dtype]},
+                     {"shape", json::Array(tensor->extents())},
+                     {"data_offsets", json::Array{offset, end}}};
+    offset = end;
+  }
+  std::string header = printed(json::Value(std::move(entries)));
+  uint64_t length = llvm::alignTo(header.size(), 8);
+  header.resize(length, ' ');
+
+  os << StringRef(reinterpret_cast<const char *>(&length), LengthBytes) << header;
+  for (const Tensor *tensor : order)
+    os << getBytes(*tensor);
+}
+
+} // namespace tcc::tool
