@@ -14,7 +14,6 @@ run report FILE.json ...          rewrites docs/ from earlier runs; needs no GPU
 from __future__ import annotations
 
 import argparse
-import ctypes
 import dataclasses
 import importlib
 import importlib.util
@@ -27,6 +26,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
+
+import tccrt
 
 from . import report, suites
 from .results import Results
@@ -49,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add("-k", "--filter", default="", help="a regular expression over `family/workload sizes`")
     add("--peers", help=f"all, none, or some of {','.join(suites.PEERS)}; for tune, copy")
     add("-o", "--json", type=Path, default=ROOT / "build" / "bench.json", help="the results")
-    add("--library", type=Path, default=ROOT / "build" / "lib" / "libtccrt.so")
+    add("--library", type=Path, default=tccrt.DEFAULT_LIBRARY)
     add("--device", choices=("cpu", "sim"), default="sim", help="for dry-run")
     add("--docs", type=Path, default=ROOT / "docs", help="the folder that `report` rewrites")
     add("--budget", type=float, metavar="MS", help="replay each graph about this long (40; tune 5)")
@@ -137,7 +138,7 @@ def benchmark(options: argparse.Namespace) -> bool:
     if not options.library.exists():
         raise ValueError(f"{options.library} is missing; run `tools/dev build`")
     device = options.device if jobs[0].suite == "dry-run" else "cuda"
-    if device == "cuda" and not ctypes.CDLL(str(options.library.resolve())).tcc_cuda_device_count():
+    if device == "cuda" and not tccrt.Library(options.library).c.tcc_cuda_device_count():
         raise ValueError("there is no CUDA device; `dry-run` and `report` need none")
     options.json.parent.mkdir(parents=True, exist_ok=True)
     Results().save(options.json)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import json
 import os
 import sys
 import time
@@ -15,7 +16,9 @@ from typing import Any
 
 import torch
 
-from . import tccrt, tensors, timing
+import tccrt
+
+from . import tensors, timing
 from .formulas import FORMULAS
 from .peers import make_peer
 from .report import describe_timing
@@ -27,6 +30,8 @@ from .workloads import Case
 @dataclass
 class Compiled:
     function: tccrt.Function
+    #: A call with the right shapes and no memory.
+    description: tccrt.Call
     workspace_bytes: int
     milliseconds: float
     explain: dict[str, Any] | None = None
@@ -47,11 +52,11 @@ class Fixture:
             expected = tensors.reference(case, self.inputs[0])
             self.checker = tensors.Checker(case, self.inputs[0], expected)
 
-    def bind(self, compiled: Compiled) -> Callable[[int], Any]:
+    def bind(self, compiled: Compiled, device: str) -> Callable[[int], Any]:
         """tcc's call on each set of inputs."""
-        specs = compiled.function.results(self.arguments[0])
+        specs = compiled.function.results(compiled.description)
         results = [
-            [torch.empty(shape, dtype=dtype, device=self.device) for shape, dtype in specs]
+            [torch.empty(shape, dtype=tensors.DTYPES[t], device=self.device) for t, shape in specs]
             for _ in self.arguments
         ]
         workspace = torch.empty(compiled.workspace_bytes, dtype=torch.uint8, device=self.device)
@@ -59,32 +64,32 @@ class Fixture:
         for tensor in (workspace, *results[0]):
             tensor.flatten().view(torch.uint8).fill_(0xFF)
 
-        def call(i: int) -> Any:
-            compiled.function.run(self.arguments[i], results[i], workspace)
+        def run(i: int) -> Any:
+            call = tensors.make_call(device, self.arguments[i], results[i])
+            call.workspace, call.workspace_bytes = workspace.data_ptr(), workspace.numel()
+            call.stream = torch.cuda.current_stream().cuda_stream if device == "cuda" else None
+            compiled.function.run(call)
             return results[i]
 
-        return call
+        return run
 
 
 class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.results = settings, Results.load(settings.output)
-        self.library = tccrt.load_library(settings.library)
+        self.library = tccrt.Library(settings.library)
         self.on_gpu = settings.device == "cuda"
         self.compiled: dict[tuple[Case, str], Compiled] = {}
 
     def compile(self, case: Case, words: str) -> Compiled:
         if (case, words) not in self.compiled:
             defines = [f"{name}={value}" for name, value in case.constants().items()]
-            arguments = tensors.describe_inputs(case)
+            call = tensors.make_call(self.settings.device, tensors.describe_inputs(case))
             start = time.perf_counter()
-            function = tccrt.Function(
-                self.library, self.settings.device, case.path, defines, words.split()
-            )
-            size = function.prepare(arguments)
-            self.compiled[case, words] = Compiled(
-                function, size, 1e3 * (time.perf_counter() - start)
-            )
+            function = tccrt.Function(self.library, case.path.read_text(), words.split(), defines)
+            size = function.prepare(call)
+            milliseconds = 1e3 * (time.perf_counter() - start)
+            self.compiled[case, words] = Compiled(function, call, size, milliseconds)
         return self.compiled[case, words]
 
     def compile_ahead(self, jobs: list[Job]) -> None:
@@ -95,7 +100,8 @@ class Session:
             with contextlib.suppress(tccrt.TccError):
                 compiled = self.compile(case, words)
                 if explain:
-                    compiled.explain = compiled.function.explain(tensors.describe_inputs(case))
+                    report = compiled.function.emit(compiled.description, tccrt.OUTPUT_EXPLAIN_JSON)
+                    compiled.explain = json.loads(report)
 
         for job in jobs:
             if job.suite == "workloads":
@@ -120,7 +126,7 @@ class Session:
 
     def measure_tcc(self, job: Job, words: str, fixture: Fixture, row: Row) -> Timing:
         compiled = self.compile(job.case, words)
-        call = fixture.bind(compiled)
+        call = fixture.bind(compiled, self.settings.device)
         if not fixture.checker:
             # With no formula for the program, the schedules are held to the first one's results.
             expected = [x.clone() for x in call(0)]
@@ -157,7 +163,7 @@ class Session:
             try:
                 row.timings[name] = measure(job, which, get_fixture(), row)
             except Exception as error:
-                refused = name in job.peers or getattr(error, "refused", False)
+                refused = name in job.peers or getattr(error, "status", 0) == tccrt.ERROR_OPTION
                 reason = str(error).strip().partition("\n")[0] or type(error).__name__
                 row.timings[name] = Timing(error=reason, refused=refused)
                 self.results.save(self.settings.output)
@@ -187,7 +193,7 @@ def run(jobs: list[Job], settings: Settings, is_retry: bool) -> None:
             "gpu": torch.cuda.get_device_name(),
             "cuda": str(torch.version.cuda),
             "torch": str(torch.__version__),
-            "tcc": session.library.tcc_version().decode(),
+            "tcc": session.library.c.tcc_version().decode(),
         }
     start, numbers = time.perf_counter(), itertools.count(1)
     for _, group in itertools.groupby(jobs, lambda job: job.suite):

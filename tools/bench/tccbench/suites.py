@@ -6,6 +6,8 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
+from tccrt import NO_SPECIALIZE
+
 from .workloads import Case, all_workloads, directives, find_workload
 
 COPY, EAGER, LIGER, CUB = "copy", "eager", "liger", "cub"
@@ -13,7 +15,6 @@ COMPILE, COMPILE_TUNED = "compile", "compile-tuned"
 CUDNN, FLASH, FLEX = "cudnn", "flash", "flex"
 RIVALS = (EAGER, COMPILE, COMPILE_TUNED, LIGER, CUB, CUDNN, FLASH, FLEX)
 PEERS = (COPY, *RIVALS)
-NO_SPECIALIZE = "no-specialize"
 
 SWEEP_BYTES = 256 << 20
 POWERS_OF_TWO = [1 << k for k in range(3, 19)]

@@ -7,9 +7,17 @@ from typing import Any
 
 import torch
 
+import tccrt
+
 from .formulas import FORMULAS, Tensor
-from .tccrt import DTYPES
 from .workloads import Case, Input, directives
+
+DTYPES = {
+    "bool": torch.bool, "i8": torch.int8, "u8": torch.uint8, "i32": torch.int32,
+    "i64": torch.int64, "f8e4m3": torch.float8_e4m3fn, "f8e5m2": torch.float8_e5m2,
+    "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64,
+}  # fmt: skip
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 #: As in the acceptance tests: an element may be off by this share of its own size plus the
 #: result's typical size, and the whole result by half of it in norm.
@@ -47,6 +55,16 @@ def describe_inputs(case: Case) -> list[Tensor | None]:
         spec and torch.empty(spec.shape, dtype=DTYPES[spec.dtype], device="meta")
         for spec in case.inputs()
     ]
+
+
+def make_call(
+    device: str, arguments: Sequence[Tensor | None], results: Sequence[Tensor] = ()
+) -> tccrt.Call:
+    def view(x: Tensor) -> tccrt.Tensor:
+        return tccrt.view(x.data_ptr(), device, DTYPE_NAMES[x.dtype], x.shape, x.stride())
+
+    given = [None if x is None else view(x) for x in arguments]
+    return tccrt.make_call(given, [view(x) for x in results])
 
 
 def as_list(results: Any) -> list[Tensor]:

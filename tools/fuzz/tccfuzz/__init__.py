@@ -1,0 +1,1 @@
+"""Differential testing: random valid programs, run as kernels and by the reference."""

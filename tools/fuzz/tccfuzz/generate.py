@@ -1,0 +1,140 @@
+"""Grows a random program from a seed, by trying operations until one suits its operands."""
+
+from __future__ import annotations
+
+from random import Random
+
+from tccrt import DTYPES, NO_SPECIALIZE
+
+from .operations import OPERATIONS
+from .program import DENSE, LAYOUTS, Apply, Input, Program, Step, as_variable, evaluate_step
+from .values import ULP, Unsuitable, Value, count, require
+
+SYMBOLS = "MNKPQRSUVW"
+SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 16, 24]
+LARGE_SIZES = [31, 32, 32, 33, 40, 64, 64, 72, 127, 128, 128, 129, 256, 520, 1023, 1024, 1025]
+HUGE_SIZES = [2048, 4096, 4097, 12288, 33000, 50257, 65536]
+COMMON_TYPES = ["f32"] * 8 + ["bf16"] * 5 + ["f16"] * 2 + ["i32"] * 2 + list(DTYPES)
+ARCHES = [None] * 5 + ["sm_75", "sm_80", "sm_80", "sm_89"]
+
+
+class Generator:
+    def __init__(self, seed: int) -> None:
+        self.random = random = Random(seed)
+        #: The most elements in a value. It is mostly low, to keep the simulator quick.
+        self.budget = random.choices([1 << 11, 1 << 14, 1 << 17], [60, 36, 4])[0]
+        self.dtype = random.choice(COMMON_TYPES)
+        self.unbound = random.random() < 0.3
+        self.layouts = ["offset"] if self.unbound else list(LAYOUTS)
+        self.sizes: dict[str, int] = {}
+        self.steps: list[Step] = []
+        self.values: list[Value] = []
+
+    def new_extent(self, room: int) -> str:
+        """A symbol or a literal of at most `room`."""
+        random, pool = self.random, self.random.choice([SMALL_SIZES, LARGE_SIZES, LARGE_SIZES])
+        if room > 1 << 14 and random.random() < 0.5:
+            pool = HUGE_SIZES
+        fitting = [n for n in pool if n <= room] or [n for n in SMALL_SIZES if n <= room] or [1]
+        size = 0 if random.random() < 0.015 else random.choice(fitting)
+        known = [name for name, value in self.sizes.items() if value <= room]
+        if known and random.random() < 0.2:
+            return random.choice(known)
+        if random.random() < 0.15 or len(self.sizes) == len(SYMBOLS):
+            return str(size)
+        name = SYMBOLS[len(self.sizes)]
+        self.sizes[name] = size
+        return name
+
+    def new_shape(self) -> list[str]:
+        shape, room = [], self.budget
+        for _ in range(self.random.choice([0, 1, 1, 1] + [2] * 12 + [3] * 6 + [4] * 2)):
+            shape.append(self.new_extent(room))
+            room //= max(1, self.sizes[shape[-1]] if shape[-1] in self.sizes else int(shape[-1]))
+        return self.random.sample(shape, len(shape))
+
+    def partner_shape(self, kind: str, x: Value, previous: Value) -> list[str]:
+        random, shape = self.random, [extent.text for extent in x.shape]
+        if kind == "previous":
+            return [extent.text for extent in previous.shape]
+        if kind == "broadcast":
+            if random.random() < 0.4:
+                return shape
+            return [t if random.random() < 0.7 else "1" for t in shape[random.randint(0, x.rank) :]]
+        require(shape)
+        if kind in ("matrix", "weight"):
+            other = self.new_extent(self.budget // max(count(x.shape[:-1]), x.shape[-1].size, 1))
+            pair = [shape[-1], other] if kind == "matrix" else [other, shape[-1]]
+            return random.choice([pair, pair, shape[:-2] + pair, shape[:-2] + pair, shape[-1:]])
+        if kind == "indices" and random.random() < 0.5:
+            return [self.new_extent(8)]
+        if random.random() < 0.6:
+            shape[random.randrange(x.rank)] = self.new_extent(40)
+        return shape
+
+    def add(self, step: Step) -> int:
+        value = evaluate_step(step, self.values, self.sizes)
+        require(count(value.shape) <= 2 * self.budget)
+        self.steps.append(step)
+        self.values.append(as_variable(value, len(self.values)))
+        return len(self.steps) - 1
+
+    def add_input(self, shape: list[str], dtype: str) -> int:
+        has_nan = dtype in ULP and self.random.random() < 0.03
+        return self.add(Input(dtype, tuple(shape), self.pick_layout(0.2), has_nan))
+
+    def pick_layout(self, odd_share: float) -> str:
+        return self.random.choice(self.layouts) if self.random.random() < odd_share else DENSE
+
+    def pick_value(self) -> int:
+        """Mostly a recent one. None is taken whose error bound is too wide to show a fault."""
+        position = max(0, len(self.values) - 1 - int(self.random.expovariate(0.9)))
+        require(self.values[position].slack <= 0.01 * self.values[position].bound)
+        return position
+
+    def pick_partner(self, kind: str, operands: list[int]) -> int:
+        if self.random.random() < 0.6:
+            return self.random.choice([self.pick_value(), self.random.randrange(len(self.values))])
+        x, previous = self.values[operands[0]], self.values[operands[-1]]
+        dtype = x.dtype if self.random.random() < 0.8 else self.random.choice(COMMON_TYPES)
+        if kind == "indices":
+            dtype = self.random.choice(["i64", "i64", "i32", "i8", "u8"])
+        return self.add_input(self.partner_shape(kind, x, previous), dtype)
+
+    def try_operation(self, name: str) -> int | None:
+        length, sizes = len(self.steps), dict(self.sizes)
+        try:
+            operands = [self.pick_value()]
+            for kind in OPERATIONS[name].partners:
+                operands.append(self.pick_partner(kind, operands))
+            return self.add(Apply(name, tuple(operands), self.random.getrandbits(32)))
+        except Unsuitable:
+            del self.steps[length:], self.values[length:]
+            self.sizes = sizes
+            return None
+
+    def add_operation(self) -> int:
+        weights = [operation.weight for operation in OPERATIONS.values()]
+        while True:
+            name = self.random.choices(list(OPERATIONS), weights)[0]
+            for _ in range(6):
+                if (position := self.try_operation(name)) is not None:
+                    return position
+
+
+def generate(seed: int) -> Program:
+    generator = Generator(seed)
+    random = generator.random
+    generator.add_input(generator.new_shape(), generator.dtype)
+    made = [generator.add_operation() for _ in range(random.choice([1, 2, 3, 3, 4, 5, 6, 8, 12]))]
+    extra = random.choices(made, k=random.choice([0, 0, 0, 1, 1, 2]))
+    return Program(
+        seed,
+        generator.sizes,
+        tuple(generator.steps),
+        (made[-1], *extra),
+        settings=(NO_SPECIALIZE,) * generator.unbound,
+        arch=random.choice(ARCHES),
+        result_layout=generator.pick_layout(0.1).replace("repeated", DENSE),
+        in_place=random.random() < 0.15,
+    )

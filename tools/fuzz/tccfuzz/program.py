@@ -1,0 +1,111 @@
+"""A test as data that can be edited: the steps of a program, its sizes, and how to run it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from .operations import OPERATIONS, Choices
+from .values import Extent, Value, count, require
+
+DENSE = "dense"
+LAYOUTS = ("offset", "padded", "transposed", "reversed", "strided", "repeated")
+MAX_RANK, MAX_ELEMENTS = 5, 1 << 18
+
+
+@dataclass(frozen=True)
+class Input:
+    dtype: str
+    shape: tuple[str, ...]
+    layout: str = DENSE
+    has_nan: bool = False
+
+
+@dataclass(frozen=True)
+class Apply:
+    operation: str
+    #: Positions of earlier steps.
+    operands: tuple[int, ...]
+    seed: int
+
+
+Step = Input | Apply
+
+
+def evaluate_step(
+    step: Step, earlier: Sequence[Value], sizes: Mapping[str, int], approximate: bool = False
+) -> Value:
+    """`earlier` holds the values of the steps before, each as its variable."""
+    if isinstance(step, Input):
+        shape = tuple(Extent.parse(text, sizes) for text in step.shape)
+        value = Value("", step.dtype, shape, 8 if step.dtype == "u8" else 4, 0.25)
+        value = replace(value, grid=0.25 if value.is_float else 1, may_be_nan=step.has_nan)
+    else:
+        operands = [earlier[i] for i in step.operands]
+        value = OPERATIONS[step.operation].build(Choices(step.seed, approximate), *operands)
+        value = replace(value, may_be_nan=any(x.may_be_nan for x in (value, *operands)))
+    require(value.rank <= MAX_RANK and count(value.shape) <= MAX_ELEMENTS)
+    require(all(extent.size >= 0 for extent in value.shape))
+    require(not value.is_float or value.bound <= (6e4 if value.dtype == "f16" else 1e9))
+    return value
+
+
+def as_variable(value: Value, position: int) -> Value:
+    return replace(value, code=f"v{position}")
+
+
+@dataclass(frozen=True)
+class Program:
+    seed: int
+    sizes: Mapping[str, int]
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+    #: For the scheduler, and `no-specialize`.
+    settings: tuple[str, ...] = ()
+    arch: str | None = None
+    result_layout: str = DENSE
+    #: Whether the first result overwrites an input, if one has its type and shape.
+    in_place: bool = False
+
+    def live_steps(self) -> list[int]:
+        live = set(self.results)
+        for position, step in reversed(list(enumerate(self.steps))):
+            if position in live and isinstance(step, Apply):
+                live.update(step.operands)
+        return sorted(live)
+
+    def inputs(self) -> dict[int, Input]:
+        return {i: step for i in self.live_steps() if isinstance(step := self.steps[i], Input)}
+
+    def values(self, approximate: bool = False) -> dict[int, Value]:
+        """The live steps' values. Raises Unsuitable if an edit has spoiled the program."""
+        values, variables = {}, [Value("", "f32", (), 0)] * len(self.steps)
+        for i in self.live_steps():
+            values[i] = evaluate_step(self.steps[i], variables, self.sizes, approximate)
+            variables[i] = as_variable(values[i], i)
+        return values
+
+    def source(self) -> str:
+        inputs = self.inputs()
+        parameters = (f"v{i}: {x.dtype}[{', '.join(x.shape) or '()'}]" for i, x in inputs.items())
+        lines = [f"def f({', '.join(parameters)}):"]
+        lines += [f"    v{i} = {value}" for i, value in self.values().items() if i not in inputs]
+        return "\n".join([*lines, f"    return {', '.join(f'v{i}' for i in self.results)}\n"])
+
+    def describe(self) -> str:
+        """An acceptance case, with notes on how it was run."""
+        source, flags = self.source(), [f"--arch={self.arch}"] if self.arch else []
+        flags += [f"--schedule={word}" if "=" in word else f"--{word}" for word in self.settings]
+        signature = source.partition("\n")[0]
+        sizes = " ".join(f"{name}={size}" for name, size in self.sizes.items() if name in signature)
+        layouts = [f"v{i} {x.layout}" for i, x in self.inputs().items() if x.layout != DENSE]
+        layouts += [f"results {self.result_layout}"] * (self.result_layout != DENSE)
+        layouts += ["in place"] * self.in_place
+        with_nan = [f"v{i}" for i, x in self.inputs().items() if x.has_nan]
+        notes = {
+            "flags": " ".join(flags),
+            "memory": ", ".join(layouts),
+            "NaN in": ", ".join(with_nan),
+        }
+        header = "".join(f"# {name}: {text}\n" for name, text in notes.items() if text)
+        return f"# check: {sizes}\n{header}{source}"
