@@ -20,17 +20,3 @@ target_include_directories(TccLLVM SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 # LLVMSupport names Z3, zlib and others that the parts in use here never call.
 target_link_options(TccLLVM INTERFACE LINKER:--as-needed LINKER:--exclude-libs,ALL)
 target_link_libraries(TccLLVM INTERFACE LLVMSupport)
-
-# Before version 19 it asks terminfo whether a terminal has colours. The static library spares the
-# binaries a dependency that minimal containers lack.
-if(TARGET Terminfo::terminfo)
-  find_library(TCC_STATIC_TERMINFO libtinfo.a)
-  if(TCC_STATIC_TERMINFO)
-    include(CheckLinkerFlag)
-    check_linker_flag(C "-shared;-Wl,--whole-archive,${TCC_STATIC_TERMINFO},--no-whole-archive"
-                      TCC_STATIC_TERMINFO_IS_PIC)
-    if(TCC_STATIC_TERMINFO_IS_PIC)
-      set_target_properties(Terminfo::terminfo PROPERTIES IMPORTED_LOCATION ${TCC_STATIC_TERMINFO})
-    endif()
-  endif()
-endif()

@@ -78,7 +78,7 @@ class Sandbox:
 
 
 def test_seed(sandbox: Sandbox, seed: int) -> tuple[Program, Verdict]:
-    """Every third program also runs with a forced schedule. If that is refused, the first counts."""
+    """Every third program also runs with a forced schedule. That may be refused."""
     program = generate(seed)
     verdict = sandbox.judge(program)
     if verdict.outcome == PASSED and seed % 3 == 0:

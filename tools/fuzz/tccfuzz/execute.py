@@ -111,8 +111,8 @@ def compare(got: Any, want: Any, value: Value) -> None:
         got, want = got.astype(np.float64), want.astype(np.float64)
         relative = value.relative + ULP[value.dtype] * (1 + value.relative)
         absolute = 1.5 * value.error + SMALLEST[value.dtype]
-        tolerance = (1.2 * relative, absolute) if value.slack else (0, 0)
-        wrong = ~np.isclose(got, want, *tolerance, equal_nan=True)
+        rtol, atol = (1.2 * relative, absolute) if value.slack else (0, 0)
+        wrong = ~np.isclose(got, want, rtol, atol, equal_nan=True)
     else:
         wrong = got != want
     if wrong.any():

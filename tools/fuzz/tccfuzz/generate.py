@@ -127,12 +127,14 @@ def generate(seed: int) -> Program:
     random = generator.random
     generator.add_input(generator.new_shape(), generator.dtype)
     made = [generator.add_operation() for _ in range(random.choice([1, 2, 3, 3, 4, 5, 6, 8, 12]))]
-    extra = random.choices(made, k=random.choice([0, 0, 0, 1, 1, 2]))
+    used = {i for step in generator.steps if isinstance(step, Apply) for i in step.operands}
+    results = [i for i in reversed(made) if i not in used][:3]
+    results += random.choices(made, k=random.random() < 0.25)
     return Program(
         seed,
         generator.sizes,
         tuple(generator.steps),
-        (made[-1], *extra),
+        tuple(results),
         settings=(NO_SPECIALIZE,) * generator.unbound,
         arch=random.choice(ARCHES),
         result_layout=generator.pick_layout(0.1).replace("repeated", DENSE),
