@@ -1,0 +1,157 @@
+// Tables of foreign spellings. The first column of each lists names with spaces between them.
+
+#include "Advice.h"
+
+#include "Diagnostic.h"
+#include "tcc/IR/DType.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace tcc::frontend {
+
+using Row = std::pair<StringRef, StringRef>;
+
+static bool lists(StringRef names, StringRef name) {
+  SmallVector<StringRef, 8> words;
+  names.split(words, ' ');
+  return llvm::is_contained(words, name);
+}
+
+static StringRef lookUp(ArrayRef<Row> table, StringRef name) {
+  const Row *row = llvm::find_if(table, [&](const Row &r) { return lists(r.first, name); });
+  return row == table.end() ? "" : row->second;
+}
+
+std::string adviseOnName(StringRef name) {
+  static constexpr Row Spellings[] = {
+      {"float32 fp32", "f32"},
+      {"float16 fp16", "f16"},
+      {"float64 fp64", "f64"},
+      {"bfloat16", "bf16' for the type, and 'x.to(bf16)"},
+      {"float8_e4m3fn", "f8e4m3"},
+      {"float8_e5m2", "f8e5m2"},
+      {"int8", "i8"},
+      {"uint8", "u8"},
+      {"int32", "i32"},
+      {"int64", "i64"},
+      {"half", "x.to(f16)"},
+      {"double", "x.to(f64)"},
+      {"long", "x.to(i64)"},
+      {"bool", "x.to(bool)"},
+      {"type_as type", "x.to(y.dtype)"},
+      {"true", "True"},
+      {"false", "False"},
+      {"null", "None"},
+      {"newaxis", "None"},
+      {"add", "a + b"},
+      {"sub subtract", "a - b"},
+      {"mul multiply", "a * b"},
+      {"div divide true_divide", "a / b"},
+      {"floor_divide", "a // b"},
+      {"remainder mod", "a % b"},
+      {"neg negative", "-x"},
+      {"power", "a ** b"},
+      {"square", "x * x"},
+      {"reciprocal", "1 / x"},
+      {"tan", "sin(x) / cos(x)"},
+      {"log10", "log(x) / log(10)"},
+      {"trunc", "sign(x) * floor(abs(x))"},
+      {"isfinite", "~(isnan(x) | isinf(x))"},
+      {"nan_to_num", "where(isnan(x), 0, x)"},
+      {"logical_and", "a & b"},
+      {"logical_or", "a | b"},
+      {"logical_not", "~mask"},
+      {"eq ne lt le gt ge", "a < b', 'a == b"},
+      {"lerp", "a + weight * (b - a)"},
+      {"clip hardtanh", "clamp(x, min, max)"},
+      {"clamp_min", "clamp(x, min=...)"},
+      {"clamp_max", "clamp(x, max=...)"},
+      {"relu6", "clamp(x, 0, 6)"},
+      {"swish", "silu(x)"},
+      {"logsigmoid", "-softplus(-x)"},
+      {"norm", "sqrt(sum(x * x, axis=...))"},
+      {"normalize", "x / maximum(sqrt(sum(x * x, axis=-1, keepdims=True)), 1e-12)"},
+      {"mm bmm mv dot", "a @ b"},
+      {"outer", "a[:, None] * b"},
+      {"scaled_dot_product_attention", "softmax(q @ k.mT / sqrt(D)) @ v"},
+      {"t", "x.T"},
+      {"swapaxes", "transpose(x, a, b)"},
+      {"moveaxis movedim", "permute(x, order)"},
+      {"expand_dims", "unsqueeze(x, axis)"},
+      {"expand expand_as", "broadcast_to(x, shape)"},
+      {"view_as reshape_as", "reshape(x, y.shape)"},
+      {"unflatten", "reshape(x, shape)"},
+      {"ravel", "flatten(x)"},
+      {"repeat tile", "repeat_interleave(x, n, axis)' or 'concat([x] * n, axis)"},
+      {"flip", "x[..., ::-1]"},
+      {"roll", "concat([x[-n:], x[:-n]])"},
+      {"concatenate hstack vstack", "concat([a, b], axis=...)"},
+      {"index_select embedding", "take(x, ids, axis)"},
+      {"one_hot", "(ids[..., None] == arange(n)).to(i64)"},
+      {"zeros", "full(shape, 0)"},
+      {"ones", "full(shape, 1)"},
+      {"zeros_like", "full(x.shape, 0, x.dtype)"},
+      {"ones_like", "full(x.shape, 1, x.dtype)"},
+      {"full_like", "full(x.shape, value, x.dtype)"},
+      {"eye", "(arange(n)[:, None] == arange(n)).float()"},
+      {"dim", "x.ndim"},
+      {"numel", "flatten(x).size(0)"},
+      {"append extend", "items += [item]"},
+  };
+  static constexpr Row Remarks[] = {
+      {"contiguous clone copy detach cuda cpu item", "TX has no need of it: leave it out"},
+      {"Tensor ndarray", "a tensor's type is written 'f32[M, N]'"},
+      {"self", "pass the module's weights as parameters"},
+      {"print", "a function can only return values; 'tcc --run' prints them"},
+      {"rand randn dropout", "TX has no random numbers: pass them in as a tensor"},
+      {"cumsum sort argsort topk scatter scatter_add nonzero unique conv1d conv2d",
+       "TX does not have this operation"},
+  };
+  if (StringRef spelling = lookUp(Spellings, name); !spelling.empty())
+    return "write '" + spelling.str() + "'";
+  if (StringRef remark = lookUp(Remarks, name); !remark.empty())
+    return remark.str();
+  if (name.size() > 1 && name.back() == '_')
+    return "nothing changes in place: assign the result instead";
+  return "";
+}
+
+std::string adviseOnArgument(StringRef function, StringRef argument) {
+  if (lists("var std", function) && lists("correction unbiased ddof", argument))
+    return "NumPy and PyTorch default differently: write 'correction=0' to divide by N, as NumPy "
+           "does, or 'correction=1' to divide by N - 1, as PyTorch does";
+  if (lists("take squeeze repeat_interleave take_along_axis", function) && argument == "axis")
+    return "say which axis, with 'axis=...'";
+  if (function == "transpose")
+    return "write 'x.T', 'transpose(x, a, b)' or 'permute(x, order)'";
+  if (function == "where")
+    return "write 'where(condition, a, b)'";
+  if (argument == "dtype")
+    return "cast with '.to(type)' instead";
+  if (lists("device inplace out requires_grad", argument))
+    return "TX has no need of it: leave it out";
+  return "";
+}
+
+void failUnknownType(StringRef name) {
+  SmallVector<StringRef> types;
+  for (int type = 0; type <= int(DType::F64); ++type)
+    types.push_back(nameOf(DType(type)));
+  std::string advice = adviseOnName(name);
+  fail("unknown element type '" + name + "'",
+       advice.empty() ? "the element types are " + llvm::join(types, ", ") : advice);
+}
+
+bool isModuleName(StringRef name) { return lists("torch np numpy F nn math jnp jax tl tcc", name); }
+
+StringRef synonymOf(StringRef keyword) {
+  static constexpr Row Synonyms[] = {
+      {"dim", "axis"},      {"keepdim", "keepdims"},  {"dim0 axis1", "a"},
+      {"dim1 axis2", "b"},  {"dims axes", "order"},   {"size", "shape"},
+      {"c", "condition"},   {"index indices", "ids"}, {"chunks repeats", "n"},
+      {"tensors", "parts"}, {"fill_value", "value"},  {"end", "stop"},
+  };
+  return lookUp(Synonyms, keyword);
+}
+
+} // namespace tcc::frontend

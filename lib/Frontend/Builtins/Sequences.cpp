@@ -1,0 +1,177 @@
+// Python's tuples, lists and ranges, and the operators on values of any kind.
+
+#include "../Limits.h"
+#include "Builtins.h"
+
+namespace tcc::frontend {
+
+static Progression progression(int64_t start, int64_t stop, int64_t step) {
+  if (step == 0)
+    fail("a step must not be 0");
+  if (step > 0 ? stop <= start : stop >= start)
+    return {start, step, 0};
+  uint64_t distance = step > 0 ? uint64_t(stop) - start : uint64_t(start) - stop;
+  return {start, step, (distance - 1) / (step > 0 ? step : 0 - uint64_t(step)) + 1};
+}
+
+static Value range(const Call &call) {
+  auto bound = [&](unsigned i) { return toInteger(call.b, call[i], "range"); };
+  int64_t start = bound(0), stop = call[1].isNone() ? std::exchange(start, 0) : bound(1);
+  return progression(start, stop, bound(2));
+}
+
+static Value sliceItems(GraphBuilder &b, ArrayRef<Value> items, const Sequence &slice,
+                        Sequence::Kind kind) {
+  int64_t size = items.size();
+  int64_t step = slice.items[2].isNone() ? 1 : toInteger(b, slice.items[2], "the step of a slice");
+  int64_t least = step < 0 ? -1 : 0, most = size + least;
+  auto bound = [&](const Value &value, bool isStart) {
+    if (value.isNone())
+      return isStart == (step > 0) ? least : most;
+    int64_t index = toInteger(b, value, "the bound of a slice");
+    return std::clamp(index < 0 ? index + size : index, least, most);
+  };
+  int64_t start = bound(slice.items[0], /*isStart=*/true);
+  Progression indices = progression(start, bound(slice.items[1], /*isStart=*/false), step);
+  b.spend(indices.count);
+  Values picked;
+  for (uint64_t i = 0; i < indices.count; ++i)
+    picked.push_back(items[indices[i]]);
+  return makeSequence(std::move(picked), kind);
+}
+
+Value indexSequence(GraphBuilder &b, const Value &sequence, const Value &key) {
+  const Sequence *whole = sequence.getSequence();
+  if (!whole)
+    return indexSequence(b, makeSequence(toItems(b, sequence, "what is indexed")), key);
+  if (const Sequence *slice = key.getSlice())
+    return sliceItems(b, whole->items, *slice, whole->kind);
+  int64_t size = whole->items.size();
+  int64_t index = key.is<bool>() ? *key.getIf<bool>() : toInteger(b, key, "an index");
+  if (index < -size || index >= size)
+    fail("index " + Twine(index) + " is out of range for " + describe(b, sequence));
+  return whole->items[index < 0 ? index + size : index];
+}
+
+static bool areEqual(GraphBuilder &b, const Value &x, const Value &y) {
+  b.spend(1);
+  if (x.getType() && y.getType())
+    return toTruth(b, applyOp(b, Op::Eq, {x, y}, "'=='"), "a comparison of items");
+  if (!x.hasSameKind(y))
+    return false;
+  if (const Sequence *p = x.getSequence(), *q = y.getSequence(); p && q)
+    return p->kind == q->kind &&
+           std::equal(p->items.begin(), p->items.end(), q->items.begin(), q->items.end(),
+                      [&](const Value &u, const Value &v) { return areEqual(b, u, v); });
+  if (x.is<Progression>())
+    return areEqual(b, makeSequence(toItems(b, x, "")), makeSequence(toItems(b, y, "")));
+  if (const auto *text = x.getIf<StringRef>()) {
+    b.spend(text->size() / 64);
+    return *text == *y.getIf<StringRef>();
+  }
+  if (const auto *type = x.getIf<DType>())
+    return *type == *y.getIf<DType>();
+  if (const auto *function = x.getIf<const Function *>())
+    return *function == *y.getIf<const Function *>();
+  return true; // None, or '...'.
+}
+
+static bool areIdentical(GraphBuilder &b, const Value &x, const Value &y) {
+  if (!x.hasSameKind(y))
+    return false;
+  const auto *tensor = x.getIf<Tensor>();
+  return tensor ? tensor->node == y.getIf<Tensor>()->node : areEqual(b, x, y);
+}
+
+/// `+` of two sequences, or `*` of one and a count.
+static std::optional<Value> combineSequences(GraphBuilder &b, Op op, const Value &left,
+                                             const Value &right) {
+  const Sequence *p = left.getSequence(), *q = right.getSequence();
+  if (op == Op::Add && p && q) {
+    Values items = toItems(b, left, "");
+    llvm::append_range(items, toItems(b, right, ""));
+    return makeSequence(std::move(items), p->kind);
+  }
+  const Value &count = p ? right : left;
+  const Sequence *part = p ? p : q;
+  if (op != Op::Mul || !part || !count.getSize())
+    return std::nullopt;
+  uint64_t times = std::max<int64_t>(toInteger(b, count, "repeating a sequence"), 0);
+  if (part->items.empty())
+    times = 0;
+  else if (times > MaxItems / part->items.size())
+    fail(ItemsMessage);
+  b.spend(times * part->items.size());
+  Values items;
+  while (times-- > 0)
+    llvm::append_range(items, part->items);
+  return makeSequence(std::move(items), part->kind);
+}
+
+Value applyOperator(GraphBuilder &b, const Operator &op, const Value &left, const Value &right) {
+  switch (op.kind) {
+  case Operator::Matmul:
+    return matmul(b, left, right);
+  case Operator::Is:
+  case Operator::IsNot:
+    return areIdentical(b, left, right) == (op.kind == Operator::Is);
+  case Operator::In:
+  case Operator::NotIn:
+    return llvm::any_of(toItems(b, right, "the right side of 'in'"), [&](const Value &item) {
+             return areEqual(b, left, item);
+           }) == (op.kind == Operator::In);
+  case Operator::Elementwise:
+    break;
+  }
+  if (!left.getType() || !right.getType()) {
+    if (op.op == Op::Eq || op.op == Op::Ne)
+      return areEqual(b, left, right) == (op.op == Op::Eq);
+    if (std::optional<Value> sequence = combineSequences(b, op.op, left, right))
+      return *sequence;
+  }
+  return applyOp(b, op.op, {left, right}, "'" + op.spelling + "'");
+}
+
+static Value length(const Call &call) {
+  if (const Tensor *x = call[0].getStrong(); x && !call.b.shapeOf(*x).empty())
+    return call.b.shapeOf(*x)[0];
+  const Sequence *sequence = call[0].getSequence();
+  return int64_t(sequence ? sequence->items.size() : call.items(0).size());
+}
+
+static Value truncate(const Call &call) {
+  if (call[0].getStrong())
+    fail("TX has no 'int' of a tensor", "write 'x.to(i32)'");
+  if (call[0].getSize())
+    return call[0];
+  Scalar number = toNumber(call.b, call[0], "int");
+  if (!(number.real >= -0x1p63 && number.real < 0x1p63))
+    fail(IntegerMessage);
+  return castTo(number, DType::I64);
+}
+
+static Value zipColumns(GraphBuilder &b, ArrayRef<Value> sequences) {
+  SmallVector<Values, 2> columns;
+  size_t count = sequences.empty() ? 0 : MaxItems;
+  for (const Value &sequence : sequences)
+    count = std::min(count, columns.emplace_back(toItems(b, sequence, "what is iterated")).size());
+  b.spend(8 * count);
+  Values rows;
+  for (size_t i = 0; i < count; ++i) {
+    Values row;
+    for (const Values &column : columns)
+      row.push_back(column[i]);
+    rows.push_back(makeSequence(std::move(row)));
+  }
+  return makeSequence(std::move(rows), Sequence::List);
+}
+
+void addSequences(Builtins &builtins) {
+  builtins["range"] = range;
+  builtins["len"] = length;
+  builtins["int"] = truncate;
+  builtins["tuple"] = [](const Call &call) { return makeSequence(call.items(0)); };
+  builtins["zip"] = [](const Call &call) { return zipColumns(call.b, call.items(0)); };
+}
+
+} // namespace tcc::frontend

@@ -1,0 +1,149 @@
+// Runs a program at compile time, as Python would. Operations on tensors leave nodes in the graph;
+// everything else (calls, loops, conditions, tuples) is gone when it ends.
+
+#pragma once
+
+#include "Scope.h"
+#include "tcc/Frontend/Frontend.h"
+
+#include "llvm/ADT/DenseSet.h"
+
+namespace tcc::frontend {
+
+/// What a parameter's or a result's annotation says.
+struct Annotation {
+  enum Kind : uint8_t { Anything, Int, Bool, String, Scalar, Tensor };
+  Kind kind = Anything;
+  /// Of a scalar or a tensor: the element type, or else the name of its type variable.
+  std::optional<DType> type;
+  StringRef typeVariable;
+  bool hasEllipsis = false;
+  /// Those after the `...`.
+  ArrayRef<const Expression *> dims;
+};
+
+/// An axis of a parameter whose extent is `factor * symbol + offset`, and so gives the symbol.
+struct Equation {
+  StringRef symbol;
+  unsigned parameter;
+  /// Among the annotation's `dims`.
+  unsigned dim;
+  Expr factor, offset;
+};
+
+class Elaborator {
+public:
+  explicit Elaborator(const Library &library) : library(library) {}
+
+  /// Runs the statements at the top of a file, which define its functions and constants.
+  void runModule(const Module &module, Scope &scope);
+  /// These two need `runModule` to have run on the entry's file.
+  std::vector<Parameter> describeParameters(const Function &entry, llvm::StringSet<> &symbols,
+                                            bool &hasBatch);
+  Graph buildEntry(const Function &entry, const Bindings &bindings);
+
+  /// Adds what only the state at the time of a fault can tell: its place, and the calls that led
+  /// there.
+  void complete(Diagnostic &diagnostic) const;
+
+private:
+  friend class EntryBinder;
+
+  /// A call in progress, or the top of a file.
+  struct Frame {
+    const Function *function = nullptr;
+    Location caller;
+    /// How much of its file's scope it sees.
+    unsigned visible = Scope::Everything;
+    /// The first node that it may have made.
+    NodeId firstNode = 0;
+    llvm::StringMap<Value> locals;
+    /// What `...` stands for.
+    std::optional<Shape> batch;
+    Value result;
+    const Statement *returnedAt = nullptr;
+  };
+  enum class Flow : uint8_t { Next, Break, Continue, Return };
+  struct Arguments {
+    Values positional;
+    SmallVector<std::pair<const Expression *, Value>, 2> keywords;
+  };
+
+  Frame &frame() { return frames.back(); }
+  bool inLibrary() const;
+  /// Makes `location` the place of new nodes and of faults, unless it is in the library.
+  void moveTo(Location location);
+
+  // Names.cpp
+  const Value *find(StringRef name);
+  /// A local or one of the file's own constants.
+  const Value *findOwn(StringRef name);
+  void bind(StringRef name, Value value);
+  void nameNode(NodeId node, StringRef name);
+  [[noreturn]] void failUnknownName(StringRef name);
+  /// Fails if `attribute` is `torch.sum` or the like.
+  void checkNotModule(const Expression &attribute);
+  [[noreturn]] void failUnknownMember(const Value &object, StringRef name, bool isCalled);
+
+  // Expressions.cpp
+  Value evaluate(const Expression &expression);
+  Value evaluateCompound(const Expression &expression);
+  Values evaluateItems(ArrayRef<const Expression *> items);
+  Value evaluateUnary(const Expression &expression);
+  Value evaluateBinary(const Expression &chain);
+  Value evaluateComparison(const Expression &chain);
+  Value evaluateLogical(const Expression &chain);
+  Value evaluateAttribute(const Expression &attribute);
+  Value evaluateSubscript(const Expression &subscript);
+  Value evaluateComprehension(const Expression &comprehension);
+  Value operate(const Operator &op, const Value &left, const Value &right);
+  bool test(const Expression &condition, const Twine &what);
+
+  // Statements.cpp
+  Flow execute(Block block);
+  Flow execute(const Statement &statement);
+  Flow executeIf(const Statement &statement);
+  Flow executeFor(const Statement &statement);
+  void executeAssert(const Statement &statement);
+  void countStatement();
+  void assign(const Expression &target, const Value &value);
+  /// The items of a sequence, or the rows of a tensor.
+  Values unpack(const Value &value, const Twine &what);
+  /// Calls `step` on each item until it answers false.
+  void iterate(const Expression &sequence, function_ref<bool(const Value &)> step);
+
+  // Calls.cpp
+  Value evaluateCall(const Expression &call);
+  const Function &findMethod(const Expression &attribute, const Value &object);
+  Value call(const Function &function, const Arguments &arguments);
+  void enter(const Function &function);
+  /// One value for each parameter. Defaults are evaluated in the callee's frame.
+  Values matchArguments(const Function &function, const Arguments &arguments);
+  /// Runs the body of the current frame, whose parameters are bound.
+  Value runBody();
+
+  // Signatures.cpp
+  Annotation readAnnotation(const Expression *annotation);
+  /// The names in `dim` that have no value yet.
+  SmallVector<StringRef, 2> unknownsIn(const Expression &dim);
+  /// The first axis that gives an unknown symbol; one where it stands alone comes before all.
+  std::optional<Equation> findEquation(ArrayRef<Annotation> annotations);
+  Shape evaluateShape(const Annotation &annotation);
+  void bindParameters(ArrayRef<Value> values);
+  Value checkScalar(const Annotation &annotation, const Value &value, const Twine &what);
+  Tensor checkShape(const Annotation &annotation, const Tensor &tensor, const Twine &what);
+  Value convertResult(const Expression &annotation, const Value &value, const Twine &what);
+
+  const Library &library;
+  /// That of the user's file, or of the library while it is being loaded.
+  Scope *scope = nullptr;
+  GraphBuilder b;
+  /// A fault leaves its frames here, for `complete`.
+  std::deque<Frame> frames;
+  /// Which nodes the user has named.
+  llvm::DenseSet<NodeId> namedByUser;
+  size_t statements = 0;
+  unsigned depth = 0;
+};
+
+} // namespace tcc::frontend

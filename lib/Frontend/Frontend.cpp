@@ -1,0 +1,182 @@
+// The front end's interface. Faults are thrown inside it, and become errors here.
+
+#include "tcc/Frontend/Frontend.h"
+
+#include "Advice.h"
+#include "Elaborator.h"
+#include "Syntax/Encoding.h"
+#include "Syntax/Parser.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <set>
+
+namespace tcc {
+
+using namespace frontend;
+
+class Program {
+public:
+  std::shared_ptr<const Source> source;
+  Module module;
+  const Function *entry = nullptr;
+  std::vector<Parameter> parameters;
+  /// What -D can bind, besides parameters and their type variables.
+  llvm::StringSet<> symbols;
+  bool hasBatch = false;
+};
+
+/// Runs the top of the file and then `use`, and gives a fault in either its place.
+template <typename Use>
+static auto withElaborator(const Program &program, Use use) {
+  Scope scope;
+  Elaborator elaborator(getLibrary());
+  try {
+    elaborator.runModule(program.module, scope);
+    return use(elaborator);
+  } catch (Diagnostic &diagnostic) {
+    elaborator.complete(diagnostic);
+    throw;
+  }
+}
+
+static const Function &findEntry(const Module &module, StringRef name) {
+  SmallVector<StringRef> names;
+  for (const Statement &statement : llvm::reverse(module.statements))
+    if (const Function *function = statement.function) {
+      if (name.empty() || function->name == name)
+        return *function;
+      names.push_back(function->name);
+    }
+  if (names.empty())
+    fail(Location{1, 1}, "the file has no function",
+         "write one, such as 'def f(x: f32[N]): return x + 1'");
+  std::string advice = suggest(name, names);
+  fail("the file has no function named '" + name + "'",
+       advice.empty() ? "it has " + llvm::join(llvm::reverse(names), ", ") : advice);
+}
+
+Expected<std::shared_ptr<const Program>> parse(Source source, StringRef entry) {
+  auto text = std::make_shared<Source>(Source{std::move(source.name), ""});
+  auto program = std::make_shared<Program>();
+  program->source = text;
+  try {
+    text->text = decode(source.text);
+    Parser(text->text, program->module, /*isLibrary=*/false).parseModule();
+    program->entry = &findEntry(program->module, entry);
+    program->parameters = withElaborator(*program, [&](Elaborator &elaborator) {
+      return elaborator.describeParameters(*program->entry, program->symbols, program->hasBatch);
+    });
+  } catch (const Diagnostic &diagnostic) {
+    return render(diagnostic, *text);
+  }
+  return program;
+}
+
+StringRef getEntryName(const Program &program) { return program.entry->name; }
+
+ArrayRef<Parameter> getParameters(const Program &program) { return program.parameters; }
+
+Expected<Graph> elaborate(const Program &program, const Bindings &bindings) {
+  try {
+    Graph graph = withElaborator(program, [&](Elaborator &elaborator) {
+      return elaborator.buildEntry(*program.entry, bindings);
+    });
+    graph.source = program.source;
+    return graph;
+  } catch (const Diagnostic &diagnostic) {
+    return render(diagnostic, *program.source);
+  }
+}
+
+/// A number as TX writes it, or True or False.
+static Scalar parseLiteral(StringRef text) {
+  if (text.equals_insensitive("true") || text.equals_insensitive("false"))
+    return Scalar::ofInteger(DType::Bool, text.equals_insensitive("true"));
+  bool negative = text.consume_front("-");
+  if (!negative)
+    text.consume_front("+");
+  if (text.empty())
+    fail("a value is missing");
+  return parseNumber({Token::Number, {}, text}, negative);
+}
+
+static int64_t parseExtent(StringRef text) {
+  Scalar value = parseLiteral(text.trim());
+  if (value.type != DType::I64 || value.integer < 0)
+    fail("a size must be an integer that is not negative");
+  if (value.integer > MaxElements)
+    fail("this size is too large: the limit is 2^48 elements in a tensor");
+  return value.integer;
+}
+
+static SmallVector<int64_t, 4> parseBatch(StringRef text) {
+  SmallVector<StringRef> parts;
+  text.trim("()[] ").split(parts, ',', -1, /*KeepEmpty=*/false);
+  checkRank(parts.size());
+  SmallVector<int64_t, 4> extents;
+  for (StringRef part : parts)
+    extents.push_back(parseExtent(part));
+  return extents;
+}
+
+static Scalar parseConstant(const Parameter &parameter, StringRef text) {
+  if (parameter.kind == Parameter::Tensor || parameter.kind == Parameter::RuntimeScalar)
+    fail("'" + parameter.name + "' is a run-time parameter",
+         "give its value with --in " + parameter.name + "=...");
+  Scalar value = parseLiteral(text);
+  if (parameter.type == DType::Bool && (isFloat(value.type) || uint64_t(value.integer) > 1))
+    fail("'" + parameter.name + "' must be True or False");
+  if (parameter.type == DType::I64 && value.type != DType::I64)
+    fail("'" + parameter.name + "' must be an integer");
+  return parameter.type ? castTo(value, *parameter.type) : value;
+}
+
+[[noreturn]] static void failUndefinable(const Program &program, StringRef name) {
+  std::set<StringRef> known(program.symbols.keys().begin(), program.symbols.keys().end());
+  for (const Parameter &parameter : program.parameters)
+    if (parameter.kind == Parameter::Constant || !parameter.typeVariable.empty())
+      known.insert(parameter.kind == Parameter::Constant ? parameter.name : parameter.typeVariable);
+  if (program.hasBatch)
+    known.insert("batch");
+  fail("'" + program.entry->name + "' has no symbol, type variable or constant named '" + name +
+           "'",
+       known.empty() ? "" : "it has " + llvm::join(known, ", "));
+}
+
+static void defineOrFail(const Program &program, StringRef name, StringRef value,
+                         Bindings &bindings) {
+  for (const Parameter &parameter : program.parameters) {
+    if (parameter.name == name) {
+      bindings.constants[name.str()] = parseConstant(parameter, value);
+      return;
+    }
+    if (!name.empty() && parameter.typeVariable == name) {
+      std::optional<DType> type = parseDType(value);
+      if (!type)
+        failUnknownType(value);
+      bindings.types[name.str()] = *type;
+      return;
+    }
+  }
+  if (program.symbols.count(name))
+    bindings.sizes[name.str()] = parseExtent(value);
+  else if (name == "batch" && program.hasBatch)
+    bindings.batch = parseBatch(value);
+  else
+    failUndefinable(program, name);
+}
+
+llvm::Error define(const Program &program, StringRef name, StringRef value, Bindings &bindings) {
+  try {
+    defineOrFail(program, name.trim(), value.trim(), bindings);
+    return llvm::Error::success();
+  } catch (const Diagnostic &diagnostic) {
+    std::string message = ("-D " + name + "=" + value + ": " + diagnostic.message).str();
+    for (const Note &note : diagnostic.notes)
+      message += "; " + note.message;
+    return makeError(message);
+  }
+}
+
+} // namespace tcc

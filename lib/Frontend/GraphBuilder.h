@@ -1,0 +1,76 @@
+// Makes the nodes of one graph. It knows the graph's rules and the limits, and nothing of TX's
+// types: callers check their operands first.
+
+#pragma once
+
+#include "Diagnostic.h"
+#include "SizeRules.h"
+#include "Value.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+#include <deque>
+
+namespace tcc::frontend {
+
+using Axes = SmallVector<unsigned, 4>;
+
+class GraphBuilder {
+public:
+  /// Everything but the nodes, until `finish`.
+  Graph graph;
+  SizeRules sizes{graph.sizes};
+  /// The place in the user's file that is being evaluated.
+  Location location;
+
+  /// References to nodes stay valid as more are made.
+  Node &operator[](NodeId id) { return nodes[id]; }
+  const Node &operator[](NodeId id) const { return nodes[id]; }
+  NodeId size() const { return nodes.size(); }
+  const Shape &shapeOf(const Tensor &tensor) const { return nodes[tensor.node].shape; }
+
+  NodeId input(Buffer buffer);
+  NodeId constant(Scalar value);
+  NodeId iota(Shape shape, Expr value);
+  NodeId cast(NodeId operand, DType type);
+  /// Makes `cast(operand, type of result)` give `result`.
+  void setCast(NodeId operand, NodeId result);
+  /// Each operand has one shape or rank 0.
+  NodeId apply(Op op, ArrayRef<NodeId> operands);
+  NodeId reduce(Reducer reducer, NodeId operand, ArrayRef<unsigned> axes);
+  NodeId contract(NodeId a, NodeId b);
+  NodeId concat(ArrayRef<NodeId> pieces, unsigned axis);
+  NodeId gather(NodeId table, NodeId indices, unsigned axis, Index map);
+
+  NodeId view(NodeId operand, Shape shape, Index map);
+  NodeId reshape(NodeId operand, const Shape &shape);
+  NodeId permute(NodeId operand, ArrayRef<unsigned> order);
+  /// Aligns the last axes. Each extent of the operand is 1, or known to equal that in `shape`.
+  NodeId broadcast(NodeId operand, const Shape &shape);
+  /// Puts a new axis of size 1 at each of `axes` of the result.
+  NodeId unsqueeze(NodeId operand, ArrayRef<unsigned> axes);
+  NodeId squeeze(NodeId operand, ArrayRef<unsigned> axes);
+
+  /// Fails if a tensor of this shape would pass a limit.
+  void checkShape(ArrayRef<Expr> shape) const;
+  /// Counts the work of compile-time evaluation, in units of one simple expression.
+  void spend(size_t steps);
+  /// Counts an operation of the program, if nodes were made since there were `before` of them.
+  void countOperation(NodeId before);
+
+  /// The graph, with only the inputs and what its results need.
+  Graph finish();
+
+private:
+  NodeId add(Node node);
+
+  std::deque<Node> nodes;
+  llvm::DenseMap<std::pair<NodeId, unsigned>, NodeId> casts;
+  llvm::DenseMap<std::pair<unsigned, uint64_t>, NodeId> constants;
+  size_t operations = 0, work = 0;
+};
+
+/// Fails if a tensor cannot have so many axes.
+void checkRank(size_t rank);
+
+} // namespace tcc::frontend

@@ -1,0 +1,143 @@
+// Finding and binding names, and what to say of one that is not there.
+
+#include "Advice.h"
+#include "Elaborator.h"
+
+namespace tcc::frontend {
+
+bool Elaborator::inLibrary() const {
+  const Function *function = frames.back().function;
+  return function ? function->inLibrary : scope == &library.scope;
+}
+
+void Elaborator::moveTo(Location location) {
+  if (!inLibrary())
+    b.location = location;
+}
+
+const Value *Elaborator::findOwn(StringRef name) {
+  b.spend(name.size() / 32);
+  if (auto local = frame().locals.find(name); local != frame().locals.end())
+    return &local->second;
+  return (inLibrary() ? library.scope : *scope).find(name, frame().visible);
+}
+
+const Value *Elaborator::find(StringRef name) {
+  const Value *own = findOwn(name);
+  return own ? own : library.findPublic(name);
+}
+
+void Elaborator::nameNode(NodeId node, StringRef name) {
+  Node::Kind kind = b[node].kind;
+  if (kind == Node::Input || kind == Node::Constant)
+    return;
+  if (inLibrary()) {
+    // Its parameters' names would say nothing, and its caller's values are not its to name.
+    auto isParameter = [&](const ParameterDecl &parameter) { return parameter.name == name; };
+    if (node < frame().firstNode || !b[node].name.empty() ||
+        llvm::any_of(frame().function->parameters, isParameter))
+      return;
+  } else if (!namedByUser.insert(node).second) {
+    return;
+  }
+  constexpr size_t Longest = 100;
+  b[node].name = name.size() <= Longest ? name.str() : "";
+  // The view that `keepdims` adds is gone after fusion, so the reduction takes the name too.
+  if (kind == Node::View && b[b[node].operands[0]].kind == Node::Reduce)
+    nameNode(b[node].operands[0], name);
+}
+
+void Elaborator::bind(StringRef name, Value value) {
+  b.spend(name.size() / 32);
+  if (const auto *tensor = value.getIf<Tensor>()) {
+    nameNode(tensor->node, name);
+    value = Tensor{tensor->node, tensor->type, tensor->strength};
+  }
+  frame().locals[name] = std::move(value);
+}
+
+static SmallVector<StringRef, 0> publicNames(const Library &library) {
+  SmallVector<StringRef, 0> names;
+  for (StringRef name : library.scope.names())
+    if (library.findPublic(name))
+      names.push_back(name);
+  return names;
+}
+
+void Elaborator::failUnknownName(StringRef name) {
+  if (const Function *function = frame().function; function && function->name == name)
+    fail("'" + name + "' calls itself, but TX has no recursion",
+         "write 'for i in range(n)' with a compile-time count");
+  if (scope->find(name))
+    fail("'" + name + "' is defined below this function",
+         "a function only sees what stands above it, so there is no recursion: move '" + name +
+             "' up");
+  std::string advice = adviseOnName(name);
+  if (advice.empty() || name.size() == 1) {
+    SmallVector<StringRef, 0> candidates = publicNames(library);
+    llvm::append_range(candidates, scope->names());
+    llvm::append_range(candidates, frame().locals.keys());
+    advice = suggest(name, candidates);
+  }
+  fail("unknown name '" + name + "'", advice);
+}
+
+void Elaborator::checkNotModule(const Expression &attribute) {
+  const Expression *root = &attribute;
+  while (root->kind == Expression::Attribute)
+    root = root->operands[0];
+  if (root->kind != Expression::Name || find(root->text) || !isModuleName(root->text))
+    return;
+  StringRef name = attribute.text;
+  const Value *value = library.findPublic(name);
+  std::string advice = !value                          ? adviseOnName(name)
+                       : value->is<const Function *>() ? "write '" + name.str() + "(...)'"
+                                                       : "write '" + name.str() + "'";
+  fail(root->location, "TX has no modules, and no '" + root->text + "'",
+       advice.empty() ? suggest(name, publicNames(library)) : advice);
+}
+
+void Elaborator::failUnknownMember(const Value &object, StringRef name, bool isCalled) {
+  if (object.getStrong() && (name == "values" || name == "indices"))
+    failPair();
+  const std::array<StringRef, 5> attributes = {"shape", "ndim", "dtype", "T", "mT"};
+  const Value *method = library.findPublic(name);
+  std::string advice = adviseOnName(name);
+  if (object.getType() && isCalled && llvm::is_contained(attributes, name)) {
+    advice = "it is an attribute: write '." + name.str() + "' with no brackets";
+  } else if (object.getType() && !isCalled && method && method->is<const Function *>()) {
+    advice = "it is a function: write '." + name.str() + "(...)'";
+  } else if (const Value *own = scope->find(name); isCalled && own && own->is<const Function *>()) {
+    advice = "a method is always the library's: write '" + name.str() + "(x, ...)'";
+  } else if (advice.empty() && object.getType()) {
+    SmallVector<StringRef, 0> candidates = publicNames(library);
+    llvm::append_range(candidates, attributes);
+    advice = suggest(name, candidates);
+  }
+  fail(describe(b, object) + " has no " + (isCalled ? "method '" : "attribute '") + name + "'",
+       advice);
+}
+
+void Elaborator::complete(Diagnostic &diagnostic) const {
+  if (!diagnostic.location.line)
+    diagnostic.location = b.location;
+  const auto outermost = llvm::find_if(
+      frames, [](const Frame &frame) { return frame.function && frame.function->inLibrary; });
+  if (outermost != frames.end()) {
+    StringRef name = outermost->function->name;
+    if (!StringRef(diagnostic.message).contains(name))
+      diagnostic.message = "in " + name.str() + ": " + diagnostic.message;
+  }
+  constexpr unsigned MostCallers = 5;
+  unsigned shown = 0;
+  for (const Frame &frame : llvm::reverse(frames)) {
+    Location caller = frame.caller, fault = diagnostic.location;
+    if (frame.function && !frame.function->inLibrary && caller.line && shown < MostCallers &&
+        (caller.line != fault.line || caller.column != fault.column)) {
+      diagnostic.notes.push_back({"'" + frame.function->name.str() + "' is called here", caller});
+      ++shown;
+    }
+  }
+}
+
+} // namespace tcc::frontend

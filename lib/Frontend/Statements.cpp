@@ -1,0 +1,155 @@
+// The execution of statements. Conditions are decided and loops unrolled here.
+
+#include "Elaborator.h"
+#include "Limits.h"
+
+namespace tcc::frontend {
+
+void Elaborator::runModule(const Module &module, Scope &fileScope) {
+  scope = &fileScope;
+  frames.emplace_back();
+  for (const Statement &statement : module.statements) {
+    if (statement.kind == Statement::Def) {
+      scope->define(statement.function->name, statement.function);
+      continue;
+    }
+    execute(statement);
+    for (auto &local : std::exchange(frame().locals, {}))
+      scope->define(local.first(), std::move(local.second));
+  }
+}
+
+void Elaborator::countStatement() {
+  if (++statements > MaxStatements)
+    fail("this runs too long: the limit is a million statements run at compile time");
+}
+
+Elaborator::Flow Elaborator::execute(Block block) {
+  if (++depth > MaxEvaluationDepth)
+    fail(NestingMessage);
+  Flow flow = Flow::Next;
+  for (; flow == Flow::Next && !block.empty(); block = block.drop_front())
+    flow = execute(block.front());
+  --depth;
+  return flow;
+}
+
+Elaborator::Flow Elaborator::execute(const Statement &statement) {
+  moveTo(statement.location);
+  countStatement();
+  switch (statement.kind) {
+  case Statement::Assign: {
+    Value value = evaluate(*statement.expressions.back());
+    for (const Expression *target : statement.expressions.drop_back())
+      assign(*target, value);
+    break;
+  }
+  case Statement::Return:
+    frame().result = evaluate(*statement.expressions[0]);
+    frame().returnedAt = &statement;
+    return Flow::Return;
+  case Statement::If:
+    return executeIf(statement);
+  case Statement::For:
+    return executeFor(statement);
+  case Statement::Assert:
+    executeAssert(statement);
+    break;
+  case Statement::Discard:
+    evaluate(*statement.expressions[0]);
+    fail(statement.location, "the value of this statement is not used",
+         "nothing changes in place: assign it, or write 'return' before it");
+  case Statement::Break:
+    return Flow::Break;
+  case Statement::Continue:
+    return Flow::Continue;
+  case Statement::Def:
+  case Statement::Pass:
+    break;
+  }
+  return Flow::Next;
+}
+
+Elaborator::Flow Elaborator::executeIf(const Statement &statement) {
+  for (size_t arm = 0; arm < statement.blocks.size(); ++arm)
+    if (arm == statement.expressions.size() ||
+        test(*statement.expressions[arm], "the condition of 'if'"))
+      return execute(statement.blocks[arm]);
+  return Flow::Next;
+}
+
+Elaborator::Flow Elaborator::executeFor(const Statement &statement) {
+  Flow flow = Flow::Next;
+  iterate(*statement.expressions[1], [&](const Value &item) {
+    assign(*statement.expressions[0], item);
+    flow = execute(statement.blocks[0]);
+    return flow == Flow::Next || flow == Flow::Continue;
+  });
+  return flow == Flow::Return ? flow : Flow::Next;
+}
+
+void Elaborator::iterate(const Expression &sequence, function_ref<bool(const Value &)> step) {
+  Value value = evaluate(sequence);
+  moveTo(sequence.location);
+  if (const auto *range = value.getIf<Progression>()) {
+    for (uint64_t i = 0; i < range->count && step((*range)[i]);)
+      ++i;
+    return;
+  }
+  for (const Value &item : unpack(value, "what 'for' runs over"))
+    if (!step(item))
+      return;
+}
+
+void Elaborator::executeAssert(const Statement &statement) {
+  Value condition = evaluate(*statement.expressions[0]);
+  const Expression &last = *statement.expressions.back();
+  std::string message =
+      inLibrary() ? ""
+                  : "the assertion on line " + std::to_string(statement.location.line) + " fails";
+  if (statement.expressions.size() > 1 && last.kind == Expression::String)
+    message += (message.empty() ? "" : ": ") + last.text.take_front(200).str();
+  moveTo(statement.location);
+  std::optional<Condition> onSizes = getCondition(b, condition);
+  if (onSizes ? !b.sizes.need(*onSizes, message) : !toTruth(b, condition, "what 'assert' tests"))
+    fail(message);
+}
+
+Values Elaborator::unpack(const Value &value, const Twine &what) {
+  const Tensor *tensor = value.getStrong();
+  if (tensor && tensor->resemblesPair)
+    failPair();
+  if (!tensor || b.shapeOf(*tensor).empty())
+    return toItems(b, value, what);
+  Values rows;
+  for (int64_t i = 0, count = b.sizes.pin(b.shapeOf(*tensor)[0], what); i < count; ++i) {
+    NodeId before = b.size();
+    rows.push_back(indexTensor(b, *tensor, i));
+    b.countOperation(before);
+  }
+  return rows;
+}
+
+void Elaborator::assign(const Expression &target, const Value &value) {
+  b.spend(1);
+  if (target.kind == Expression::Name)
+    return bind(target.text, value);
+  moveTo(target.location);
+  Values items = unpack(value, "what is unpacked");
+  size_t names = target.operands.size();
+  bool hasStar = llvm::any_of(
+      target.operands, [](const Expression *name) { return name->kind == Expression::Starred; });
+  if (hasStar ? items.size() + 1 < names : items.size() != names)
+    fail("cannot unpack " + describe(b, value) + " into " + counted(names, "name"));
+  const Value *next = items.begin();
+  for (const Expression *name : target.operands) {
+    if (name->kind != Expression::Starred) {
+      assign(*name, *next++);
+      continue;
+    }
+    const Value *first = std::exchange(next, next + (items.size() + 1 - names));
+    assign((*name)[0], makeSequence({first, next}, Sequence::List));
+  }
+}
+
+} // namespace tcc::frontend

@@ -1,0 +1,117 @@
+// The syntax tree. Its nodes live in their module's arena and point into the source text.
+//
+// Operators of one precedence form one flat node, and so do the arms of an `if`, so a tree is only
+// as deep as its source is nested.
+
+#pragma once
+
+#include "tcc/IR/Scalar.h"
+#include "tcc/IR/Source.h"
+
+#include "llvm/Support/Allocator.h"
+
+namespace tcc::frontend {
+
+struct Operator {
+  enum Kind : uint8_t { Elementwise, Matmul, Is, IsNot, In, NotIn };
+  Kind kind;
+  Op op;
+  StringRef spelling;
+  Location location;
+};
+
+struct Expression {
+  enum Kind : uint8_t {
+    // clang-format off
+    Name, Integer, Real, String, Boolean, None, Ellipsis,
+    Tuple, List,
+    // clang-format on
+    /// `[operands[0] for operands[1] in operands[2] if operands[3]]`; the last may be null.
+    Comprehension,
+    /// `*operands[0]`, among items or arguments.
+    Starred,
+    /// `text=operands[0]`, among arguments.
+    Keyword,
+    /// `text operands[0]`, where `text` is `-`, `+`, `~` or `not`.
+    Unary,
+    /// `operators[i]` stands between `operands[i]` and `operands[i + 1]`.
+    Binary,
+    Comparison,
+    And,
+    Or,
+    /// `operands[0] if operands[1] else operands[2]`.
+    Conditional,
+    /// The callee, then the arguments.
+    Call,
+    /// `operands[0].text`.
+    Attribute,
+    /// `operands[0][operands[1]]`.
+    Subscript,
+    /// Start, stop and step, each of which may be null.
+    Slice,
+  };
+
+  Kind kind;
+  Location location;
+  StringRef text;
+  ArrayRef<const Expression *> operands;
+  const Operator *operators = nullptr;
+  int64_t integer = 0;
+  double real = 0;
+
+  const Expression &operator[](size_t i) const { return *operands[i]; }
+};
+
+struct Statement;
+struct Function;
+using Block = ArrayRef<Statement>;
+
+struct Statement {
+  enum Kind : uint8_t {
+    /// The targets, then the value. `a += e` is parsed as `a = a + e`.
+    Assign,
+    Return,
+    /// `blocks[i]` runs if `expressions[i]` holds; one more block is the `else`.
+    If,
+    /// The target and the sequence.
+    For,
+    /// The condition, and perhaps a message.
+    Assert,
+    /// An expression whose value is dropped.
+    Discard,
+    Def,
+    Pass,
+    Break,
+    Continue,
+  };
+
+  Kind kind;
+  Location location;
+  ArrayRef<const Expression *> expressions;
+  ArrayRef<Block> blocks;
+  const Function *function = nullptr;
+};
+
+struct ParameterDecl {
+  enum Kind : uint8_t { Ordinary, Variadic, KeywordOnly };
+  Kind kind;
+  StringRef name;
+  Location location;
+  const Expression *annotation = nullptr, *defaultValue = nullptr;
+};
+
+struct Function {
+  StringRef name;
+  Location location;
+  ArrayRef<ParameterDecl> parameters;
+  const Expression *result = nullptr;
+  Block body;
+  bool inLibrary = false;
+};
+
+struct Module {
+  llvm::BumpPtrAllocator arena;
+  Block statements;
+};
+
+} // namespace tcc::frontend

@@ -1,0 +1,23 @@
+// Splits decoded source into tokens, with Python's rules for lines and indentation.
+
+#pragma once
+
+#include "tcc/IR/Source.h"
+
+namespace tcc::frontend {
+
+struct Token {
+  /// A Symbol is an operator, a punctuation mark or a reserved word.
+  enum Kind : uint8_t { Name, Number, String, Symbol, Newline, Indent, Dedent, End };
+  Kind kind;
+  Location location;
+  /// Of a string: what stands between its quotes.
+  StringRef text;
+
+  bool is(StringRef symbol) const { return kind == Symbol && text == symbol; }
+};
+
+/// The tokens end with End, their brackets match, and each Indent has its Dedent.
+std::vector<Token> tokenize(StringRef text);
+
+} // namespace tcc::frontend

@@ -1,0 +1,102 @@
+// What a TX expression evaluates to: a compile-time value, or a tensor in the graph.
+
+#pragma once
+
+#include "tcc/IR/Graph.h"
+
+#include <variant>
+
+namespace tcc::frontend {
+
+struct Function;
+struct Sequence;
+
+struct NoneValue {};
+struct EllipsisValue {};
+
+/// `range(...)`, which may be far too long to list.
+struct Progression {
+  int64_t start, step;
+  uint64_t count;
+
+  int64_t operator[](uint64_t i) const { return int64_t(uint64_t(start) + i * uint64_t(step)); }
+};
+
+struct Tensor {
+  /// All but the last are weak numbers that are only known at launch. They are Bool, I64 or F64
+  /// nodes of rank 0. The result of an operation has the greatest strength among its operands.
+  enum Strength : uint8_t { FromSizes, FromScalars, FromF64Scalars, Strong };
+
+  /// Has the type `type`, or F32 for a narrow float that has not been rounded yet.
+  NodeId node;
+  DType type;
+  Strength strength = Strong;
+  /// It comes straight from `max` or `min` over an axis, where PyTorch gives a pair.
+  bool resemblesPair = false;
+
+  bool isWeak() const { return strength != Strong; }
+};
+
+class Value {
+public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  Value() = default;
+  Value(EllipsisValue value) : data(value) {}
+  Value(bool value) : data(value) {}
+  Value(int64_t value) : data(value) {}
+  Value(double value) : data(value) {}
+  /// A constant becomes a plain integer.
+  Value(const Expr &size);
+  Value(Scalar number);
+  Value(StringRef value) : data(value) {}
+  Value(DType value) : data(value) {}
+  Value(Progression value) : data(value) {}
+  Value(std::shared_ptr<const Sequence> value) : data(std::move(value)) {}
+  Value(Tensor value) : data(value) {}
+  Value(const Function *value) : data(value) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  template <typename T>
+  const T *getIf() const {
+    return std::get_if<T>(&data);
+  }
+  template <typename T>
+  bool is() const {
+    return getIf<T>();
+  }
+  bool isNone() const { return is<NoneValue>(); }
+  bool hasSameKind(const Value &other) const { return data.index() == other.data.index(); }
+
+  /// A compile-time number, as Bool, I64 or F64.
+  std::optional<Scalar> getNumber() const;
+  /// An integer or an expression of sizes.
+  std::optional<Expr> getSize() const;
+  /// A tuple or a list.
+  const Sequence *getSequence() const;
+  const Sequence *getSlice() const;
+  /// A tensor that is no weak number.
+  const Tensor *getStrong() const;
+  /// The type of a tensor; Bool, I64 or F64 for a number; else nothing.
+  std::optional<DType> getType() const;
+
+private:
+  std::variant<NoneValue, EllipsisValue, bool, int64_t, double, Expr, StringRef, DType, Progression,
+               std::shared_ptr<const Sequence>, Tensor, const Function *>
+      data;
+};
+
+using Values = SmallVector<Value, 4>;
+
+struct Sequence {
+  /// A slice's items are its start, stop and step.
+  enum Kind : uint8_t { Tuple, List, Slice };
+  Kind kind;
+  Values items;
+  /// How deeply it nests, and how many values it holds at all depths.
+  unsigned depth;
+  size_t weight;
+};
+
+Value makeSequence(Values items, Sequence::Kind kind = Sequence::Tuple);
+
+} // namespace tcc::frontend
