@@ -116,8 +116,9 @@ Values Elaborator::matchArguments(const Function &function, const Arguments &arg
     if (rest.empty() || parameter.kind == ParameterDecl::KeywordOnly)
       break;
     size_t count = parameter.kind == ParameterDecl::Variadic ? rest.size() : 1;
-    slot = parameter.kind == ParameterDecl::Variadic ? makeSequence({rest.begin(), rest.end()})
-                                                     : rest.front();
+    slot = parameter.kind == ParameterDecl::Variadic
+               ? makeSequence(Values(rest.begin(), rest.end()))
+               : rest.front();
     rest = rest.drop_front(count);
   }
   if (!rest.empty())

@@ -148,7 +148,7 @@ void Elaborator::assign(const Expression &target, const Value &value) {
       continue;
     }
     const Value *first = std::exchange(next, next + (items.size() + 1 - names));
-    assign((*name)[0], makeSequence({first, next}, Sequence::List));
+    assign((*name)[0], makeSequence(Values(first, next), Sequence::List));
   }
 }
 

@@ -55,6 +55,8 @@ public:
   Value(Tensor value) : data(value) {}
   Value(const Function *value) : data(value) {}
   // NOLINTEND(google-explicit-constructor)
+  /// Any other pointer would become a bool.
+  Value(const void *) = delete;
 
   template <typename T>
   const T *getIf() const {

@@ -13,7 +13,9 @@ static Tensor swapAxes(GraphBuilder &b, const Tensor &x, unsigned first, unsigne
   return {b.permute(x.node, order), x.type};
 }
 
-static Value shapeValue(const Shape &shape) { return makeSequence({shape.begin(), shape.end()}); }
+static Value shapeValue(const Shape &shape) {
+  return makeSequence(Values(shape.begin(), shape.end()));
+}
 
 std::optional<Value> getAttribute(GraphBuilder &b, const Tensor &x, StringRef name) {
   size_t rank = b.shapeOf(x).size();
