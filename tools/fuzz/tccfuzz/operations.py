@@ -262,9 +262,9 @@ def extreme(choices: Choices, x: Value) -> Value:
 
 def softmax_error(choices: Choices, x: Value, n: int) -> float:
     """As a share of each probability."""
-    require(x.is_float and not x.is_f8 and x.bound <= 32 and x.slack < 0.1)
+    require(x.is_float and not x.is_f8 and x.bound <= 32)
     rounding = (roundings_in_sum(n) + 8 * x.bound) * unit(x.dtype)
-    return 2.5 * x.slack + rounding + 3 * choices.function_error(x.dtype)
+    return math.expm1(min(2 * x.slack, 10)) + rounding + 3 * choices.function_error(x.dtype)
 
 
 @operation(5)
