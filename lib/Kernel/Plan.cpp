@@ -18,13 +18,18 @@ namespace {
 constexpr int64_t SlotAlignment = 256;
 
 SmallVector<unsigned> workspaceUsedBy(const Plan &plan, const Step &step) {
-  if (const auto *fill = std::get_if<ZeroFill>(&step))
-    return {fill->buffer};
   SmallVector<unsigned> used;
-  for (const kir::ArrayPtr &array : std::get<kir::Kernel>(step).parameters)
-    if (plan.buffers[array->buffer].role == Buffer::Workspace &&
-        !llvm::is_contained(used, array->buffer))
-      used.push_back(array->buffer);
+  auto use = [&](unsigned id) {
+    if (plan.buffers[id].role == Buffer::Workspace && !llvm::is_contained(used, id))
+      used.push_back(id);
+  };
+  if (const auto *fill = std::get_if<ZeroFill>(&step))
+    use(fill->buffer);
+  else if (const auto *matmul = std::get_if<LibraryMatmul>(&step))
+    llvm::for_each(std::array{matmul->a.buffer, matmul->b.buffer, matmul->c.buffer}, use);
+  else
+    for (const kir::ArrayPtr &array : std::get<kir::Kernel>(step).parameters)
+      use(array->buffer);
   return used;
 }
 

@@ -26,6 +26,8 @@ public:
     os << " {\n";
     for (const ArrayPtr &array : kernel.shared)
       printShared(*array);
+    for (const TensorMap &map : kernel.tensorMaps)
+      printTensorMap(map);
     printStatements(kernel.body);
     os << "}\n";
   }
@@ -49,6 +51,15 @@ private:
       os << " padding=" << array.padding;
     if (array.alignment != Array().alignment)
       os << " alignment=" << array.alignment;
+    os << (array.swizzled ? " swizzled\n" : "\n");
+  }
+
+  void printTensorMap(const TensorMap &map) {
+    os << "  tensor_map " << map.name << " = ";
+    print(map.origin);
+    printList(os << " shape=", map.shape);
+    printList(os << " strides=", map.strides);
+    printList(os << " box=", Shape(map.box.begin(), map.box.end()));
     os << '\n';
   }
 
@@ -189,24 +200,36 @@ private:
 } // namespace
 
 StringRef nameOf(Intrinsic intrinsic) {
+  // clang-format off
   switch (intrinsic) {
-  case Intrinsic::BlockBarrier:
-    return "block_barrier";
-  case Intrinsic::ClusterStart:
-    return "cluster_start";
-  case Intrinsic::ClusterArrive:
-    return "cluster_arrive";
-  case Intrinsic::ClusterWait:
-    return "cluster_wait";
-  case Intrinsic::ClusterStore:
-    return "cluster_store";
-  case Intrinsic::AtomicAdd:
-    return "atomic_add";
-  case Intrinsic::GridBarrier:
-    return "grid_barrier";
-  case Intrinsic::AwaitPriorKernel:
-    return "await_prior_kernel";
+  case Intrinsic::BlockBarrier:     return "block_barrier";
+  case Intrinsic::ClusterStart:     return "cluster_start";
+  case Intrinsic::ClusterArrive:    return "cluster_arrive";
+  case Intrinsic::ClusterWait:      return "cluster_wait";
+  case Intrinsic::ClusterStore:     return "cluster_store";
+  case Intrinsic::AtomicAdd:        return "atomic_add";
+  case Intrinsic::GridBarrier:      return "grid_barrier";
+  case Intrinsic::AwaitPriorKernel: return "await_prior_kernel";
+  case Intrinsic::WarpBarrier:      return "warp_barrier";
+  case Intrinsic::AsyncCopy:        return "async_copy";
+  case Intrinsic::AsyncCommit:      return "async_commit";
+  case Intrinsic::AsyncWait:        return "async_wait";
+  case Intrinsic::LoadMatrices:     return "load_matrices";
+  case Intrinsic::StoreMatrices:    return "store_matrices";
+  case Intrinsic::Mma:              return "mma";
+  case Intrinsic::BarrierInit:      return "barrier_init";
+  case Intrinsic::BarrierArrive:    return "barrier_arrive";
+  case Intrinsic::BarrierExpect:    return "barrier_expect";
+  case Intrinsic::BarrierWait:      return "barrier_wait";
+  case Intrinsic::TensorLoad:       return "tensor_load";
+  case Intrinsic::WarpgroupMma:     return "warpgroup_mma";
+  case Intrinsic::WarpgroupFence:   return "warpgroup_fence";
+  case Intrinsic::WarpgroupCommit:  return "warpgroup_commit";
+  case Intrinsic::WarpgroupWait:    return "warpgroup_wait";
+  case Intrinsic::ReleaseRegisters: return "release_registers";
+  case Intrinsic::AcquireRegisters: return "acquire_registers";
   }
+  // clang-format on
   llvm_unreachable("unknown intrinsic");
 }
 
@@ -216,6 +239,16 @@ raw_ostream &operator<<(raw_ostream &os, const Kernel &kernel) {
 }
 
 } // namespace tcc::kir
+
+static void printMatmul(llvm::raw_ostream &os, const tcc::Plan &plan,
+                        const tcc::LibraryMatmul &matmul) {
+  os << "library_matmul batch=" << matmul.batch << " m=" << matmul.m << " n=" << matmul.n
+     << " k=" << matmul.k << (matmul.tf32 ? " tf32\n" : "\n");
+  for (auto [role, matrix] : {std::pair('a', &matmul.a), {'b', &matmul.b}, {'c', &matmul.c}})
+    os << "  " << role << " = " << plan.buffers[matrix->buffer].name << '[' << matrix->offset
+       << "] pitch=" << matrix->pitch << " batch_stride=" << matrix->batchStride
+       << (matrix->transposed ? " transposed\n" : "\n");
+}
 
 llvm::raw_ostream &tcc::operator<<(raw_ostream &os, const Plan &plan) {
   os << "plan " << plan.name << " for sm_" << plan.target.sm << '\n';
@@ -233,6 +266,8 @@ llvm::raw_ostream &tcc::operator<<(raw_ostream &os, const Plan &plan) {
   for (const Step &step : plan.steps) {
     if (const auto *fill = std::get_if<ZeroFill>(&step))
       os << "\nzero_fill " << plan.buffers[fill->buffer].name << '\n';
+    else if (const auto *matmul = std::get_if<LibraryMatmul>(&step))
+      printMatmul(os << '\n', plan, *matmul);
     else
       os << '\n' << std::get<kir::Kernel>(step);
   }

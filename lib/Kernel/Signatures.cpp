@@ -1,4 +1,4 @@
-// The signature of each intrinsic: one case each, in the order of Kernel.h.
+// The signature of each intrinsic.
 
 #include "Signatures.h"
 
@@ -35,6 +35,25 @@ public:
   /// The next value has the type of the first address.
   Signature &element() { return mismatch.empty() ? value(call.addresses[0].array->type) : *this; }
 
+  /// The next value is a Constant for which `isAllowed` holds, if that is given.
+  Signature &constant(DType type, function_ref<bool(int64_t)> isAllowed = nullptr) {
+    if (!value(type).isMet())
+      return *this;
+    const ValueNode &last = *call.values[values - 1];
+    return needs(last.kind == ValueNode::Constant &&
+                     (!isAllowed || isAllowed(last.constant.integer)),
+                 "another constant as value " + Twine(values));
+  }
+
+  Signature &barrier() { return address(Array::Shared, {DType::I64}); }
+  /// Whether all needs so far are met, so that the operands which they name can be looked at.
+  bool isMet() const { return mismatch.empty(); }
+  const Array &array(unsigned address) const { return *call.addresses[address].array; }
+
+  Signature &sameType(unsigned a, unsigned b) {
+    return needs(!isMet() || array(a).type == array(b).type, "operands of one type");
+  }
+
   std::string finish() {
     needs(addresses == call.addresses.size() && values == call.values.size(), "fewer operands");
     return mismatch;
@@ -46,20 +65,84 @@ private:
   std::string mismatch;
 };
 
+/// The earliest compute capability that has the instruction.
+int firstTargetOf(Intrinsic intrinsic) {
+  using enum Intrinsic;
+  if (intrinsic == BlockBarrier || intrinsic == WarpBarrier || intrinsic == AtomicAdd ||
+      intrinsic == GridBarrier || intrinsic == LoadMatrices)
+    return 75;
+  return intrinsic == Mma || (intrinsic >= AsyncCopy && intrinsic <= AsyncWait) ? 80 : 90;
+}
+
+bool isNonNegative(int64_t value) { return value >= 0; }
+
+/// The accumulators, then two operands in `space`.
+void checkProduct(Signature &signature, Array::Space space, const Target &target) {
+  using enum DType;
+  signature.address(Array::Register, {F32, I32});
+  for (int operand = 0; operand < 2; ++operand)
+    signature.address(space, {I8, U8, F8E4M3, F8E5M2, F16, BF16, F32});
+  if (!signature.isMet())
+    return;
+  const DType a = signature.array(1).type, b = signature.array(2).type;
+  signature.needs(a == b || (byteSize(a) == 1 && byteSize(b) == 1 && isFloat(a) == isFloat(b)),
+                  "operands that can be multiplied");
+  signature.needs(isFloat(signature.array(0).type) == isFloat(a), "other accumulators");
+  signature.needs(!isFloat(a) || byteSize(a) > 1 || target.sm >= 89, "sm_89 for f8");
+}
+
+void checkWarpgroupMma(Signature &signature, const Target &target) {
+  checkProduct(signature, Array::Shared, target);
+  if (!signature.isMet())
+    return;
+  const DType type = signature.array(1).type;
+  signature.needs(signature.array(1).swizzled && signature.array(2).swizzled, "swizzled operands");
+  signature.constant(DType::I32, [&](int64_t n) {
+    return n >= 8 && n <= 256 && n % (isInteger(type) && n > 32 ? 16 : 8) == 0;
+  });
+  for (int operand = 0; operand < 2; ++operand)
+    signature.constant(DType::Bool,
+                       [&](int64_t isTransposed) { return !isTransposed || byteSize(type) == 2; });
+  signature.value(DType::Bool);
+}
+
+void checkTensorLoad(Signature &signature, const Call &call, const Kernel &kernel) {
+  signature.address(Array::Shared).barrier();
+  signature.constant(DType::I32,
+                     [&](int64_t map) { return size_t(map) < kernel.tensorMaps.size(); });
+  if (!signature.value(DType::I32).isMet())
+    return;
+  const TensorMap &map = kernel.tensorMaps[call.values[0]->constant.integer];
+  signature.needs(signature.array(0).swizzled && signature.array(0).type == map.origin.array->type,
+                  "a swizzled array of the tensor's type");
+  for (size_t axis = 0; axis < map.shape.size(); ++axis)
+    signature.value(DType::I32);
+}
+
 } // namespace
 
 std::string findMismatch(const Call &call, const Kernel &kernel, const Target &target) {
   Signature signature(call);
+  const int firstTarget = firstTargetOf(call.intrinsic);
+  signature.needs(target.sm >= firstTarget, "sm_" + Twine(firstTarget) + " or later");
+  if (call.intrinsic >= Intrinsic::WarpgroupMma && call.intrinsic <= Intrinsic::AcquireRegisters)
+    signature.needs(target.sm == 90, "sm_90").needs(kernel.threads % 128 == 0, "whole warpgroups");
+  if (call.intrinsic >= Intrinsic::LoadMatrices && call.intrinsic <= Intrinsic::Mma)
+    signature.needs(kernel.threads % WarpSize == 0, "whole warps");
+
   switch (call.intrinsic) {
   case Intrinsic::BlockBarrier:
-    break;
-  case Intrinsic::ClusterStore:
-    signature.address(Array::Shared).element().value(DType::I32);
-    [[fallthrough]];
   case Intrinsic::ClusterStart:
   case Intrinsic::ClusterArrive:
   case Intrinsic::ClusterWait:
-    signature.needs(target.maxCluster > 1, "a target with clusters");
+  case Intrinsic::AwaitPriorKernel:
+  case Intrinsic::WarpBarrier:
+  case Intrinsic::AsyncCommit:
+  case Intrinsic::WarpgroupFence:
+  case Intrinsic::WarpgroupCommit:
+    break;
+  case Intrinsic::ClusterStore:
+    signature.address(Array::Shared).element().value(DType::I32);
     break;
   case Intrinsic::AtomicAdd:
     signature.address(Array::Global, {DType::F32, DType::F64, DType::I32, DType::I64}).element();
@@ -67,8 +150,54 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
   case Intrinsic::GridBarrier:
     signature.address(Array::Global, {DType::I32}).needs(kernel.cooperative, "a cooperative grid");
     break;
-  case Intrinsic::AwaitPriorKernel:
-    signature.needs(target.hasDependentLaunch(), "a target with dependent launch");
+  case Intrinsic::AsyncCopy:
+    signature.address(Array::Shared).address(Array::Global).sameType(0, 1);
+    signature.constant(DType::I32, [&](int64_t bytes) {
+      return (bytes == 4 || bytes == 8 || bytes == 16) &&
+             bytes >= byteSize(signature.array(0).type);
+    });
+    signature.value(DType::I32);
+    break;
+  case Intrinsic::LoadMatrices:
+    signature.address(Array::Register).address(Array::Shared).sameType(0, 1);
+    signature.constant(DType::Bool, [&](int64_t isTransposed) {
+      int size = byteSize(signature.array(0).type);
+      return isTransposed ? size == 2 : size <= 4;
+    });
+    break;
+  case Intrinsic::StoreMatrices:
+    signature.address(Array::Shared, {DType::F16, DType::BF16});
+    signature.address(Array::Register, {DType::F32});
+    break;
+  case Intrinsic::Mma:
+    checkProduct(signature, Array::Register, target);
+    break;
+  case Intrinsic::BarrierArrive:
+    signature.barrier();
+    if (!call.values.empty())
+      signature.value(DType::I32);
+    break;
+  case Intrinsic::BarrierInit:
+  case Intrinsic::BarrierExpect:
+  case Intrinsic::BarrierWait:
+    signature.barrier().value(DType::I32);
+    break;
+  case Intrinsic::TensorLoad:
+    checkTensorLoad(signature, call, kernel);
+    break;
+  case Intrinsic::WarpgroupMma:
+    checkWarpgroupMma(signature, target);
+    break;
+  case Intrinsic::WarpgroupWait:
+    if (!call.addresses.empty())
+      signature.address(Array::Register);
+    [[fallthrough]];
+  case Intrinsic::AsyncWait:
+    signature.constant(DType::I32, isNonNegative);
+    break;
+  case Intrinsic::ReleaseRegisters:
+  case Intrinsic::AcquireRegisters:
+    signature.constant(DType::I32, [](int64_t n) { return n >= 24 && n <= 256 && n % 8 == 0; });
     break;
   }
   return signature.finish();

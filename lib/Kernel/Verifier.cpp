@@ -39,6 +39,8 @@ public:
       declareParameter(*array);
     for (const ArrayPtr &array : kernel.shared)
       declareShared(*array);
+    for (const TensorMap &map : kernel.tensorMaps)
+      check(map);
     bind(kernel.threadIndex, false);
     bind(kernel.blockIndex, false);
     check(kernel.body);
@@ -65,6 +67,13 @@ private:
     return llvm::any_of(plan.symbols, [&](const Symbol &symbol) { return symbol.name == name; });
   }
 
+  void checkKnownToHost(const Expr &expr, const Twine &user) {
+    expr.walk([&](const AtomRef &atom) {
+      expect(!atom->isLeaf() || (atom->kind == Atom::Symbol && isPlanSymbol(atom->name)),
+             user + " uses '" + atom->name + "', which is no symbol of the plan");
+    });
+  }
+
   void checkLaunch() {
     const Target &target = plan.target;
     expect(kernel.threads > 0 && kernel.threads <= MostThreads,
@@ -83,10 +92,7 @@ private:
     if (std::optional<int64_t> grid = kernel.grid.getConstant(); grid && kernel.cluster > 0)
       expect(*grid >= 0 && *grid <= INT32_MAX && *grid % kernel.cluster == 0,
              "a grid of " + Twine(*grid) + " blocks in clusters of " + Twine(kernel.cluster));
-    kernel.grid.walk([&](const AtomRef &atom) {
-      expect(!atom->isLeaf() || (atom->kind == Atom::Symbol && isPlanSymbol(atom->name)),
-             "the grid uses '" + atom->name + "', which is no symbol of the plan");
-    });
+    checkKnownToHost(kernel.grid, "the grid");
     for (const std::string &symbol : kernel.symbols)
       expect(isPlanSymbol(symbol), "'" + symbol + "' is no symbol of the plan");
   }
@@ -113,6 +119,28 @@ private:
     expect(array.padding >= 0 && llvm::isPowerOf2_32(array.alignment) &&
                array.alignment >= byteSize(array.type),
            "'" + array.name + "' has a bad padding or alignment");
+    expect(!array.swizzled ||
+               (array.shape.size() >= 2 && array.shape.end()[-2] % 8 == 0 && array.padding == 0 &&
+                array.shape.back() * byteSize(array.type) == 128 && array.alignment == 1024),
+           "'" + array.name + "' has not the layout of a swizzled array");
+  }
+
+  void check(const TensorMap &map) {
+    const Array *array = map.origin.array.get();
+    const size_t rank = map.shape.size();
+    const std::string name = "tensor map '" + map.name + "'";
+    if (!expect(arrays.contains(array) && array->space == Array::Global &&
+                    map.origin.index.size() == 1,
+                name + " is of no parameter") ||
+        !expect(rank >= 2 && rank <= 5 && map.strides.size() == rank && map.box.size() == rank,
+                name + " has the wrong number of axes"))
+      return;
+    expect(map.box[rank - 1] * byteSize(array->type) == 128 && map.box[rank - 2] >= 1 &&
+               map.box[rank - 2] <= 256 &&
+               std::all_of(map.box.begin(), map.box.end() - 2, [](int64_t n) { return n == 1; }),
+           name + " has a box that cannot be loaded");
+    for (const Expr &expr : llvm::concat<const Expr>(map.origin.index, map.shape, map.strides))
+      checkKnownToHost(expr, name);
   }
 
   void bind(const Expr &variable, bool isStatic) {
@@ -321,18 +349,36 @@ private:
   std::string problem;
 };
 
+llvm::Error verifyStep(const Plan &plan, const Kernel &kernel) {
+  return Verifier(plan, kernel).run();
+}
+
+llvm::Error verifyStep(const Plan &plan, const ZeroFill &fill) {
+  if (fill.buffer < plan.buffers.size() && plan.buffers[fill.buffer].role >= Buffer::Result)
+    return llvm::Error::success();
+  return makeError("invalid plan: a zero fill of something other than a result or workspace");
+}
+
+llvm::Error verifyStep(const Plan &plan, const LibraryMatmul &matmul) {
+  if (std::max({matmul.a.buffer, matmul.b.buffer, matmul.c.buffer}) >= plan.buffers.size())
+    return makeError("invalid plan: a library matmul has no buffer");
+  const DType type = plan.buffers[matmul.a.buffer].type;
+  const Buffer &c = plan.buffers[matmul.c.buffer];
+  if (type < DType::F16 || plan.buffers[matmul.b.buffer].type != type ||
+      (c.type != type && c.type != computeType(type)))
+    return makeError("invalid plan: a library matmul has the wrong types");
+  if (c.role < Buffer::Result || matmul.c.transposed)
+    return makeError("invalid plan: a library matmul cannot write '" + c.name + "' so");
+  return llvm::Error::success();
+}
+
 } // namespace
 } // namespace tcc::kir
 
 llvm::Error tcc::verify(const Plan &plan) {
-  for (const Step &step : plan.steps) {
-    if (const auto *fill = std::get_if<ZeroFill>(&step)) {
-      if (fill->buffer >= plan.buffers.size() ||
-          plan.buffers[fill->buffer].role != Buffer::Workspace)
-        return makeError("invalid plan: a zero fill of something other than workspace");
-    } else if (llvm::Error error = kir::Verifier(plan, std::get<kir::Kernel>(step)).run()) {
+  for (const Step &step : plan.steps)
+    if (llvm::Error error =
+            std::visit([&](const auto &action) { return kir::verifyStep(plan, action); }, step))
       return error;
-    }
-  }
   return llvm::Error::success();
 }

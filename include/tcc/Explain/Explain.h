@@ -50,7 +50,8 @@ struct Report {
   std::vector<KernelReport> kernels;
 };
 
-/// `sizes` may lack any of the plan's symbols. `observed` is empty, or has an entry for each kernel.
+/// `sizes` may lack any of the plan's symbols. `observed` is empty, or has an entry for each
+/// kernel.
 Expected<Report> explain(const Plan &plan, const SizeValues &sizes,
                          ArrayRef<Observed> observed = {});
 

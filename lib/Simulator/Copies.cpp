@@ -1,0 +1,150 @@
+// The intrinsics that move data. An asynchronous copy moves it at once, but stamps its target so
+// that nothing is ordered after the write until the copy has been waited for.
+
+#include "Intrinsics.h"
+#include "Lanes.h"
+
+namespace tcc::sim {
+
+void clusterStore(Warp &warp, const CallSite &site) {
+  const Place &place = site.places[0];
+  forEachLane(warp.mask, [&](int lane) {
+    ThreadBlock &peer = visit(warp, lane, valueAt(warp, site, 1, lane));
+    std::byte *data = writeShared(warp, Run::at(warp, place, lane, 1), peer, warp.stamp(lane));
+    withType(place.array->type, [&]<DType Type>() {
+      storeElement<Type>(data, warp.lanes<Lane<Type>>(site.values[0])[lane]);
+    });
+  });
+}
+
+void atomicAdd(Warp &warp, const CallSite &site) {
+  withType(site.places[0].array->type, [&]<DType Type>() {
+    using Wrapping = std::conditional_t<isFloat(Type), Lane<Type>, uint64_t>;
+    const auto *values = warp.lanes<Lane<Type>>(site.values[0]);
+    forEachLane(warp.mask, [&](int lane) {
+      std::byte *data = accessGlobal(warp, Run::at(warp, site.places[0], lane, 1), Use::Atomic);
+      storeElement<Type>(data,
+                         Lane<Type>(Wrapping(loadElement<Type>(data)) + Wrapping(values[lane])));
+    });
+  });
+}
+
+void asyncCopy(Warp &warp, const CallSite &site) {
+  const int size = byteSize(site.places[0].array->type), count = getRunLength(*site.call, 0);
+  forEachLane(warp.mask, [&](int lane) {
+    const int valid = valueAt(warp, site, 1, lane);
+    if (valid < 0 || valid > count * size || valid % size != 0)
+      warp.fail(fault::Protocol, lane,
+                "copies " + Twine(valid) + " bytes into a run of " + Twine(count * size));
+    const Run target = Run::at(warp, site.places[0], lane, count);
+    checkAlignment(warp, target);
+    Stamp stamp = warp.stamp(lane);
+    stamp.time = InFlight;
+    std::byte *data = writeShared(warp, target, *warp.block, stamp);
+    warp.pending.copies.push_back(
+        {&target.place, target.offset, count, warp.pending.copyCommits[lane], stamp});
+
+    std::memset(data, 0, size_t(count) * size);
+    if (valid == 0)
+      return;
+    checkAlignment(warp, Run::at(warp, site.places[1], lane, count));
+    const Run source = Run::at(warp, site.places[1], lane, valid / size);
+    std::memcpy(data, accessGlobal(warp, source, Use::Read), valid);
+  });
+}
+
+void asyncCommit(Warp &warp, const CallSite &) {
+  forEachLane(warp.mask, [&](int lane) { ++warp.pending.copyCommits[lane]; });
+}
+
+void asyncWait(Warp &warp, const CallSite &site) {
+  llvm::erase_if(warp.pending.copies, [&](const PendingRun &copy) {
+    int lane = int(copy.start.thread % WarpSize);
+    if (!(warp.mask >> lane & 1) ||
+        copy.group + site.getConstant(0) >= warp.pending.copyCommits[lane])
+      return false;
+    Stamp done = copy.start;
+    done.time = warp.launch.device.now;
+    std::fill_n(&warp.block->shared[copy.place->sharedId].writes[copy.offset], copy.count, done);
+    return true;
+  });
+}
+
+static const kir::TensorMap &getMap(const Warp &warp, const CallSite &site) {
+  return warp.launch.kernel.tensorMaps[site.getConstant(0)];
+}
+
+SmallVector<BoxRow> getBoxRows(Warp &warp, const CallSite &site, int lane) {
+  const Device &device = warp.launch.device;
+  const kir::TensorMap &map = getMap(warp, site);
+  auto coordinate = [&](size_t axis) -> int64_t { return valueAt(warp, site, 2 + axis, lane); };
+  const size_t columnAxis = map.shape.size() - 1, rowAxis = columnAxis - 1;
+
+  int64_t offset = device.evaluate(map.origin.index[0]);
+  bool isInside = true;
+  for (size_t axis = 0; axis <= columnAxis; ++axis) {
+    offset += coordinate(axis) * device.evaluate(map.strides[axis]);
+    isInside &= axis >= rowAxis ||
+                (coordinate(axis) >= 0 && coordinate(axis) < device.evaluate(map.shape[axis]));
+  }
+  auto clip = [&](int64_t column) {
+    return int(std::clamp<int64_t>(column - coordinate(columnAxis), 0, map.box[columnAxis]));
+  };
+  const int first = clip(0), last = clip(device.evaluate(map.shape[columnAxis]));
+  const int64_t height = device.evaluate(map.shape[rowAxis]);
+  const int64_t pitch = device.evaluate(map.strides[rowAxis]);
+
+  SmallVector<BoxRow> rows;
+  for (int64_t i = 0, row = coordinate(rowAxis); i < map.box[rowAxis]; ++i, ++row)
+    rows.push_back(
+        {offset + i * pitch, first, isInside && row >= 0 && row < height ? last : first});
+  return rows;
+}
+
+/// The box, row by row, with zeros for what lies outside the tensor.
+static std::vector<std::byte> readBox(Warp &warp, const CallSite &site, int lane) {
+  const Place source{getMap(warp, site).origin.array.get()};
+  const int size = byteSize(source.array->type);
+  std::vector<std::byte> box;
+  for (auto [offset, first, last] : getBoxRows(warp, site, lane)) {
+    checkAlignment(warp, {source, lane, offset, SwizzleBytes / size});
+    size_t row = box.size();
+    box.resize(row + SwizzleBytes);
+    if (first < last)
+      std::memcpy(&box[row + size_t(first) * size],
+                  accessGlobal(warp, {source, lane, offset + first, last - first}, Use::Read),
+                  size_t(last - first) * size);
+  }
+  return box;
+}
+
+void tensorLoad(Warp &warp, const CallSite &site) {
+  const kir::Array &array = *site.places[0].array;
+  const int size = byteSize(array.type);
+  const auto &blocks = warp.block->cluster->blocks;
+  forEachLane(warp.mask, [&](int lane) {
+    const std::vector<std::byte> box = readBox(warp, site, lane);
+    const Run target = Run::at(warp, site.places[0], lane, int(box.size()) / size);
+    if (target.offset * size % (SwizzleRows * SwizzleBytes) != 0)
+      warp.fail(fault::Misaligned, lane, "loads a box to " + target.name(target.offset));
+    if ((target.offset + target.count) * size > array.getBytes())
+      warp.fail(fault::OutOfBounds, lane,
+                "loads a box to " + target.name(target.offset) + " that passes the array's end");
+
+    bool isMulticast =
+        site.call->values[1]->kind != kir::ValueNode::Constant || site.getConstant(1);
+    Mask ranks = isMulticast ? valueAt(warp, site, 1, lane) : 1 << (warp.block - blocks.data());
+    forEachLane(ranks, [&](int rank) {
+      Stamp stamp = warp.stamp(lane);
+      ThreadBlock &owner = findPeer(warp, lane, rank);
+      MBarrier &barrier = findBarrier(warp, site.places[1], lane, owner);
+      stamp.engine = barrier.engine;
+      owner.visitors[barrier.engine] = stamp;
+      std::memcpy(writeShared(warp, target, owner, stamp), box.data(), box.size());
+      barrier.awaitedBytes -= int64_t(box.size());
+      advance(warp, barrier);
+    });
+  });
+}
+
+} // namespace tcc::sim

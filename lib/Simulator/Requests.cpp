@@ -1,0 +1,167 @@
+// The model of the memory system: how an access becomes instructions, and how many sectors of
+// global memory or passes through the shared banks each instruction takes.
+
+#include "Requests.h"
+
+#include "Handlers.h"
+#include "Intrinsics.h"
+
+#include "tcc/Simulator/Profile.h"
+
+namespace tcc::sim {
+namespace {
+
+constexpr int Banks = 32, BankBytes = 4;
+/// Judging a request takes as long as this many other instructions.
+constexpr int StepsPerRequest = 40;
+
+/// The passes that serve `pieces` together: each bank gives one word a pass, to any who want it.
+int countWavefronts(ArrayRef<Piece> pieces) {
+  std::array<SmallVector<int64_t, 4>, Banks> wordsOfBank;
+  size_t most = 0;
+  // The pieces are aligned and of one size, so they collide in all their banks or in none.
+  for (const Piece &piece : pieces) {
+    int64_t word = piece.address / BankBytes;
+    auto &words = wordsOfBank[uint64_t(word) % Banks];
+    if (!llvm::is_contained(words, word))
+      words.push_back(word);
+    most = std::max(most, words.size());
+  }
+  return int(most);
+}
+
+/// Whether each active lane has the same address as lane `lane ^ distance`, if that is active.
+bool isPaired(ArrayRef<Piece> request, int distance) {
+  std::array<std::optional<int64_t>, WarpSize> addresses;
+  return llvm::all_of(request, [&](const Piece &piece) {
+    addresses[piece.lane] = piece.address;
+    return addresses[piece.lane ^ distance].value_or(piece.address) == piece.address;
+  });
+}
+
+/// How a lane's access is cut into instructions. Lanes that cut theirs differently run different
+/// instructions. This follows `loadUnaligned` and `storeUnaligned` in the device library.
+enum Cut : uint8_t { Whole, Pairs, Words, Halves, Elements, CutCount };
+
+Cut chooseCut(int64_t address, int bytes, int size) {
+  if (address % std::clamp(bytes, 1, VectorBytes) == 0)
+    return Whole;
+  if (size == 1 && address % 2 != 0)
+    return Elements;
+  if (bytes < 4 || address % 4 != 0)
+    return Halves;
+  return bytes < VectorBytes || address % 8 != 0 ? Words : Pairs;
+}
+
+/// The bytes of the piece that starts `done` bytes into an access of `bytes`.
+int getPieceBytes(Cut cut, int done, int bytes, int size, bool isStore) {
+  const bool isFirst = done == 0;
+  switch (cut) {
+  case Whole:
+    return std::min(bytes, VectorBytes);
+  case Pairs:
+    return 8;
+  case Words:
+    return isStore && !isFirst && done + 8 <= bytes ? 8 : 4;
+  case Halves:
+    return !isFirst && done + 4 <= bytes ? 4 : 2;
+  default:
+    return size;
+  }
+}
+
+} // namespace
+
+void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, bool isStore) {
+  if (request.empty())
+    return;
+  auto byAddress = [](const Piece &a, const Piece &b) { return a.address < b.address; };
+  if (!llvm::is_sorted(request, byAddress))
+    llvm::sort(request, byAddress);
+  int64_t sectors = 0, usefulBytes = 0, end = INT64_MIN;
+  for (const Piece &piece : request) {
+    constexpr int SectorShift = 5;
+    int64_t pieceEnd = piece.address + piece.bytes;
+    if (pieceEnd <= end)
+      continue;
+    int64_t begin = std::max(end, piece.address);
+    bool continuesSector = usefulBytes > 0 && begin >> SectorShift == (end - 1) >> SectorShift;
+    sectors += ((pieceEnd - 1) >> SectorShift) - (begin >> SectorShift) + !continuesSector;
+    usefulBytes += pieceEnd - begin;
+    end = pieceEnd;
+  }
+  (isStore ? warp.counters->stores : warp.counters->loads)[array.buffer] +=
+      {warp.weight, warp.weight * double(sectors), warp.weight * double(usefulBytes)};
+  warp.steps += StepsPerRequest;
+}
+
+/// The banks move 128 bytes a pass, so wide accesses are served a half or a quarter of the warp at
+/// a time, and only lanes that are served together can conflict. A load whose lanes come in pairs
+/// with one address is served twice as many at a time.
+void countSharedRequest(Warp &warp, const kir::Array &array, Request request, SharedUse use) {
+  if (request.empty())
+    return;
+  if (array.swizzled)
+    for (Piece &piece : request)
+      piece.address ^= piece.address / SwizzleBytes % SwizzleRows * VectorBytes;
+  int together = std::min(WarpSize, Banks * BankBytes / request[0].bytes);
+  if (together < WarpSize && use == SharedUse::Load &&
+      (isPaired(request, 1) || isPaired(request, 2)))
+    together *= 2;
+
+  int wavefronts = 0, ideal = 0;
+  for (ArrayRef<Piece> rest = request; !rest.empty(); ++ideal) {
+    ArrayRef<Piece> group = rest.take_while(
+        [&](const Piece &piece) { return piece.lane / together == rest[0].lane / together; });
+    wavefronts += countWavefronts(group);
+    rest = rest.drop_front(group.size());
+  }
+  Counters &counters = *warp.counters;
+  SharedTraffic &traffic = use == SharedUse::Store ? counters.sharedStores : counters.sharedLoads;
+  traffic.requests += warp.weight;
+  traffic.wavefronts += warp.weight * wavefronts;
+  traffic.idealWavefronts += warp.weight * ideal;
+  counters.bankConflictWays = std::max(counters.bankConflictWays, double(wavefronts) / ideal);
+  warp.steps += StepsPerRequest;
+}
+
+void countAccess(Warp &warp, const Instruction &instruction) {
+  const auto &access = instruction.get<Access>();
+  const kir::Array &array = *access.memory.array;
+  const int size = byteSize(array.type), bytes = access.width * size;
+  const bool isGlobal = array.space == kir::Array::Global;
+  if (!access.isStore)
+    std::memset(warp.lanes<std::byte>(instruction.a), 0,
+                size_t(access.width) * registerBytes(array.type));
+
+  // A buffer is taken to start on a sector, or as far from one as its known alignment allows.
+  int start = isGlobal ? warp.launch.device.plan.buffers[array.buffer].alignment % VectorBytes : 0;
+  auto addressOf = [&](int lane) { return start + warp.at(access.memory.offset, lane) * size; };
+  std::array<Mask, CutCount> lanesOfCut{};
+  forEachLane(warp.mask, [&](int lane) {
+    auto [first, last] = getWindow(warp, access, lane);
+    Cut cut = last - first < access.width ? Elements
+              : access.aligned            ? Whole
+                                          : chooseCut(addressOf(lane), bytes, size);
+    lanesOfCut[cut] |= Mask(first < last) << lane;
+  });
+
+  for (int cut = 0; cut < CutCount; ++cut) {
+    for (int done = 0, pieceBytes = 0; lanesOfCut[cut] && done < bytes; done += pieceBytes) {
+      pieceBytes = getPieceBytes(Cut(cut), done, bytes, size, access.isStore);
+      Request request;
+      forEachLane(lanesOfCut[cut], [&](int lane) {
+        if (auto [first, last] = getWindow(warp, access, lane);
+            done >= first * size && done < last * size)
+          request.push_back({lane, addressOf(lane) + done, pieceBytes});
+      });
+      if (isGlobal)
+        countGlobalRequest(warp, array, std::move(request), access.isStore);
+      else
+        countSharedRequest(warp, array, std::move(request),
+                           access.isStore ? SharedUse::Store : SharedUse::Load);
+    }
+  }
+}
+
+} // namespace tcc::sim
