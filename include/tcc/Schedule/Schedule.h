@@ -1,0 +1,90 @@
+// Schedules: how the work of a group is laid over blocks, threads and registers.
+
+#pragma once
+
+#include "tcc/Fusion/Group.h"
+#include "tcc/IR/Target.h"
+#include "tcc/Schedule/Choices.h"
+
+#include <variant>
+
+namespace tcc {
+
+/// Each thread takes `unroll` vectors, a block's width apart.
+struct PointwiseSchedule {
+  int threads, vector, unroll;
+  /// If given, no vector crosses a multiple of this many elements. That keeps a broadcast operand
+  /// in vectors where nothing is known of the length of the last axis.
+  std::optional<Expr> run;
+};
+
+/// A pointwise group whose columns are read as [outer, across, along]. The stores run along the
+/// last axis; the `staged` loads run across, and turn round in a square tile of shared memory.
+struct TransposeSchedule {
+  int threads, vector, tile;
+  bool pad;
+  Expr across, along;
+  SmallVector<TermRef> staged;
+};
+
+/// How a team of threads joins its partial results.
+enum class BlockReduce : uint8_t { Shuffle, Tree };
+
+/// A team of `threadsPerRow` threads in each of `cluster` blocks takes a row, in vectors along it.
+struct RowSchedule {
+  int threads, threadsPerRow, cluster, vector;
+  /// The vectors that each thread keeps in registers for all passes.
+  int resident;
+  /// The vectors in flight per thread for the rest of the row, which every pass reads anew; 0 if
+  /// the resident ones cover it.
+  int unroll;
+  /// If given, each row's vectors start where this offset is aligned, not at its first column.
+  std::optional<Expr> peelTo;
+  /// Whether a block's rows, too short and odd for vectors, go through shared memory as one run.
+  bool stage;
+  BlockReduce blockReduce;
+  int minBlocks;
+};
+
+/// For reductions whose neighbours in memory belong to different rows. `lanes` threads side by side
+/// each take a vector of rows, and the block's other threads share out the columns.
+struct ColumnSchedule {
+  int threads, lanes, vector, unroll;
+  BlockReduce blockReduce;
+};
+
+using Schedule = std::variant<PointwiseSchedule, TransposeSchedule, RowSchedule, ColumnSchedule>;
+
+struct ScheduledGroup {
+  Group group;
+  Schedule schedule;
+  /// The family's name, the schedule in plain words, and the fields that `--schedule` can set.
+  std::string family, summary, fields;
+  /// Whether it runs in the kernel of the group before it, after a grid barrier.
+  bool continuesKernel = false;
+};
+
+struct ScheduledProgram {
+  /// Its groups have moved to `groups`.
+  FusedProgram fused;
+  Target target;
+  bool dependentLaunch = false;
+  std::vector<ScheduledGroup> groups;
+};
+
+/// What the choice of a schedule may look at.
+struct ScheduleContext {
+  FusedProgram &program;
+  const Target &target;
+  Choices &choices;
+  bool tf32;
+};
+
+/// Chooses by table, not by search. A reduction with too few rows to fill the GPU is first split
+/// into a group of partial results and one that combines them.
+Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, bool tf32,
+                                    const Overrides &overrides);
+
+raw_ostream &operator<<(raw_ostream &os, const ScheduledProgram &program);
+
+} // namespace tcc

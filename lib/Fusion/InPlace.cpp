@@ -1,0 +1,50 @@
+// A store in place is safe when the thread that makes it is the only one to read that element from
+// then on. Every schedule gives one thread the same position in each pass over the data, and has
+// it load before it stores.
+
+#include "InPlace.h"
+
+namespace tcc {
+
+static bool isSafe(const Group &group, const Store &store, TermRef load) {
+  if (load->expr != store.offset || (group.kind == Group::Reduction && store.columns == 1))
+    return false;
+  return llvm::none_of(group.getTerms(Term::Contract), [&](TermRef contract) {
+    return llvm::is_contained(collect(contract), load);
+  });
+}
+
+SmallVector<unsigned> findClobberingResults(const FusedProgram &program) {
+  SmallVector<unsigned> clobbering;
+  std::vector<std::pair<const Group *, const Store *>> inPlace;
+  for (const Group &group : program.groups) {
+    for (const Store &store : group.stores)
+      if (program.buffers[store.buffer].aliasOf)
+        inPlace.emplace_back(&group, &store);
+    if (inPlace.empty())
+      continue;
+    for (TermRef load : group.getTerms(Term::Load)) {
+      for (auto [writer, store] : inPlace) {
+        const Buffer &result = program.buffers[store->buffer];
+        if (result.aliasOf != load->buffer || llvm::is_contained(clobbering, store->buffer))
+          continue;
+        if (writer != &group || byteSize(result.type) != byteSize(load->type) ||
+            !isSafe(group, *store, load))
+          clobbering.push_back(store->buffer);
+      }
+    }
+  }
+  return clobbering;
+}
+
+void appendCopy(FusedProgram &program, unsigned staging, unsigned result) {
+  const Buffer &to = program.buffers[result];
+  Expr count = elementCount(to.shape), position = axisVariable(Axis::Column, count);
+  TermRef value = program.terms->load(staging, to.type, position);
+  program.groups.push_back(
+      {.kind = Group::Pointwise,
+       .columns = count,
+       .stores = {{result, to.offsetOf(unflatten(position, to.shape)), value, count}}});
+}
+
+} // namespace tcc

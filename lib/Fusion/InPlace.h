@@ -1,0 +1,15 @@
+// Makes a result that is the very memory of an input behave as if all inputs were read first.
+
+#pragma once
+
+#include "tcc/Fusion/Group.h"
+
+namespace tcc {
+
+/// The results that would overwrite an element of their input before its last use.
+SmallVector<unsigned> findClobberingResults(const FusedProgram &program);
+
+/// Appends a group that copies the workspace buffer `staging` to `result`.
+void appendCopy(FusedProgram &program, unsigned staging, unsigned result);
+
+} // namespace tcc

@@ -1,0 +1,179 @@
+// Views become index arithmetic, concatenations choices, and gathers guarded loads. The recursion
+// is as deep as a group is large, which the partition has bounded.
+
+#include "Inliner.h"
+
+#include <cmath>
+
+namespace tcc {
+
+size_t Inliner::Hash::operator()(const Element &element) const {
+  return llvm::hash_combine(element.id,
+                            llvm::hash_combine_range(element.index.begin(), element.index.end()));
+}
+
+TermRef Inliner::like(NodeId id, Term term) {
+  term.type = graph[id].type;
+  term.name = graph[id].name;
+  term.location = graph[id].location;
+  return terms.get(std::move(term));
+}
+
+TermRef Inliner::pull(Element element) {
+  const Shape &shape = graph[element.id].shape;
+  element.index.resize(shape.size());
+  // An index that is in range anyway needs no conditions, and the element can be shared.
+  bool inRange = true;
+  for (auto [at, extent] : llvm::zip(element.index, shape))
+    inRange = inRange && (element.conditions.empty() ||
+                          (at.isNonNegative() && (extent - 1 - at).isNonNegative()));
+  if (inRange)
+    element.conditions.clear();
+  // Within the range, an axis of size 1 has one index.
+  for (auto [at, extent] : llvm::zip(element.index, shape))
+    if (extent == 1)
+      at = 0;
+
+  if (auto found = pulled.find(element); found != pulled.end())
+    return found->second;
+  TermRef term = build(element);
+  return pulled[std::move(element)] = term;
+}
+
+TermRef Inliner::build(const Element &element) {
+  NodeId id = element.id;
+  const Node &node = graph[id];
+  if (!partition.nodes[id].cut.empty() && partition.stageOf(id) < stage)
+    return load(buffers.values.lookup(id), element);
+
+  switch (node.kind) {
+  case Node::Input:
+    return load(node.buffer, element);
+  case Node::Constant:
+    return terms.constant(node.value);
+  case Node::Iota:
+    return terms.position(atIndex(node.map[0], element.index));
+  case Node::View:
+    return pull({node.operands[0], atIndex(node.map, element.index), element.conditions});
+  case Node::Concat:
+    return concat(element, node.operands, 0);
+  case Node::Gather:
+    return gather(element);
+  // The partition has shown that whatever index leads here, it means the current row.
+  case Node::Reduce:
+    return reduce(id);
+  case Node::Contract:
+    return contract(id);
+  case Node::Elementwise:
+  case Node::Cast:
+    break;
+  }
+  Term term{.kind = node.kind == Node::Cast ? Term::Cast : Term::Apply};
+  for (NodeId operand : node.operands)
+    term.operands.push_back(pull({operand, element.index, element.conditions}));
+  if (node.kind == Node::Elementwise) {
+    term.op = node.op;
+    term.approximate = node.approximate;
+  }
+  return like(id, std::move(term));
+}
+
+TermRef Inliner::load(unsigned buffer, const Element &element) {
+  if (elementCount(program.buffers[buffer].shape) == 0)
+    return terms.constant(Scalar::ofInteger(graph[element.id].type, 0));
+  return terms.get({.kind = Term::Load,
+                    .type = program.buffers[buffer].type,
+                    .expr = program.buffers[buffer].offsetOf(element.index),
+                    .conditions = element.conditions,
+                    .buffer = buffer});
+}
+
+TermRef Inliner::test(const Condition &condition) {
+  return terms.get({.kind = Term::Test, .type = DType::Bool, .conditions = {condition}});
+}
+
+TermRef Inliner::reduce(NodeId id) {
+  const Node &node = graph[id];
+  const NodePlan &plan = partition.nodes[id];
+  const Space &space = partition.spaceOf(*plan.home);
+  Term term{.kind = Term::Reduce, .reducer = node.reducer};
+  Index kept = space.place(plan.home->rowOf, node.shape, program.sizes)->index;
+
+  if (plan.partialsFrom) {
+    unsigned partials = buffers.partials.lookup(id);
+    term.expr = program.buffers[partials].shape[0];
+    Index index = {axisVariable(Axis::Column, term.expr), flatten(kept, node.shape)};
+    term.operands = {load(partials, {id, index, {}})};
+    return like(id, std::move(term));
+  }
+
+  Shape folded = selectAxes(graph[node.operands[0]].shape, node, /*reduced=*/true);
+  term.expr = elementCount(folded);
+  Expr column = axisVariable(Axis::Column, term.expr);
+  for (NodeId operand : node.operands)
+    term.operands.push_back(pull(operand, joinAxes(kept, unflatten(column, folded), node)));
+  if (node.reducer == Reducer::ArgMax || node.reducer == Reducer::ArgMin)
+    term.operands.push_back(terms.position(column));
+  return like(id, std::move(term));
+}
+
+TermRef Inliner::contract(NodeId id) {
+  const Node &node = graph[id];
+  const Group &group = partition.spaceOf(*partition.nodes[id].home).group;
+  Expr depth = axisVariable(Axis::Depth, group.depth);
+  Index left =
+      unflatten(axisVariable(Axis::Batch, group.batch), ArrayRef<Expr>(node.shape).drop_back(2));
+  Index right = left;
+  left.append({axisVariable(Axis::Row, group.rows), depth});
+  right.append({depth, axisVariable(Axis::Column, group.columns)});
+  return like(id, {.kind = Term::Contract,
+                   .operands = {pull(node.operands[0], left), pull(node.operands[1], right)}});
+}
+
+/// A balanced tree of choices among `pieces`, which begin at `start` along the joined axis.
+TermRef Inliner::concat(const Element &element, ArrayRef<NodeId> pieces, const Expr &start) {
+  unsigned axis = graph[element.id].axes[0];
+  if (pieces.size() == 1) {
+    Element piece{pieces[0], element.index, element.conditions};
+    piece.index[axis] = piece.index[axis] - start;
+    return pull(std::move(piece));
+  }
+  ArrayRef<NodeId> low = pieces.take_front(pieces.size() / 2), high = pieces.drop_front(low.size());
+  Expr middle = start;
+  for (NodeId piece : low)
+    middle += graph[piece].shape[axis];
+  Condition isLow{element.index[axis], Condition::Lt, middle};
+  if (std::optional<bool> known = isLow.prove())
+    return *known ? concat(element, low, start) : concat(element, high, middle);
+
+  Element below = element, above = element;
+  below.conditions.push_back(isLow);
+  above.conditions.push_back(isLow.negate());
+  return like(element.id,
+              {.kind = Term::Apply,
+               .operands = {test(isLow), concat(below, low, start), concat(above, high, middle)},
+               .op = Op::Select});
+}
+
+TermRef Inliner::gather(const Element &element) {
+  const Node &node = graph[element.id];
+  const Expr &extent = graph[node.operands[0]].shape[node.axes[0]];
+  TermRef given = pull({node.operands[1], element.index, element.conditions});
+  TermRef zero = terms.position(0), size = terms.position(extent);
+  TermRef wrapped = terms.apply(
+      Op::Select, {terms.apply(Op::Lt, {given, zero}), terms.apply(Op::Add, {given, size}), given});
+  TermRef inside = terms.apply(
+      Op::And, {terms.apply(Op::Ge, {wrapped, zero}), terms.apply(Op::Lt, {wrapped, size})});
+  TermRef at = terms.lookup(terms.apply(Op::Select, {inside, wrapped, terms.position(-1)}), extent);
+
+  Element source{node.operands[0], atIndex(node.map, element.index), element.conditions};
+  Condition found{0, Condition::Le, at->expr};
+  source.index[node.axes[0]] = at->expr;
+  source.conditions.push_back(found);
+  TermRef fill = terms.constant(Scalar::ofReal(node.type, isFloat(node.type) ? NAN : 0));
+  return like(element.id, {.kind = Term::Apply,
+                           .operands = {test(found), pull(std::move(source)), fill},
+                           .op = Op::Select});
+}
+
+} // namespace tcc

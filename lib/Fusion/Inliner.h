@@ -1,0 +1,63 @@
+// Turns an element of a tensor into a term, by pulling its producers in.
+
+#pragma once
+
+#include "Partition.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+#include <unordered_map>
+
+namespace tcc {
+
+/// The buffers that hold cut nodes, and the partial results of reductions across rows.
+struct Materialized {
+  llvm::DenseMap<NodeId, unsigned> values, partials;
+};
+
+class Inliner {
+public:
+  /// For a kernel of `stage`: what earlier stages have stored is loaded.
+  Inliner(const Graph &graph, const Partition &partition, const Materialized &buffers,
+          FusedProgram &program, unsigned stage)
+      : graph(graph), partition(partition), buffers(buffers), program(program),
+        terms(*program.terms), stage(stage) {}
+
+  TermRef pull(NodeId id, ArrayRef<Expr> index) {
+    return pull({id, {index.begin(), index.end()}, {}});
+  }
+
+private:
+  struct Element {
+    NodeId id;
+    Index index;
+    /// Where these fail the value is not used, and the index may be out of range.
+    SmallVector<Condition, 0> conditions;
+
+    bool operator==(const Element &other) const = default;
+  };
+  struct Hash {
+    size_t operator()(const Element &element) const;
+  };
+
+  TermRef pull(Element element);
+  TermRef build(const Element &element);
+  TermRef load(unsigned buffer, const Element &element);
+  TermRef test(const Condition &condition);
+  TermRef reduce(NodeId id);
+  TermRef contract(NodeId id);
+  TermRef concat(const Element &element, ArrayRef<NodeId> pieces, const Expr &start);
+  TermRef gather(const Element &element);
+  /// `term` with the type, name and location of the node.
+  TermRef like(NodeId id, Term term);
+
+  const Graph &graph;
+  const Partition &partition;
+  const Materialized &buffers;
+  FusedProgram &program;
+  TermPool &terms;
+  unsigned stage;
+  std::unordered_map<Element, TermRef, Hash> pulled;
+};
+
+} // namespace tcc

@@ -1,0 +1,382 @@
+// One sweep over the graph, operands first. Each reduction or contraction anchors a space, and a
+// consumer joins that space for as long as each of its elements needs the anchors of one row only,
+// and the elements of a row can be enumerated. Where it cannot join, the operand is cut: stored by
+// its own kernel and loaded by a later one. Stages keep the kernels free of cycles.
+
+#include "Partition.h"
+
+#include "Footprint.h"
+#include "Policy.h"
+
+namespace tcc {
+
+Expr Space::countRows() const {
+  return group.kind == Group::Matmul ? group.batch * group.rows * group.columns : group.rows;
+}
+
+Expr Space::getRow() const {
+  Expr row = axisVariable(Axis::Row, group.rows);
+  if (group.kind != Group::Matmul)
+    return row;
+  return flatten(
+      {axisVariable(Axis::Batch, group.batch), row, axisVariable(Axis::Column, group.columns)},
+      {group.batch, group.rows, group.columns});
+}
+
+std::optional<Placement> Space::place(const Expr &rowOf, ArrayRef<Expr> shape, Sizes &sizes) const {
+  Expr likely = group.kind == Group::Matmul ? Expr(1) : group.columns;
+  return tcc::place(rowOf, shape, getRow(), countRows(), likely, sizes);
+}
+
+unsigned Partition::leaderOf(unsigned space) const {
+  while (spaces[space].leader != space)
+    space = spaces[space].leader;
+  return space;
+}
+
+unsigned Partition::stageOf(NodeId id) const {
+  return nodes[id].home ? spaceOf(*nodes[id].home).stage : nodes[id].stage;
+}
+
+Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced) {
+  Shape selected;
+  for (unsigned axis = 0; axis < values.size(); ++axis)
+    if (llvm::is_contained(reduce.axes, axis) == reduced)
+      selected.push_back(values[axis]);
+  return selected;
+}
+
+Index joinAxes(ArrayRef<Expr> kept, ArrayRef<Expr> reduced, const Node &reduce) {
+  Index index;
+  while (!kept.empty() || !reduced.empty()) {
+    ArrayRef<Expr> &from = llvm::is_contained(reduce.axes, index.size()) ? reduced : kept;
+    index.push_back(from.front());
+    from = from.drop_front();
+  }
+  return index;
+}
+
+static bool usesAny(const Expr &expr, ArrayRef<Expr> axes) {
+  return llvm::any_of(axes, [&](const Expr &axis) { return expr.uses(axis); });
+}
+
+namespace {
+/// The home that an operand would pass on to its user, or why it cannot.
+struct Offer {
+  NodeId operand;
+  std::optional<Home> home;
+  const char *refusal = nullptr;
+};
+
+class Partitioner {
+public:
+  Partitioner(const Graph &graph, Sizes &sizes, const Target &target, const FusionOptions &options)
+      : graph(graph), sizes(sizes), target(target), options(options), footprint(graph, result),
+        released(graph.nodes.size()), affinity(graph.nodes.size()) {
+    result.nodes.resize(graph.nodes.size());
+  }
+
+  Partition run() {
+    for (NodeId id = 0; id < graph.nodes.size(); ++id)
+      visit(id);
+    return std::move(result);
+  }
+
+private:
+  void visit(NodeId id);
+  void limitSize(NodeId id);
+  void limitPrologues(NodeId id);
+  std::optional<Expr> rowOfUser(const Node &user, unsigned operand) const;
+  Offer offer(const Node &user, unsigned operand);
+  bool merge(const Home &a, const Home &b);
+  bool postpone(const Home &home, unsigned stage);
+  void join(NodeId id);
+  bool reduceAcrossRows(NodeId id);
+  void anchor(NodeId id);
+  void store(NodeId id, const std::string &why);
+  void release(NodeId id, const std::string &why);
+  unsigned firstStage(const Node &user) const;
+  void spreadAffinity(NodeId id, const Home &home);
+
+  const Graph &graph;
+  Sizes &sizes;
+  const Target &target;
+  const FusionOptions &options;
+  Partition result;
+  Footprint footprint;
+  /// Of a node with a home: whether later stages can get its value.
+  std::vector<bool> released;
+  /// Of a node with no home: a space that reads it, or what it is made of, row by row.
+  std::vector<std::optional<Home>> affinity;
+};
+} // namespace
+
+static std::string explain(const Node &user, const char *why) {
+  return "line " + std::to_string(user.location.line) + " " + why;
+}
+
+void Partitioner::store(NodeId id, const std::string &why) {
+  NodePlan &plan = result.nodes[id];
+  if (plan.cut.empty() && !graph[id].operands.empty())
+    plan.cut = why;
+  if (plan.home)
+    result.spaceOf(*plan.home).sealed = true;
+  released[id] = true;
+}
+
+/// Makes a value with a home available to later stages. What is cheap to redo is not stored
+/// itself: only the row's results that it is made from are.
+void Partitioner::release(NodeId id, const std::string &why) {
+  for (SmallVector<NodeId> pending = {id}; !pending.empty();) {
+    NodeId next = pending.pop_back_val();
+    const std::optional<Home> &home = result.nodes[next].home;
+    if (!home || released[next])
+      continue;
+    released[next] = true;
+    if (graph[next].kind == Node::View || (home->spread && footprint.isCheap(next)))
+      pending.append(graph[next].operands);
+    else
+      store(next, why);
+  }
+}
+
+unsigned Partitioner::firstStage(const Node &user) const {
+  unsigned stage = 0;
+  for (NodeId operand : user.operands)
+    stage = std::max(stage, result.stageOf(operand) +
+                                (result.nodes[operand].home || !result.nodes[operand].cut.empty()));
+  return stage;
+}
+
+void Partitioner::limitSize(NodeId id) {
+  const Node &node = graph[id];
+  SmallVector<NodeId> operands(node.operands.begin(), node.operands.end());
+  llvm::stable_sort(operands, [&](NodeId a, NodeId b) { return footprint.isLarger(a, b); });
+  for (NodeId operand : operands) {
+    if (footprint.fits(id))
+      return;
+    store(operand, explain(node, "would make the kernel too large"));
+  }
+  footprint.fits(id);
+}
+
+void Partitioner::limitPrologues(NodeId id) {
+  const Node &node = graph[id];
+  for (unsigned i = 0; i < 2; ++i) {
+    NodeId operand = node.operands[i];
+    while (graph[operand].kind == Node::View && result.nodes[operand].cut.empty())
+      operand = graph[operand].operands[0];
+    if (result.nodes[operand].home)
+      store(operand, explain(node, "is a matmul, which reads its operands tile by tile"));
+    else if (!fusesPrologue(graph, node, i, footprint.countArithmetic(operand), sizes))
+      store(operand, explain(node, "is a matmul, which would compute it again for every tile"));
+  }
+}
+
+/// The row that each element of `user` needs through this operand, if it needs only one.
+std::optional<Expr> Partitioner::rowOfUser(const Node &user, unsigned operand) const {
+  const Expr &rowOf = result.nodes[user.operands[operand]].home->rowOf;
+  Index axes = axesOf(graph[user.operands[operand]].shape);
+  if (user.kind == Node::View)
+    return atIndex(rowOf, user.map);
+  if (user.kind == Node::Elementwise || user.kind == Node::Cast ||
+      (user.kind == Node::Gather && operand == 1))
+    return rowOf;
+  if (user.kind == Node::Contract || usesAny(rowOf, selectAxes(axes, user, /*reduced=*/true)))
+    return std::nullopt;
+  if (user.kind == Node::Reduce)
+    return atIndex(rowOf, joinAxes(axesOf(user.shape), Index(user.axes.size()), user));
+  return user.kind == Node::Gather ? atIndex(rowOf, user.map) : rowOf;
+}
+
+Offer Partitioner::offer(const Node &user, unsigned operand) {
+  NodeId id = user.operands[operand];
+  const Home &from = *result.nodes[id].home;
+  const Space &space = result.spaceOf(from);
+  auto refuse = [&](const char *why) { return Offer{id, std::nullopt, why}; };
+  bool matmul = space.group.kind == Group::Matmul;
+  if (!result.nodes[id].cut.empty())
+    return refuse("loads it");
+  if ((user.kind == Node::Elementwise || user.kind == Node::Cast) && graph[id].shape == user.shape)
+    return {id, from};
+
+  std::optional<Expr> rowOf = rowOfUser(user, operand);
+  if (!rowOf || (matmul && user.kind == Node::Reduce))
+    return refuse(matmul ? "combines elements of the matmul that different threads hold"
+                         : "combines the results of different rows");
+  std::optional<Placement> placement = space.place(*rowOf, user.shape, sizes);
+  if (!placement)
+    return refuse("takes a view that leaves out, repeats or mixes its results");
+  bool spread = placement->columns != 1;
+  if (spread && matmul)
+    return refuse("broadcasts the matmul's result");
+  if (spread && user.kind == Node::Reduce)
+    return refuse("reduces only pieces of each row");
+  if (user.kind == Node::Reduce && space.anchors >= MaxReductions)
+    return refuse("would be one reduction too many for a kernel");
+  for (const Expr &columns : {placement->columns, space.group.columns})
+    if (spread && !keepsRowsWhole(space.group.rows, columns, space.strided, sizes, target))
+      return refuse("needs a result that takes many blocks to reduce");
+  return {id, Home{from.space, *rowOf, spread}};
+}
+
+bool Partitioner::postpone(const Home &home, unsigned stage) {
+  Space &space = result.spaceOf(home);
+  if (!space.sealed)
+    space.stage = std::max(space.stage, stage);
+  return space.stage >= stage;
+}
+
+/// Makes the two homes one, if they agree on every element's row.
+bool Partitioner::merge(const Home &a, const Home &b) {
+  Space &x = result.spaceOf(a), &y = result.spaceOf(b);
+  if (a.rowOf != b.rowOf || &x == &y)
+    return a.rowOf == b.rowOf;
+  const Group &g = x.group, &h = y.group;
+  bool matmul = g.kind == Group::Matmul;
+  if (g.kind != h.kind || g.rows != h.rows || x.strided != y.strided ||
+      (matmul && (g.batch != h.batch || g.columns != h.columns || g.depth != h.depth)) ||
+      (g.parts != 1 && h.parts != 1 && g.parts != h.parts) ||
+      x.anchors + y.anchors > (matmul ? MaxContractions : MaxReductions) || !postpone(a, y.stage) ||
+      !postpone(b, x.stage))
+    return false;
+  x.anchors += y.anchors;
+  x.sealed |= y.sealed;
+  if (h.parts != 1)
+    x.group.parts = h.parts;
+  y.leader = x.leader;
+  return true;
+}
+
+/// Gives the node the home of its operands if it can have it, and cuts those that it leaves behind.
+void Partitioner::join(NodeId id) {
+  const Node &node = graph[id];
+  SmallVector<Offer> offers;
+  for (unsigned i = 0; i < node.operands.size(); ++i)
+    if (result.nodes[node.operands[i]].home)
+      offers.push_back(offer(node, i));
+  // Only the space that runs last can have the node. Among equals, a matmul gains the most.
+  auto rank = [&](const Offer &o) {
+    bool matmul = o.home && result.spaceOf(*o.home).group.kind == Group::Matmul;
+    return std::tuple(o.home.has_value(), result.stageOf(o.operand), matmul, o.operand);
+  };
+  llvm::sort(offers, [&](const Offer &a, const Offer &b) { return rank(a) > rank(b); });
+
+  std::optional<Home> home = offers.empty() ? std::nullopt : offers.front().home;
+  unsigned stage = 0;
+  for (const Offer &other : offers) {
+    if (other.home && merge(*home, *other.home))
+      continue;
+    release(other.operand,
+            explain(node, other.home ? "also needs a result with other rows" : other.refusal));
+    stage = std::max(stage, result.stageOf(other.operand) + 1);
+  }
+  for (NodeId operand : node.operands)
+    if (const NodePlan &plan = result.nodes[operand]; !plan.home)
+      stage = std::max(stage, plan.stage + !plan.cut.empty());
+
+  if (home && postpone(*home, stage)) {
+    result.nodes[id].home = home;
+    result.spaceOf(*home).anchors += node.kind == Node::Reduce;
+    return;
+  }
+  for (NodeId operand : node.operands)
+    release(operand, explain(node, "also needs the result of a later kernel"));
+  result.nodes[id].stage = firstStage(node);
+}
+
+/// Lets a row kernel reduce its columns too, so that a norm's backward pass reads its inputs once.
+bool Partitioner::reduceAcrossRows(NodeId id) {
+  const Node &node = graph[id];
+  NodeId operand = node.operands[0];
+  const NodePlan &plan = result.nodes[operand];
+  std::optional<Home> from = plan.home ? plan.home : affinity[operand];
+  if (!from || !from->spread || !plan.cut.empty() || node.reducer >= Reducer::ArgMax)
+    return false;
+  Space &space = result.spaceOf(*from);
+  const Shape &shape = graph[operand].shape;
+  if (space.strided || usesAny(from->rowOf, selectAxes(axesOf(shape), node, /*reduced=*/false)) ||
+      elementCount(node.shape) != space.group.columns || space.anchors >= MaxReductions ||
+      elementCount(selectAxes(shape, node, /*reduced=*/true)) != space.group.rows)
+    return false;
+  std::optional<Expr> parts =
+      chooseRowParts(space.group.rows, space.group.columns, sizes, target, options);
+  if (!parts || !postpone(*from, result.stageOf(operand)))
+    return false;
+  space.group.parts = *parts;
+  space.sealed = true;
+  ++space.anchors;
+  result.nodes[id].partialsFrom = from;
+  result.nodes[id].stage = space.stage + 1;
+  return true;
+}
+
+void Partitioner::anchor(NodeId id) {
+  const Node &node = graph[id];
+  NodePlan &plan = result.nodes[id];
+  const Shape &input = graph[node.operands[0]].shape;
+  Space space{.stage = plan.stage, .leader = static_cast<unsigned>(result.spaces.size())};
+  if (node.kind == Node::Contract) {
+    ArrayRef<Expr> shape = node.shape;
+    space.group = {Group::Matmul, elementCount(shape.drop_back(2)), shape.drop_back().back(),
+                   shape.back(), input.back()};
+  } else {
+    space.group = {.kind = Group::Reduction,
+                   .rows = elementCount(node.shape),
+                   .columns = plan.partialsFrom
+                                  ? result.spaceOf(*plan.partialsFrom).group.parts
+                                  : elementCount(selectAxes(input, node, /*reduced=*/true))};
+    space.strided = elementCount(ArrayRef<Expr>(input).drop_front(node.axes.back() + 1)) != 1;
+  }
+  plan.home = Home{space.leader, flatten(axesOf(node.shape), node.shape)};
+  result.spaces.push_back(std::move(space));
+}
+
+void Partitioner::spreadAffinity(NodeId id, const Home &home) {
+  const Shape &shape = graph[id].shape;
+  for (SmallVector<NodeId> pending = {id}; !pending.empty();) {
+    NodeId next = pending.pop_back_val();
+    if (affinity[next] || result.nodes[next].home || graph[next].shape != shape)
+      continue;
+    affinity[next] = home;
+    if (graph[next].kind == Node::Elementwise || graph[next].kind == Node::Cast)
+      pending.append(graph[next].operands);
+  }
+}
+
+void Partitioner::visit(NodeId id) {
+  const Node &node = graph[id];
+  const NodePlan &plan = result.nodes[id];
+  if (node.kind == Node::Contract)
+    limitPrologues(id);
+  limitSize(id);
+  if (node.kind != Node::Reduce || !options.enabled || !reduceAcrossRows(id))
+    join(id);
+  if (!plan.home && (node.kind == Node::Reduce || node.kind == Node::Contract))
+    anchor(id);
+
+  if (node.kind == Node::Reduce && !plan.partialsFrom) {
+    Index kept = selectAxes(axesOf(graph[node.operands[0]].shape), node, /*reduced=*/false);
+    spreadAffinity(node.operands[0], {plan.home->space, atIndex(plan.home->rowOf, kept), true});
+  } else if (node.kind == Node::Elementwise || node.kind == Node::Cast) {
+    for (NodeId operand : node.operands) {
+      if (graph[operand].shape != node.shape)
+        continue;
+      if (plan.home)
+        spreadAffinity(operand, *plan.home);
+      else if (!affinity[id])
+        affinity[id] = affinity[operand];
+    }
+  }
+
+  bool computes = node.kind != Node::View && node.kind != Node::Cast;
+  if (!options.enabled && computes && (plan.home || !node.shape.empty()))
+    store(id, "fusion is turned off");
+}
+
+Partition partition(const Graph &graph, Sizes &sizes, const Target &target,
+                    const FusionOptions &options) {
+  return Partitioner(graph, sizes, target, options).run();
+}
+
+} // namespace tcc

@@ -1,0 +1,72 @@
+// Decides which values go through memory, and in which kernel's iteration space the others live.
+
+#pragma once
+
+#include "Placement.h"
+
+#include "tcc/Fusion/Fuse.h"
+
+namespace tcc {
+
+/// The iteration space of one or more anchors: reductions of the same rows, or contractions of the
+/// same extents. Each element of a contraction's result counts as a row.
+struct Space {
+  /// With no stores yet.
+  Group group;
+  /// Kernels run in order of stage.
+  unsigned stage = 0;
+  /// Whether a later stage loads from it, so that it can no longer be put off.
+  bool sealed = false;
+  bool strided = false;
+  unsigned anchors = 1;
+  /// The space that this one was merged into, or itself.
+  unsigned leader = 0;
+
+  Expr countRows() const;
+  /// The current row, in the group's axes.
+  Expr getRow() const;
+  /// Where a tensor with this map from its indices to rows lies in the space.
+  std::optional<Placement> place(const Expr &rowOf, ArrayRef<Expr> shape, Sizes &sizes) const;
+};
+
+/// Where a node can be computed without a trip through memory.
+struct Home {
+  unsigned space;
+  /// The row whose anchors each element needs, in `axesOf` the node's shape.
+  Expr rowOf;
+  /// Whether a row has several of the node's elements.
+  bool spread = false;
+};
+
+struct NodePlan {
+  /// None for a value that any kernel can compute, at any index, from what is in memory.
+  std::optional<Home> home;
+  /// Of a node with no home: the first stage at which all that it loads is there.
+  unsigned stage = 0;
+  /// Why it is written to memory for later stages; empty if it is not.
+  std::string cut;
+  /// Of a reduction over the rows of another space: its operand's home there. That space leaves
+  /// partial results, and the node's own space combines them.
+  std::optional<Home> partialsFrom;
+};
+
+struct Partition {
+  std::vector<NodePlan> nodes;
+  std::vector<Space> spaces;
+
+  unsigned leaderOf(unsigned space) const;
+  const Space &spaceOf(const Home &home) const { return spaces[leaderOf(home.space)]; }
+  Space &spaceOf(const Home &home) { return spaces[leaderOf(home.space)]; }
+  /// The stage of the kernel that would store the node.
+  unsigned stageOf(NodeId id) const;
+};
+
+Partition partition(const Graph &graph, Sizes &sizes, const Target &target,
+                    const FusionOptions &options);
+
+/// The extents of the operand's axes that a Reduce folds, or of those that it keeps.
+Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced);
+/// The index into a Reduce's operand with these entries on the kept and on the reduced axes.
+Index joinAxes(ArrayRef<Expr> kept, ArrayRef<Expr> reduced, const Node &reduce);
+
+} // namespace tcc

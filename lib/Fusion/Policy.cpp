@@ -1,0 +1,43 @@
+// The thresholds of fusion, each beside its reason.
+
+#include "Policy.h"
+
+namespace tcc {
+
+bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &sizes,
+                    const Target &target) {
+  // A block streams this many elements in about the time that a second launch takes.
+  constexpr int64_t ElementsPerBlock = 32768;
+  // A strided block needs this many neighbouring rows to fill its sectors.
+  constexpr int64_t StridedRowsPerBlock = 32;
+  int64_t rowsPerBlock = strided ? StridedRowsPerBlock : 1;
+  int64_t blocksPerRow = strided ? 1 : target.maxCluster;
+  if (!sizes.knows(rows))
+    return !strided || sizes.knows(columns);
+  return sizes.atMost(columns, ElementsPerBlock * blocksPerRow / rowsPerBlock) ||
+         !sizes.atMost(rows, target.multiprocessors * rowsPerBlock / (strided ? 1 : 8));
+}
+
+std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, Sizes &sizes,
+                                   const Target &target, const FusionOptions &options) {
+  // The accumulators of a multiprocessor's rows take this many of its 65,536 registers.
+  constexpr int64_t Accumulators = 16384;
+  // Shorter rows leave so many partial results that combining them costs as much again.
+  constexpr int64_t FewestColumns = 32;
+  if (!sizes.atMost(columns, Accumulators) || sizes.atMost(columns, FewestColumns))
+    return std::nullopt;
+  int64_t perMultiprocessor = options.partsPerMultiprocessor != 0
+                                  ? options.partsPerMultiprocessor
+                                  : std::min<int64_t>(Accumulators / *sizes.sizeClass(columns), 64);
+  return maxOf(minOf(rows, target.multiprocessors * perMultiprocessor), 2);
+}
+
+bool fusesPrologue(const Graph &graph, const Node &contract, unsigned operand, unsigned arithmetic,
+                   Sizes &sizes) {
+  // With so little on the other side, an operand feeds a single tile.
+  constexpr int64_t ThinExtent = 64;
+  const Shape &other = graph[contract.operands[1 - operand]].shape;
+  return arithmetic == 0 || sizes.atMost(other[other.size() - 1 - operand], ThinExtent);
+}
+
+} // namespace tcc

@@ -1,0 +1,36 @@
+// Which legal fusions pay. Legality is structural and lives in Partition.cpp.
+
+#pragma once
+
+#include "tcc/Fusion/Fuse.h"
+
+namespace tcc {
+
+/// The most operations behind one stored value. It bounds a kernel's parameters, the time that
+/// NVRTC takes on it, and the depth of every recursion over terms.
+constexpr unsigned MaxOperations = 400;
+/// The most reshapes that one index goes through: each can double the size of its expression.
+constexpr unsigned MaxReshapes = 4;
+/// Each pass over a row recomputes its elements from the loads.
+constexpr unsigned MaxReductions = 12;
+/// Each contraction needs its own accumulators.
+constexpr unsigned MaxContractions = 2;
+/// Up to this many operations are done again rather than written to memory and read back.
+constexpr unsigned CheapOperations = 32;
+
+/// Whether the threads that reduce a row should also go on to work on `columns` elements of it.
+/// That keeps each row within one cluster, so it needs enough rows, or short ones. `strided` rows
+/// are those whose neighbours in memory belong to other rows.
+bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &sizes,
+                    const Target &target);
+
+/// The number of partial results per column, if a row kernel should also reduce its columns.
+std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, Sizes &sizes,
+                                   const Target &target, const FusionOptions &options);
+
+/// Whether `contract` should compute its operand number `operand` from `arithmetic` elementwise
+/// operations as it loads it, which it does once for each tile that the operand feeds.
+bool fusesPrologue(const Graph &graph, const Node &contract, unsigned operand, unsigned arithmetic,
+                   Sizes &sizes);
+
+} // namespace tcc

@@ -1,0 +1,114 @@
+// Terms are uniqued and axes are canonical, so two groups read the same elements exactly when they
+// share a Load, and merging them is joining their stores.
+
+#include "Siblings.h"
+
+#include "Policy.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+namespace tcc {
+
+bool fitsOneKernel(const Group &group) {
+  // With the stores, this stays under the 512 pointers that 4 KiB of parameters hold.
+  constexpr size_t MaxLoads = 320, MaxStores = 32;
+  return group.stores.size() <= MaxStores && group.getTerms().size() <= 2 * MaxOperations &&
+         group.getTerms(Term::Load).size() <= MaxLoads &&
+         group.getTerms(Term::Reduce).size() <= MaxReductions;
+}
+
+namespace {
+class Merger {
+public:
+  Merger(std::vector<StagedGroup> &groups, Restate restate);
+  void run();
+
+private:
+  bool absorb(size_t host, size_t guest);
+
+  std::vector<StagedGroup> &groups;
+  Restate restate;
+  /// The last stage at which each group can run, before those that load from it.
+  std::vector<unsigned> deadlines;
+};
+} // namespace
+
+Merger::Merger(std::vector<StagedGroup> &groups, Restate restate)
+    : groups(groups), restate(restate), deadlines(groups.size(), UINT_MAX) {
+  llvm::DenseMap<unsigned, unsigned> firstLoaded;
+  for (const StagedGroup &reader : groups)
+    for (TermRef load : reader.group.getTerms(Term::Load)) {
+      unsigned &stage = firstLoaded.try_emplace(load->buffer, reader.stage).first->second;
+      stage = std::min(stage, reader.stage);
+    }
+  for (auto [writer, deadline] : llvm::zip(groups, deadlines))
+    for (const Store &store : writer.group.stores)
+      if (auto found = firstLoaded.find(store.buffer); found != firstLoaded.end())
+        deadline = std::min(deadline, found->second - 1);
+}
+
+static bool shareLoad(const Group &a, const Group &b) {
+  SmallVector<TermRef> others = b.getTerms(Term::Load);
+  return llvm::any_of(a.getTerms(Term::Load), [&](TermRef load) {
+    bool streamed = load->variesWith(Axis::Column) && (a.rows == 1 || load->variesWith(Axis::Row));
+    return streamed && llvm::is_contained(others, load);
+  });
+}
+
+bool Merger::absorb(size_t host, size_t guest) {
+  Group merged = groups[host].group, added = groups[guest].group;
+  unsigned stage = std::max(groups[host].stage, groups[guest].stage);
+  unsigned deadline = std::min(deadlines[host], deadlines[guest]);
+  if (stage > deadline || merged.stores.empty() || (merged.parts != 1 && added.parts != 1))
+    return false;
+  if (added.kind == Group::Pointwise && merged.kind == Group::Reduction) {
+    if (merged.rows * merged.columns != added.columns * static_cast<int64_t>(added.stores.size()))
+      return false;
+    added.stores = restate(guest, merged.rows, merged.columns);
+  } else if (added.kind != merged.kind || added.rows != merged.rows ||
+             added.columns != merged.columns) {
+    return false;
+  }
+  if (!shareLoad(merged, added))
+    return false;
+
+  if (added.parts != 1)
+    merged.parts = added.parts;
+  llvm::append_range(merged.stores, added.stores);
+  llvm::append_range(merged.notFused, added.notFused);
+  if (!fitsOneKernel(merged))
+    return false;
+  groups[host] = {std::move(merged), stage};
+  deadlines[host] = deadline;
+  groups[guest].group.stores.clear();
+  return true;
+}
+
+void Merger::run() {
+  // Looking no further back than this keeps the pass linear.
+  constexpr size_t Candidates = 8;
+  llvm::DenseMap<unsigned, SmallVector<size_t>> readers;
+  for (Group::Kind kind : {Group::Reduction, Group::Pointwise}) {
+    for (size_t guest = 0; guest < groups.size(); ++guest) {
+      if (groups[guest].group.kind != kind)
+        continue;
+      SmallVector<TermRef> loads = groups[guest].group.getTerms(Term::Load);
+      SmallVector<size_t> hosts;
+      for (TermRef load : loads)
+        for (size_t host : ArrayRef<size_t>(readers[load->buffer]).take_back(Candidates))
+          if (hosts.size() < Candidates && !llvm::is_contained(hosts, host))
+            hosts.push_back(host);
+      if (llvm::any_of(hosts, [&](size_t host) { return absorb(host, guest); }))
+        continue;
+      for (TermRef load : loads)
+        if (SmallVector<size_t> &list = readers[load->buffer]; list.empty() || list.back() != guest)
+          list.push_back(guest);
+    }
+  }
+}
+
+void mergeSiblings(std::vector<StagedGroup> &groups, Restate restate) {
+  Merger(groups, restate).run();
+}
+
+} // namespace tcc

@@ -1,0 +1,24 @@
+// Merges groups that read the same elements, so that they are read once.
+
+#pragma once
+
+#include "tcc/Fusion/Group.h"
+
+namespace tcc {
+
+struct StagedGroup {
+  Group group;
+  unsigned stage;
+};
+
+/// Gives the stores of the pointwise group `index`, done by a group with these rows and columns.
+using Restate =
+    function_ref<std::vector<Store>(size_t index, const Expr &rows, const Expr &columns)>;
+
+/// Whether one kernel can take all of the group.
+bool fitsOneKernel(const Group &group);
+
+/// A group that has been merged into another is left with no stores.
+void mergeSiblings(std::vector<StagedGroup> &groups, Restate restate);
+
+} // namespace tcc

@@ -1,0 +1,75 @@
+// Generates the Kernel IR of terms. Every family of schedules computes through this one class.
+
+#pragma once
+
+#include "tcc/Fusion/Group.h"
+#include "tcc/Kernel/Builder.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+#include <array>
+
+namespace tcc {
+
+class Generator {
+public:
+  Generator(FusedProgram &program, const Group &group, kir::Builder &builder);
+
+  /// Axes bound and terms evaluated while it lives are forgotten when it ends. Open one with each
+  /// block of statements, and for each new position on an axis.
+  class Scope {
+  public:
+    explicit Scope(Generator &generator);
+    Scope(const Scope &) = delete;
+    Scope &operator=(const Scope &) = delete;
+    ~Scope();
+
+  private:
+    Generator &generator;
+    std::array<Expr, AxisCount> axes;
+    size_t defined;
+  };
+
+  /// An axis that was never bound is 0.
+  void bind(Axis axis, Expr value) { axes[static_cast<unsigned>(axis)] = std::move(value); }
+  const Expr &get(Axis axis) const { return axes[static_cast<unsigned>(axis)]; }
+  /// Gives a term its value: a fold's result, or a Load's element that is in a register already.
+  void define(TermRef term, kir::Value value);
+  bool isDefined(TermRef term) const { return values.count(term) != 0; }
+
+  /// Emits what the term needs and has not been evaluated yet. Its folds must be defined.
+  kir::Value evaluate(TermRef term);
+  /// Evaluates now all under `roots` that varies with none of `varying`.
+  void hoist(ArrayRef<TermRef> roots, AxisSet varying);
+
+  /// An expression in the group's axes, at the current position. `user` holds its Lookups.
+  Expr at(const Expr &expr, TermRef user = nullptr);
+  /// Whether the conditions of a Load or a Test hold at the current position.
+  kir::Value holds(TermRef term);
+  kir::Address addressOf(unsigned buffer, const Expr &offset, TermRef user = nullptr);
+  /// Writes one element, at the current position.
+  void store(const Store &store, kir::Value value);
+
+  /// Whether only one other term or store uses the term.
+  bool hasOneUse(TermRef term) const { return uses.lookup(term) == 1; }
+  /// The source lines of all under `roots` that has no value yet.
+  SmallVector<unsigned> linesOf(ArrayRef<TermRef> roots) const;
+
+  FusedProgram &program;
+  kir::Builder &builder;
+
+private:
+  kir::Value compute(TermRef term);
+  kir::Value load(TermRef term);
+  std::string nameOf(TermRef term) const;
+
+  std::array<Expr, AxisCount> axes;
+  llvm::DenseMap<TermRef, kir::Value> values;
+  /// What each definition in the open scopes replaced.
+  std::vector<std::pair<TermRef, kir::Value>> undo;
+  llvm::DenseMap<TermRef, unsigned> uses;
+};
+
+kir::Value zeroOf(DType type);
+
+} // namespace tcc
