@@ -36,6 +36,13 @@ struct KernelReport {
   std::string computeRoof;
   std::optional<bool> isComputeBound;
   std::optional<double> rooflineSeconds;
+
+  /// Of the global bytes that requests move, the share that they want.
+  std::optional<double> getSectorEfficiency() const;
+  /// Global and shared load instructions.
+  std::optional<double> getLoadsPerFma() const;
+  /// Operations for each byte of device memory.
+  std::optional<double> getIntensity() const;
 };
 
 /// Refers to the plan, which must outlive it.
