@@ -63,20 +63,23 @@ Value Elaborator::call(const Function &function, const Arguments &arguments) {
   enter(function);
   Values values = matchArguments(function, arguments);
   moveTo(frame().caller);
-  Value result;
   auto builtin = function.inLibrary ? library.builtins.find(function.name) : library.builtins.end();
-  if (builtin != library.builtins.end()) {
+  if (builtin == library.builtins.end()) {
+    bindParameters(values);
+    Value result = runBody();
+    b.location = frame().caller;
     frames.pop_back();
-    b.spend(8);
-    NodeId before = b.size();
-    result = builtin->second({b, function, values});
-    b.countOperation(before);
     return result;
   }
-  bindParameters(values);
-  result = runBody();
-  b.location = frame().caller;
   frames.pop_back();
+  b.spend(values[0].getStrong() ? 48 : 8);
+  NodeId before = b.size();
+  Value result = builtin->second({b, function, values});
+  b.countOperation(before);
+  const Tensor *tensor = result.getStrong();
+  auto isDim = [](const auto &keyword) { return keyword.first->text == "dim"; };
+  if (tensor && tensor->pair && llvm::any_of(arguments.keywords, isDim))
+    return Tensor{tensor->node, tensor->type, Tensor::Strong, Tensor::LastingPair};
   return result;
 }
 

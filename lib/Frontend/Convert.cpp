@@ -31,8 +31,10 @@ std::string describe(const GraphBuilder &b, const Value &value) {
   }
   if (std::optional<Expr> size = value.getSize())
     return "the integer " + printed(*size);
-  if (const auto *real = value.getIf<double>())
-    return "the float " + printed(llvm::format("%g", *real));
+  if (const auto *real = value.getIf<double>()) {
+    std::string digits = printed(llvm::format("%g", *real));
+    return "the float " + digits + (digits.find_first_of(".en") == digits.npos ? ".0" : "");
+  }
   if (const auto *truth = value.getIf<bool>())
     return *truth ? "True" : "False";
   if (const auto *text = value.getIf<StringRef>())
@@ -121,8 +123,7 @@ static Scalar evaluateNow(GraphBuilder &b, NodeId root, const Twine &what) {
     NodeId id = pending.back();
     const Node &node = b[id];
     if (std::optional<Condition> condition = conditionOf(b, node))
-      if (std::optional<bool> truth = b.sizes.decide(*condition))
-        known[id] = Scalar::ofInteger(DType::Bool, *truth);
+      known[id] = Scalar::ofInteger(DType::Bool, b.sizes.answer(*condition, what));
     if (known.count(id)) {
       pending.pop_back();
       continue;
@@ -165,7 +166,7 @@ Expr toSize(GraphBuilder &b, const Value &value, const Twine &what) {
   std::optional<DType> type = value.getType();
   if (!type || !isInteger(*type))
     failKind(b, value, what, "an integer",
-             type == DType::F64 && !value.getStrong() ? "'/' gives a float; '//' gives an integer"
+             type == DType::F64 && !value.isRunTime() ? "'/' gives a float; '//' gives an integer"
                                                       : "");
   return toNumber(b, value, what).integer;
 }
@@ -185,13 +186,12 @@ int64_t toInteger(GraphBuilder &b, const Value &value, const Twine &what) {
 bool toTruth(GraphBuilder &b, const Value &value, const Twine &what) {
   if (const auto *truth = value.getIf<bool>())
     return *truth;
-  if (const auto *tensor = value.getIf<Tensor>(); tensor && tensor->strength != Tensor::FromSizes)
+  if (value.isRunTime())
     failKind(b, value, what, "known at compile time",
              "choose at run time with 'where(condition, a, b)', and combine masks with '&', '|' "
              "and '~'");
   if (const auto *size = value.getIf<Expr>())
-    if (std::optional<bool> truth = b.sizes.decide({*size, Condition::Ne, 0}))
-      return *truth;
+    return b.sizes.answer({*size, Condition::Ne, 0}, what);
   if (value.getType())
     return castTo(toNumber(b, value, what), DType::Bool).integer;
   if (const Sequence *sequence = value.getSequence())

@@ -165,7 +165,7 @@ Value Elaborator::evaluateSubscript(const Expression &subscript) {
   const Tensor *tensor = object.getStrong();
   if (!tensor)
     failKind(b, object, "what is indexed", "a tensor, a tuple or a list");
-  b.spend(32);
+  b.spend(96);
   NodeId before = b.size();
   Tensor result = indexTensor(b, *tensor, key);
   b.countOperation(before);

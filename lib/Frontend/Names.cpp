@@ -51,7 +51,8 @@ void Elaborator::bind(StringRef name, Value value) {
   b.spend(name.size() / 32);
   if (const auto *tensor = value.getIf<Tensor>()) {
     nameNode(tensor->node, name);
-    value = Tensor{tensor->node, tensor->type, tensor->strength};
+    if (tensor->pair == Tensor::PairUntilNamed)
+      value = Tensor{tensor->node, tensor->type};
   }
   frame().locals[name] = std::move(value);
 }
@@ -84,7 +85,8 @@ void Elaborator::failUnknownName(StringRef name) {
 
 void Elaborator::checkNotModule(const Expression &attribute) {
   const Expression *root = &attribute;
-  while (root->kind == Expression::Attribute)
+  constexpr int LongestPath = 3; // torch.nn.functional.gelu
+  for (int i = 0; i < LongestPath && root->kind == Expression::Attribute; ++i)
     root = root->operands[0];
   if (root->kind != Expression::Name || find(root->text) || !isModuleName(root->text))
     return;

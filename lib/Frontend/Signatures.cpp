@@ -122,6 +122,7 @@ Tensor Elaborator::checkShape(const Annotation &annotation, const Tensor &tensor
   if (annotation.hasEllipsis && !frame().batch)
     frame().batch.emplace(actual.begin(),
                           actual.end() - std::min(actual.size(), annotation.dims.size()));
+  b.spend(48);
   Shape declared = evaluateShape(annotation);
   auto refuse = [&](const Twine &why, const Twine &advice) {
     fail(what + " is declared as " + describe(declared) + ", but is " + describe(b, tensor) + ": " +

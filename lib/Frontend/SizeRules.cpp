@@ -3,6 +3,9 @@
 #include "SizeRules.h"
 
 #include "Diagnostic.h"
+#include "Limits.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 #include <numeric>
 #include <set>
@@ -25,10 +28,18 @@ static std::set<std::string> symbolsIn(ArrayRef<Expr> exprs) {
   return names;
 }
 
+static std::optional<bool> truthAt(const Condition &condition, const SizeValues &values) {
+  return condition.evaluate([&](const Atom &leaf) {
+    auto found = values.find(leaf.name);
+    return found == values.end() ? std::nullopt : std::optional(found->second);
+  });
+}
+
 /// Whether the condition holds when its symbols are large, differ from each other and are multiples
 /// of all its divisors. `N >= 4` and `N // 2 * 2 == N` do; `N == K` and `N == 32` do not.
 static bool holdsGenerically(const Condition &condition, const SizeValues &examples) {
   int64_t unit = 1 << 13;
+  bool isClamped = false;
   for (const Expr &side : {condition.lhs, condition.rhs}) {
     auto include = [&](const Expr &bound) {
       while (unit < (int64_t(1) << 32) && (bound.getOffset() > unit || bound.getOffset() < -unit))
@@ -38,6 +49,7 @@ static bool holdsGenerically(const Condition &condition, const SizeValues &examp
       include(side);
     side.walk([&](const AtomRef &atom) {
       if (atom->kind == Atom::Min || atom->kind == Atom::Max) {
+        isClamped = true;
         include(atom->lhs);
         include(atom->rhs);
       } else if (int64_t divisor = atom->rhs.getConstant().value_or(0);
@@ -48,32 +60,59 @@ static bool holdsGenerically(const Condition &condition, const SizeValues &examp
     });
   }
   std::set<std::string> names = symbolsIn({condition.lhs, condition.rhs});
-  // Which of two symbols is the larger is unknown, so both orders are tried.
-  for (bool ascending : {true, false}) {
+  auto holdsAt = [&](int64_t scale, bool ascending) {
     SizeValues values = examples;
     int64_t rank = 0;
     for (const std::string &name : names) {
       int64_t order = ascending ? rank++ : int64_t(names.size()) - ++rank;
-      values.emplace(name, unit * (7 + 16 * order * order) + unit * 6 * order);
+      values.emplace(name, scale ? scale * (7 + order * (6 + 16 * order)) : 2 + order);
     }
-    if (condition.evaluate([&](const Atom &leaf) { return values.at(leaf.name); }) == true)
-      return true;
-  }
-  return false;
+    return truthAt(condition, values) == true;
+  };
+  // Which of two symbols is the larger is unknown. `table[:N]` has N rows only if N is small.
+  return holdsAt(unit, /*ascending=*/true) || holdsAt(unit, /*ascending=*/false) ||
+         (isClamped && holdsAt(0, /*ascending=*/true));
 }
 
-/// Whether both are lower bounds on one expression, and `stronger` is no lower.
+/// Whether both are lower bounds on one expression, and `stronger` is the higher.
 static bool supersedes(const Condition &stronger, const Condition &weaker) {
-  return stronger.relation == weaker.relation && stronger.relation >= Condition::Lt &&
-         stronger.rhs == weaker.rhs && stronger.lhs.getConstant() && weaker.lhs.getConstant() &&
-         stronger.lhs.getOffset() > weaker.lhs.getOffset();
+  if (stronger.relation != weaker.relation || stronger.relation < Condition::Lt)
+    return false;
+  Expr gap = (weaker.rhs - weaker.lhs) - (stronger.rhs - stronger.lhs);
+  return gap.getConstant().value_or(0) > 0;
+}
+
+std::optional<bool> SizeRules::settle(const Condition &condition) {
+  if (std::optional<bool> proved = condition.prove())
+    return proved;
+  // A loop can ask something new at each step. Then one guard on each symbol stands for them all.
+  constexpr size_t ManyGuards = 64, MaxGuards = 1000;
+  if (sizes.guards.size() >= ManyGuards)
+    for (const std::string &name : symbolsIn({condition.lhs, condition.rhs}))
+      if (sizes.examples.count(name))
+        pin(Expr::symbol(name), "");
+  std::optional<bool> truth = truthAt(condition, pinned);
+  if (!truth && sizes.guards.size() >= MaxGuards)
+    fail("too much depends on unknown sizes: the limit is 1,000 conditions",
+         adviseDefines({condition.lhs, condition.rhs}));
+  return truth;
+}
+
+std::optional<bool> SizeRules::decide(const Condition &condition) {
+  std::optional<bool> truth = settle(condition);
+  return truth ? truth : sizes.decide(condition);
+}
+
+bool SizeRules::answer(const Condition &condition, const Twine &user) {
+  if (std::optional<bool> truth = decide(condition))
+    return *truth;
+  failUnknown({condition.lhs, condition.rhs}, user);
 }
 
 bool SizeRules::need(const Condition &condition, const Twine &reason) {
-  if (std::optional<bool> proved = condition.prove())
-    return *proved;
-  if (condition.evaluate([&](const Atom &leaf) { return example(Expr::symbol(leaf.name)); }) ==
-      false)
+  if (std::optional<bool> truth = settle(condition))
+    return *truth;
+  if (truthAt(condition, sizes.examples) == false)
     return false;
   // A loop over x[i] leaves one guard, not one for each step.
   llvm::erase_if(sizes.guards,
@@ -101,12 +140,22 @@ bool SizeRules::same(const Expr &a, const Expr &b, const Twine &user) {
 }
 
 int64_t SizeRules::pin(const Expr &expr, const Twine &user) {
-  if (std::optional<int64_t> value = sizes.pin(expr))
+  if (std::optional<int64_t> value = evaluate(expr, pinned))
     return *value;
-  std::string advice = adviseDefines(expr);
+  std::optional<int64_t> value = sizes.pin(expr);
+  if (!value)
+    failUnknown(expr, user);
+  if (const Atom *atom = expr.getAtom(); atom && atom->isLeaf())
+    pinned[atom->name] = *value;
+  return *value;
+}
+
+void SizeRules::failUnknown(ArrayRef<Expr> exprs, const Twine &user) const {
+  std::string advice = adviseDefines(exprs);
   if (advice.empty())
-    fail("the size " + printed(expr) + " is too large: the limit is the range of i64");
-  fail(user + " needs the value of " + printed(expr) + " at compile time", advice);
+    fail(IntegerMessage);
+  fail(user + " needs the value of " + llvm::join(symbolsIn(exprs), " and ") + " at compile time",
+       advice);
 }
 
 std::string SizeRules::describe(const Expr &expr) const {

@@ -16,7 +16,9 @@ public:
 
   bool knows(const Expr &expr) const { return sizes.knows(expr); }
   std::optional<int64_t> example(const Expr &expr) const { return evaluate(expr, sizes.examples); }
-  std::optional<bool> decide(const Condition &condition) { return sizes.decide(condition); }
+  std::optional<bool> decide(const Condition &condition);
+  /// The truth of a condition that `user` needs at compile time.
+  bool answer(const Condition &condition, const Twine &user);
 
   /// Guards a condition that the program needs. False if it is known not to hold.
   bool need(const Condition &condition, const Twine &reason);
@@ -37,7 +39,13 @@ public:
   llvm::StringSet<> anonymous;
 
 private:
+  /// The truth of `condition`, if it needs no guard of its own.
+  std::optional<bool> settle(const Condition &condition);
+  [[noreturn]] void failUnknown(ArrayRef<Expr> exprs, const Twine &user) const;
+
   Sizes &sizes;
+  /// The symbols that a guard holds to their examples.
+  SizeValues pinned;
 };
 
 /// How many atoms `expr` has, at all depths.

@@ -54,6 +54,11 @@ const Tensor *Value::getStrong() const {
   return tensor && !tensor->isWeak() ? tensor : nullptr;
 }
 
+bool Value::isRunTime() const {
+  const auto *tensor = getIf<Tensor>();
+  return tensor && tensor->strength != Tensor::FromSizes;
+}
+
 std::optional<DType> Value::getType() const {
   if (const auto *tensor = getIf<Tensor>())
     return tensor->type;

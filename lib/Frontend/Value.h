@@ -31,8 +31,9 @@ struct Tensor {
   NodeId node;
   DType type;
   Strength strength = Strong;
-  /// It comes straight from `max` or `min` over an axis, where PyTorch gives a pair.
-  bool resemblesPair = false;
+  /// `max` and `min` over an axis give a pair in PyTorch, so their `[0]` is refused. A variable
+  /// that holds one may be indexed, unless the call had PyTorch's `dim=`.
+  enum Pair : uint8_t { NoPair, PairUntilNamed, LastingPair } pair = NoPair;
 
   bool isWeak() const { return strength != Strong; }
 };
@@ -78,6 +79,8 @@ public:
   const Sequence *getSlice() const;
   /// A tensor that is no weak number.
   const Tensor *getStrong() const;
+  /// Whether it depends on the data or on a scalar parameter, and not on sizes alone.
+  bool isRunTime() const;
   /// The type of a tensor; Bool, I64 or F64 for a number; else nothing.
   std::optional<DType> getType() const;
 

@@ -55,7 +55,7 @@ Tensor matmul(GraphBuilder &b, const Value &left, const Value &right,
 /// `x[key]`.
 Tensor indexTensor(GraphBuilder &b, const Tensor &x, const Value &key);
 Value indexSequence(GraphBuilder &b, const Value &sequence, const Value &key);
-/// Refuses to take a Tensor that `resemblesPair` apart.
+/// Refuses to take a Tensor apart as if it were PyTorch's pair.
 [[noreturn]] void failPair();
 /// The length of `range(start, stop, step)`.
 Expr countSteps(GraphBuilder &b, const Expr &start, const Expr &stop, int64_t step);

@@ -23,7 +23,7 @@ static bool isNegative(GraphBuilder &b, const Expr &index) {
   if (b.sizes.assume({0, Condition::Le, index}, name + " must not be negative as an index"))
     return false;
   return b.sizes.assume({index, Condition::Lt, 0}, name + " must be negative as an index") ||
-         b.sizes.pin(index, "an index") < 0;
+         b.sizes.answer({index, Condition::Lt, 0}, "an index");
 }
 
 namespace {
@@ -39,8 +39,9 @@ public:
     std::optional<Expr> first = read(from), last = read(to);
     // `x[:, 2:3]` and `x[:, -1:]` are meant to have size 1, so that they broadcast.
     takesOne = first && last && (*last - *first) * (step > 0 ? 1 : -1) == 1;
-    start = first ? clamp(*first) : step > 0 ? Expr(0) : extent - 1;
-    length = countSteps(b, start, last ? clamp(*last) : step > 0 ? extent : Expr(-1), step);
+    start = first ? clamp(*first, /*isStart=*/true) : step > 0 ? Expr(0) : extent - 1;
+    Expr stop = last ? clamp(*last, /*isStart=*/false) : step > 0 ? extent : Expr(-1);
+    length = countSteps(b, start, stop, step);
   }
 
   Expr start, length;
@@ -55,7 +56,7 @@ private:
                                : value;
   }
 
-  Expr clamp(const Expr &bound) {
+  Expr clamp(const Expr &bound, bool isStart) {
     bool fromEnd = isNegative(b, bound);
     Expr position = fromEnd ? extent + bound : bound;
     Expr limit = (fromEnd ? Expr(0) : extent) - (step < 0);
@@ -67,6 +68,9 @@ private:
     bool isMild = takesOne || bound == 1 || bound == -1 || isFractionOf(bound);
     if (isMild && b.sizes.assume(inside, "a slice's bound " + printed(bound) + " must lie within " +
                                              printed(extent)))
+      return position;
+    // A start that is too late or a stop that is too early only makes the slice empty.
+    if ((isStart == (step > 0)) != fromEnd)
       return position;
     return fromEnd ? maxOf(position, limit) : minOf(position, limit);
   }
@@ -93,12 +97,6 @@ static Expr locate(GraphBuilder &b, const Value &key, const Tensor &x, unsigned 
     fail("index " + printed(index) + " is out of range for axis " + Twine(axis) + " of " +
          describe(b, x) + ", whose size is " + b.sizes.describe(extent));
   return fromEnd ? extent + index : index;
-}
-
-/// Whether an item of a key is only known at run time, and so gathers.
-static bool isRuntimeIndex(const Value &item) {
-  const auto *tensor = item.getIf<Tensor>();
-  return tensor && tensor->strength != Tensor::FromSizes;
 }
 
 static void checkKey(GraphBuilder &b, ArrayRef<Value> items) {
@@ -137,7 +135,7 @@ static Values expandKey(GraphBuilder &b, const Tensor &x, const Value &key) {
 
 Tensor indexTensor(GraphBuilder &b, const Tensor &x, const Value &key) {
   const auto *literal = key.getIf<int64_t>();
-  if (x.resemblesPair && literal && (*literal == 0 || *literal == 1))
+  if (x.pair && literal && (*literal == 0 || *literal == 1))
     failPair();
 
   struct Walk {
@@ -155,9 +153,9 @@ Tensor indexTensor(GraphBuilder &b, const Tensor &x, const Value &key) {
       continue;
     }
     const Expr &extent = b.shapeOf(x)[walks.size()];
-    if (isRuntimeIndex(item))
+    if (item.isRunTime())
       gathers.emplace_back(item, shape.size());
-    if (item.is<EllipsisValue>() || isRuntimeIndex(item)) {
+    if (item.is<EllipsisValue>() || item.isRunTime()) {
       walks.push_back({0, 1, shape.size()});
       shape.push_back(extent);
     } else if (const Sequence *slice = item.getSlice()) {
@@ -196,9 +194,9 @@ Tensor narrow(GraphBuilder &b, const Tensor &x, unsigned axis, const Expr &start
 static NodeId toIndices(GraphBuilder &b, const Value &indices) {
   std::optional<DType> type = indices.getType();
   if (!type || !isInteger(*type))
-    failKind(b, indices, "the indices", "a tensor of integers",
+    failKind(b, indices, "an index", "an integer or a tensor of integers",
              type == DType::Bool ? "a mask selects with 'where(mask, x, 0)'"
-             : type              ? "cast them, with '.to(i64)'"
+             : type              ? "cast it, with '.to(i64)'"
                                  : "");
   return toNode(b, indices, DType::I64);
 }

@@ -70,7 +70,7 @@ Value ambiguousExtreme(const Call &call, Reducer reducer) {
   llvm::append_range(operands, call[1].getSequence()->items);
   if (operands.size() == 1) {
     Tensor result = extreme(call, reducer, 2);
-    result.resemblesPair = !call[2].isNone();
+    result.pair = call[2].isNone() ? Tensor::NoPair : Tensor::PairUntilNamed;
     return result;
   }
   StringRef name = call.name();

@@ -169,6 +169,7 @@ static Value zipColumns(GraphBuilder &b, ArrayRef<Value> sequences) {
 void addSequences(Builtins &builtins) {
   builtins["range"] = range;
   builtins["len"] = length;
+  builtins["_is_sequence"] = [](const Call &call) { return call[0].getSequence() != nullptr; };
   builtins["int"] = truncate;
   builtins["tuple"] = [](const Call &call) { return makeSequence(call.items(0)); };
   builtins["zip"] = [](const Call &call) { return zipColumns(call.b, call.items(0)); };
