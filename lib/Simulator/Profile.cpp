@@ -7,6 +7,7 @@
 #include "Intrinsics.h"
 #include "Requests.h"
 
+#include <numbers>
 #include <numeric>
 
 namespace tcc::sim {
@@ -61,19 +62,22 @@ void scale(Counters &counters, double factor) {
     *count *= factor;
 }
 
-/// Stepping by this visits every block once, and any first few are spread evenly over the grid and
-/// over every small period in it: it is near the golden section, and 1 modulo 840.
-int64_t chooseStride(int64_t grid) {
-  const int64_t period = grid > 8 * 840 ? 840 : 1;
-  int64_t stride = int64_t(double(grid) * 0.6180339887) / period * period + 1;
-  while (std::gcd(stride, grid) != 1)
-    stride += period;
-  return stride;
+constexpr int64_t MostBlocks = 512, FewestBlocks = 4;
+
+/// The `sample`th of `count` blocks. Steps of the golden section spread any first few samples
+/// evenly. A small grid is visited whole; in a large one, samples also take each of 16 alignments
+/// in turn.
+int64_t chooseBlock(int64_t sample, int64_t count) {
+  constexpr int64_t Period = 16;
+  auto stride = int64_t(double(count) / std::numbers::phi);
+  while (std::gcd(stride, count) != 1)
+    ++stride;
+  const int64_t block = sample * stride % count;
+  return count <= MostBlocks ? block : (block / Period * Period + sample % Period) % count;
 }
 
 /// The last block often does what no other does, so it is run apart from the sample.
 void sampleBlocks(Launch &launch, Counters &counters, int64_t effort) {
-  constexpr int64_t MostBlocks = 840, FewestBlocks = 4;
   std::vector<Warp> warps;
   for (int number = 0; number < launch.getWarpsPerBlock(); ++number)
     warps.emplace_back(launch, number).counters = &counters;
@@ -88,10 +92,10 @@ void sampleBlocks(Launch &launch, Counters &counters, int64_t effort) {
     }
   };
 
-  const int64_t others = launch.grid - 1, stride = chooseStride(others);
+  const int64_t others = launch.grid - 1;
   int64_t sampled = 0;
   for (; sampled < std::min(others, MostBlocks) && (steps < effort || !sampled); ++sampled)
-    run(sampled * stride % others);
+    run(chooseBlock(sampled, others));
   if (sampled < others) {
     scale(counters, double(others) / double(sampled));
     counters.isSampled = true;
