@@ -1,0 +1,336 @@
+// Prints the host side of a plan: a C function that checks what the kernels assume, lays out the
+// workspace and launches each step through the CUDA runtime. Its parameters are the entry's, then
+// the results, then the sizes that are still symbols, the workspace and the stream.
+
+#include "tcc/CodeGen/Launcher.h"
+
+#include "Code.h"
+#include "tcc/CodeGen/EmitCuda.h"
+#include "tcc/CodeGen/Names.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace tcc {
+
+using namespace cuda;
+
+namespace {
+
+constexpr const char *LaunchHelpers =
+#include "Launch.cuh.inc"
+    ;
+constexpr const char *TensorMapHelpers =
+#include "EncodeTensorMap.cuh.inc"
+    ;
+
+/// Narrow floats, which C lacks, are passed as their bits.
+StringRef scalarType(DType type) {
+  constexpr const char *Names[] = {"uint8_t",  "int8_t",  "uint8_t", "int32_t",
+                                   "int64_t",  "uint8_t", "uint8_t", "uint16_t",
+                                   "uint16_t", "float",   "double"};
+  return Names[int(type)];
+}
+
+std::string declarationOf(const Buffer &buffer, StringRef name) {
+  if (buffer.role == Buffer::ScalarInput)
+    return (scalarType(buffer.type) + " " + name).str();
+  bool isOpaque = isNarrowFloat(buffer.type) || buffer.type == DType::Bool;
+  return (Twine(buffer.role == Buffer::Input ? "const " : "") +
+          (isOpaque ? "void" : scalarType(buffer.type)) + " *" + name)
+      .str();
+}
+
+Code braced(ArrayRef<Code> items) {
+  return {"{" +
+          llvm::join(llvm::map_range(items, [](const Code &item) { return item.text; }), ", ") +
+          "}"};
+}
+
+class LauncherPrinter {
+public:
+  explicit LauncherPrinter(const Plan &plan);
+
+  void printDeclarations();
+  void printDefinitions(ArrayRef<std::string> kernelNames);
+  Writer out;
+
+private:
+  /// With `real`, products are taken in floating point.
+  Code print(const Expr &expr, bool real = false) const;
+  Code print(const Atom &atom) const;
+  Code print(const Condition &condition) const;
+  /// The address `bytes` past the first element of a buffer.
+  Code addressIn(unsigned buffer, const Expr &bytes) const;
+
+  std::string getLaunchSignature() const;
+  std::string getWorkspaceSignature() const;
+  std::vector<std::string> getSizeParameters() const;
+  void refuseUnless(const Code &condition);
+  void printSizeChecks();
+  void printMemoryChecks();
+  void printLaunch(const kir::Kernel &kernel, StringRef name);
+  Code encode(const kir::TensorMap &map) const;
+
+  const Plan &plan;
+  std::string launchName, workspaceName;
+  std::vector<std::string> bufferNames;
+  llvm::StringMap<std::string> symbolNames;
+};
+
+LauncherPrinter::LauncherPrinter(const Plan &plan) : plan(plan) {
+  NameScope names;
+  launchName = names.declare(plan.name + "_launch");
+  workspaceName = names.declare(plan.name + "_workspace_bytes");
+  for (const char *taken : {"workspace", "stream", "queue", "scratch", "size_t", "int8_t",
+                            "uint8_t", "uint16_t", "int32_t", "int64_t"})
+    names.declare(taken);
+  for (const Symbol &symbol : plan.symbols)
+    symbolNames[symbol.name] = names.declare(symbol.name);
+  for (const Buffer &buffer : plan.buffers)
+    bufferNames.push_back(names.declare(buffer.name));
+}
+
+Code LauncherPrinter::print(const Atom &atom) const {
+  if (atom.isLeaf())
+    return {symbolNames.lookup(atom.name)};
+  const char *function = atom.kind == Atom::Div   ? "floorDiv"
+                         : atom.kind == Atom::Mod ? "floorMod"
+                         : atom.kind == Atom::Min ? "least"
+                                                  : "greatest";
+  return call(Twine("tcc_host::") + function, {print(atom.lhs), print(atom.rhs)});
+}
+
+Code LauncherPrinter::print(const Expr &expr, bool real) const {
+  std::optional<Code> sum;
+  for (const Monomial &term : expr.getTerms()) {
+    int64_t factor = sum ? std::abs(term.coefficient) : term.coefficient;
+    Code product = print(*term.factors[0]);
+    if (real)
+      product = call("double", product);
+    if (factor != 1)
+      product = infix(number(factor), "*", product);
+    for (const AtomRef &atom : llvm::drop_begin(term.factors))
+      product = infix(product, "*", print(*atom));
+    sum = sum ? infix(*sum, term.coefficient < 0 ? "-" : "+", product) : product;
+  }
+  int64_t offset = expr.getOffset();
+  if (!sum)
+    return number(offset);
+  return offset == 0 ? *sum : infix(*sum, offset < 0 ? "-" : "+", number(std::abs(offset)));
+}
+
+Code LauncherPrinter::print(const Condition &condition) const {
+  constexpr const char *Operators[] = {"==", "!=", "<", "<="};
+  return infix(print(condition.lhs), Operators[condition.relation], print(condition.rhs));
+}
+
+Code LauncherPrinter::addressIn(unsigned buffer, const Expr &bytes) const {
+  Code first = {bufferNames[buffer]};
+  return bytes == 0 ? first : infix(prefix("(const char *)", first), "+", print(bytes));
+}
+
+std::vector<std::string> LauncherPrinter::getSizeParameters() const {
+  std::vector<std::string> parameters;
+  for (const Symbol &symbol : plan.symbols)
+    parameters.push_back("int64_t " + symbolNames.lookup(symbol.name));
+  return parameters;
+}
+
+std::string LauncherPrinter::getLaunchSignature() const {
+  std::vector<std::string> parameters;
+  for (auto [buffer, name] : llvm::zip(plan.buffers, bufferNames))
+    if (buffer.role != Buffer::Workspace)
+      parameters.push_back(declarationOf(buffer, name));
+  llvm::append_range(parameters, getSizeParameters());
+  parameters.insert(parameters.end(), {"void *workspace", "struct CUstream_st *stream"});
+  return "int " + launchName + "(" + llvm::join(parameters, ", ") + ")";
+}
+
+std::string LauncherPrinter::getWorkspaceSignature() const {
+  std::string parameters = llvm::join(getSizeParameters(), ", ");
+  return "size_t " + workspaceName + "(" + (parameters.empty() ? "void" : parameters) + ")";
+}
+
+void LauncherPrinter::printDeclarations() {
+  out.comment("Queues " + plan.name + " on `stream`, a cudaStream_t, for the current device (sm_" +
+              Twine(plan.target.sm) +
+              "). Returns a cudaError_t: 0, or cudaErrorInvalidValue if a " +
+              "size or a pointer is not as described here, or whatever CUDA reports.");
+  for (auto [buffer, name] : llvm::zip(plan.buffers, bufferNames)) {
+    if (buffer.role == Buffer::Workspace)
+      continue;
+    std::string text = "  " + name + ": " + nameOf(buffer.type);
+    llvm::raw_string_ostream os(text);
+    if (buffer.role != Buffer::ScalarInput) {
+      printList(os, buffer.shape);
+      if (buffer.strides == contiguousStrides(buffer.shape))
+        os << ", contiguous";
+      else
+        printList(os << ", with strides ", buffer.strides);
+      os << ", aligned to " << buffer.alignment << " bytes";
+    }
+    out.quote(text);
+  }
+  for (const Guard &guard : plan.guards)
+    out.quote("  " + printed(guard.condition));
+  out.comment("No result may overlap another tensor. `workspace` is " + workspaceName +
+              "() bytes, aligned to 256, that nothing else uses until the work is done; with NULL "
+              "they are allocated in stream order.");
+  out.line(getLaunchSignature() + ";");
+  out.separate();
+  out.line(getWorkspaceSignature() + ";");
+}
+
+void LauncherPrinter::refuseUnless(const Code &condition) {
+  out.line("if (" + prefix("!", condition).text + ")");
+  out.indented([&] { out.line("return cudaErrorInvalidValue;"); });
+}
+
+void LauncherPrinter::printSizeChecks() {
+  std::vector<Expr> sizes;
+  auto add = [&](const Expr &size) {
+    if (!size.getConstant() && !llvm::is_contained(sizes, size))
+      sizes.push_back(size);
+  };
+  for (const Symbol &symbol : plan.symbols)
+    add(Expr::symbol(symbol.name));
+  for (const Buffer &buffer : plan.buffers)
+    add(elementCount(buffer.shape));
+  std::vector<Code> reals;
+  reals.reserve(sizes.size());
+  for (const Expr &size : sizes)
+    reals.push_back(print(size, /*real=*/true));
+  if (!reals.empty())
+    refuseUnless(call("tcc_host::areSizes", braced(reals)));
+
+  for (const Guard &guard : plan.guards) {
+    if (!guard.reason.empty())
+      out.comment(guard.reason);
+    refuseUnless(print(guard.condition));
+  }
+}
+
+void LauncherPrinter::printMemoryChecks() {
+  std::vector<Code> all;
+  for (unsigned id = 0; id < plan.buffers.size(); ++id) {
+    const Buffer &buffer = plan.buffers[id];
+    if (buffer.role != Buffer::Input && buffer.role != Buffer::Result)
+      continue;
+    int size = byteSize(buffer.type);
+    bool isDense = buffer.strides == contiguousStrides(buffer.shape);
+    Expr begin = isDense ? 0 : buffer.spanBegin();
+    Expr end = isDense ? elementCount(buffer.shape) : buffer.spanEnd();
+    all.push_back(braced({addressIn(id, begin * size),
+                          print((end - begin) * size),
+                          number(begin == 0 ? buffer.alignment : size),
+                          {buffer.role == Buffer::Result && !buffer.aliasOf ? "true" : "false"}}));
+  }
+  if (!(plan.workspaceBytes == 0))
+    all.push_back(braced({{"workspace"},
+                          conditional({"workspace"}, print(plan.workspaceBytes), number(0)),
+                          number(256),
+                          {"true"}}));
+  refuseUnless(call("tcc_host::areUsable", braced(all)));
+}
+
+Code LauncherPrinter::encode(const kir::TensorMap &map) const {
+  int size = byteSize(map.origin.array->type);
+  std::vector<Code> shape, strides, box;
+  for (size_t axis = map.shape.size(); axis-- > 0;) {
+    shape.push_back(print(map.shape[axis]));
+    box.push_back(number(map.box[axis]));
+    if (axis + 1 != map.shape.size())
+      strides.push_back(print(map.strides[axis] * size));
+  }
+  return call("tcc_host::encodeTensorMap",
+              {{"queue"},
+               {"CU_TENSOR_MAP_DATA_TYPE_UINT" + std::to_string(8 * size)},
+               addressIn(map.origin.array->buffer, map.origin.index[0] * size),
+               braced(shape),
+               braced(strides),
+               braced(box)});
+}
+
+void LauncherPrinter::printLaunch(const kir::Kernel &kernel, StringRef name) {
+  std::vector<StringRef> flags;
+  if (kernel.cooperative)
+    flags.emplace_back("queue.Cooperative");
+  if (kernel.dependentLaunch)
+    flags.emplace_back("queue.DependentLaunch");
+  std::vector<Code> arguments = {{"::" + name.str()},
+                                 {"/*blocks=*/" + print(kernel.grid).text},
+                                 {"/*threads=*/" + std::to_string(kernel.threads)},
+                                 {"/*cluster=*/" + std::to_string(kernel.cluster)},
+                                 {"/*shared=*/" + std::to_string(kernel.getDynamicSharedBytes())},
+                                 {flags.empty() ? "/*flags=*/0" : llvm::join(flags, " | ")}};
+  for (const kir::ArrayPtr &parameter : kernel.parameters)
+    arguments.push_back({bufferNames[parameter->buffer]});
+  for (const std::string &symbol : kernel.symbols) {
+    Code value = {symbolNames.lookup(symbol)};
+    arguments.push_back(kernel.wideIndices ? value : call("int", value));
+  }
+  for (const kir::TensorMap &map : kernel.tensorMaps)
+    arguments.push_back(encode(map));
+  out.line(call("queue.launch", arguments).text + ";");
+}
+
+void LauncherPrinter::printDefinitions(ArrayRef<std::string> kernelNames) {
+  out.line("extern \"C\" " + getWorkspaceSignature() + " {");
+  out.indented([&] { out.line("return " + print(plan.workspaceBytes).text + ";"); });
+  out.line("}");
+  out.separate();
+  out.line("extern \"C\" " + getLaunchSignature() + " {");
+  out.indented([&] {
+    printSizeChecks();
+    printMemoryChecks();
+    out.separate();
+    out.line("tcc_host::Queue queue(stream);");
+    if (llvm::any_of(plan.buffers, [](const Buffer &b) { return b.role == Buffer::Workspace; }))
+      out.line("char *scratch = queue.getWorkspace(workspace, " + print(plan.workspaceBytes).text +
+               ");");
+    for (auto [buffer, name, offset] : llvm::zip(plan.buffers, bufferNames, plan.workspaceOffsets))
+      if (buffer.role == Buffer::Workspace)
+        out.line("void *" + name + " = " + infix({"scratch"}, "+", print(offset)).text + ";");
+
+    const std::string *kernelName = kernelNames.begin();
+    for (const Step &step : plan.steps) {
+      if (const auto *kernel = std::get_if<kir::Kernel>(&step)) {
+        printLaunch(*kernel, *kernelName++);
+        continue;
+      }
+      unsigned id = std::get<ZeroFill>(step).buffer;
+      Expr bytes = elementCount(plan.buffers[id].shape) * byteSize(plan.buffers[id].type);
+      out.line(call("queue.zero", {{bufferNames[id]}, print(bytes)}).text + ";");
+    }
+    out.line("return queue.finish();");
+  });
+  out.line("}");
+}
+
+} // namespace
+
+Expected<std::string> emitLauncher(const Plan &plan) {
+  if (llvm::any_of(plan.steps,
+                   [](const Step &s) { return std::holds_alternative<LibraryMatmul>(s); }))
+    return makeError("a launcher does not call cuBLAS; use --matmul tcc");
+  CudaSource kernels = emitCuda(plan);
+  LauncherPrinter printer(plan);
+  printer.printDefinitions(kernels.kernelNames);
+  bool hasTensorMaps = llvm::any_of(
+      plan.getKernels(), [](const kir::Kernel *kernel) { return !kernel->tensorMaps.empty(); });
+  return kernels.text + "\n// The host side, which NVRTC leaves out.\n#ifndef __CUDACC_RTC__\n\n" +
+         LaunchHelpers + "\n" + (hasTensorMaps ? TensorMapHelpers + std::string("\n") : "") +
+         printer.out.getText() + "\n#endif\n";
+}
+
+std::string emitLauncherHeader(const Plan &plan) {
+  LauncherPrinter printer(plan);
+  printer.printDeclarations();
+  return "// Generated by tcc. `tcc --emit-cuda --launcher` with the same options defines "
+         "these.\n\n"
+         "#pragma once\n\n#include <stddef.h>\n#include <stdint.h>\n\n"
+         "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\nstruct CUstream_st;\n\n" +
+         printer.out.getText() + "\n#ifdef __cplusplus\n}\n#endif\n";
+}
+
+} // namespace tcc
