@@ -106,6 +106,10 @@ std::optional<Binder::Mismatch> Binder::findMismatch(const Call &call, Frame &fr
 }
 
 void Binder::requireSizes(const Call &call, Frame &frame) const {
+  // The front end keeps an optional tensor if a call gives no tensor at all.
+  for (const Operand &operand : ArrayRef(operands).drop_back(resultCount))
+    if (!operand.isScalar && !call.getTensor(operand.position))
+      call.refuse(operand.position, "is missing");
   std::optional<Mismatch> mismatch = findMismatch(call, frame);
   if (!mismatch)
     return;

@@ -14,6 +14,8 @@ struct Frame {
   SmallVector<int64_t, 1024> sizes;
   /// For each buffer, the address of its first element; for a scalar, its bytes.
   SmallVector<uint64_t, InlineOperands> buffers;
+  /// The address of the whole workspace.
+  uint64_t workspace = 0;
 };
 
 inline void *toPointer(uint64_t address) {

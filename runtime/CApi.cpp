@@ -4,6 +4,7 @@
 #include "Failure.h"
 #include "Function.h"
 #include "Memory.h"
+#include "cuda/Benchmark.h"
 #include "cuda/Driver.h"
 
 #include <cstring>
@@ -259,9 +260,16 @@ tcc_status tcc_function_emit(tcc_function *function, const tcc_call *call, tcc_o
   });
 }
 
-tcc_status tcc_function_benchmark(tcc_function *, const tcc_call *, tcc_text *, tcc_text *,
-                                  tcc_text *) {
-  return report(TCC_ERROR_UNAVAILABLE, "--bench is not written yet");
+tcc_status tcc_function_benchmark(tcc_function *function, const tcc_call *call, tcc_text *table,
+                                  tcc_text *json, tcc_text *roofline) {
+  return guarded([&] {
+    Call checked(require(function, "function").definition, orEmpty(call), Call::Everything);
+    BenchmarkText report = benchmark(checked, function->counters);
+    for (auto [to, from] : {std::pair(table, &report.table), std::pair(json, &report.json),
+                            std::pair(roofline, &report.roofline)})
+      if (to)
+        *to = makeText(*from);
+  });
 }
 
 void tcc_function_counters(const tcc_function *function, tcc_counters *counters) {

@@ -9,7 +9,7 @@ target_include_directories(TccRuntime PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(TccRuntime PRIVATE TCC_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE cuda/Library.cpp PROPERTY COMPILE_DEFINITIONS TCC_CUDA_ROOT="${TCC_CUDA_ROOT}")
 target_link_libraries(TccRuntime PUBLIC
-  TccCompiler TccInterpreter TccSimulator Threads::Threads ${CMAKE_DL_LIBS})
+  TccCompiler TccExplain TccInterpreter TccSimulator Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(tccrt SHARED)
 add_library(Tcc::runtime ALIAS tccrt)

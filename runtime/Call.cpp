@@ -4,6 +4,8 @@
 
 #include "Failure.h"
 
+#include <bit>
+
 namespace tcc::rt {
 
 static OperandClass classifyMemory(unsigned operand, const tcc_tensor &tensor) {
@@ -90,6 +92,8 @@ OperandClass Call::classifyArgument(unsigned parameter) const {
       number.kind = getKind(parameter);
     if (number.kind == TCC_ARGUMENT_INTEGER || number.kind == TCC_ARGUMENT_BOOL)
       number.constant = raw.arguments[parameter].integer;
+    else if (number.kind == TCC_ARGUMENT_REAL)
+      number.constant = std::bit_cast<int64_t>(raw.arguments[parameter].real);
     return number;
   }
 
@@ -97,7 +101,7 @@ OperandClass Call::classifyArgument(unsigned parameter) const {
   result.kind = TCC_ARGUMENT_TENSOR;
   result.type = tensor->dtype;
   result.rank = tensor->rank;
-  if (definition.specialize) {
+  if (definition.specialize || definition.parameters[parameter].kind == Parameter::Any) {
     result.empty = isEmpty(*tensor);
     for (int axis = 0; axis < tensor->rank; ++axis)
       result.unitAxes |= (tensor->shape[axis] == 1) << axis;

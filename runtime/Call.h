@@ -16,7 +16,7 @@ constexpr unsigned InlineOperands = 288;
 
 /// Operands are numbered: the parameters first, then the results.
 struct OperandClass {
-  /// The value of a compile-time constant.
+  /// The bits of a compile-time constant.
   int64_t constant = 0;
   Layout layout;
   uint32_t operand = 0;

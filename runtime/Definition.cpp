@@ -30,7 +30,7 @@ static tcc_parameter describe(const Parameter &parameter, const Bindings &define
 Definition::Definition(Source source, const tcc_options &given)
     : program(unwrap(parse(std::move(source), given.entry ? given.entry : ""))),
       name(getEntryName(*program)), parameters(getParameters(*program)),
-      specialize(!given.no_specialize), matmul(given.matmul) {
+      specialize(!given.no_specialize), exportName(given.export_name ? given.export_name : "") {
   for (const char *setting : ArrayRef(given.defines, given.define_count)) {
     auto [symbol, value] = splitSetting(setting);
     check(define(*program, symbol, value, defined), TCC_ERROR_OPTION);
@@ -39,6 +39,10 @@ Definition::Definition(Source source, const tcc_options &given)
     auto [field, value] = splitSetting(setting);
     options.schedule[field.str()] = value.str();
   }
+  static_assert(int(MatmulProvider::Cublas) == TCC_MATMUL_CUBLAS);
+  if (unsigned(given.matmul) > TCC_MATMUL_CUBLAS)
+    throw Failure(TCC_ERROR_OPTION, "unknown choice of who runs matmuls");
+  options.matmul = MatmulProvider(given.matmul);
   options.tf32 = given.tf32 != 0;
   if (given.arch && *given.arch)
     arch = unwrap(Target::lookup(given.arch), TCC_ERROR_OPTION);

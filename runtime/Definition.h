@@ -24,7 +24,8 @@ struct Definition {
   CompileOptions options;
   std::optional<Target> arch;
   bool specialize;
-  tcc_matmul matmul;
+  /// What emitted code is to be called, if not `name`.
+  std::string exportName;
 };
 
 } // namespace tcc::rt

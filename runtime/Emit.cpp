@@ -4,40 +4,77 @@
 
 #include "Failure.h"
 #include "Specialize.h"
-#include "cuda/CudaExecutable.h"
 #include "cuda/Gpu.h"
+#include "cuda/Loader.h"
+#include "tcc/CodeGen/Launcher.h"
+#include "tcc/Explain/Explain.h"
 
 namespace tcc::rt {
 
-static CompileOptions getOptions(const Call &call) {
+static CompileOptions getOptions(const Call &call, tcc_output output) {
   tcc_device device = call.getDevice();
-  if (device.kind == TCC_DEVICE_CUDA && !call.definition.arch)
-    return getOptionsFor(call.definition, describeGpu(device.index));
-  return getOfflineOptions(call.definition);
+  CompileOptions options = device.kind == TCC_DEVICE_CUDA && !call.definition.arch
+                               ? getOptionsFor(call.definition, describeGpu(device.index))
+                               : getOfflineOptions(call.definition);
+  // Code that leaves tcc is whole in itself, unless cuBLAS was asked for by name.
+  if (output <= TCC_OUTPUT_CUBIN && options.matmul == MatmulProvider::Auto)
+    options.matmul = MatmulProvider::Tcc;
+  return options;
+}
+
+/// The registers and spills of each kernel, or nothing where there is no NVRTC to tell them.
+static std::vector<Observed> assemble(const Plan &plan, CacheCounters &counters) {
+  std::vector<CudaSource> sources;
+  for (const kir::Kernel *kernel : plan.getKernels())
+    sources.push_back(emitCuda(plan, *kernel));
+  std::vector<Observed> observed;
+  try {
+    for (const Cubin &cubin : compileCubins(sources, counters))
+      observed.push_back({cubin.getRegisters(), cubin.getSpillBytes()});
+  } catch (const Failure &failure) {
+    if (failure.status != TCC_ERROR_UNAVAILABLE)
+      throw;
+  }
+  return observed;
 }
 
 std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
   Graph graph = specializeFirstCall(call);
-  CompileOptions options = getOptions(call);
+  CompileOptions options = getOptions(call, output);
   std::string text;
   llvm::raw_string_ostream os(text);
   auto compilePlan = [&] { return unwrap(compile(std::move(graph), options)); };
+  auto printReport = [&](void (*print)(const Report &, raw_ostream &)) {
+    Plan plan = compilePlan();
+    // With --no-specialize the kernels take any size, but the report is of the call's.
+    SizeValues sizes = plan.symbols.empty() ? SizeValues() : elaborateTypes(call).sizes.examples;
+    print(unwrap(explain(plan, sizes, assemble(plan, counters))), os);
+    return text;
+  };
 
   switch (output) {
+  case TCC_OUTPUT_CUDA:
+    return emitCuda(compilePlan()).text;
+  case TCC_OUTPUT_LAUNCHER:
+    return unwrap(emitLauncher(compilePlan()), TCC_ERROR_OPTION);
+  case TCC_OUTPUT_HEADER:
+    return emitLauncherHeader(compilePlan());
+  case TCC_OUTPUT_PTX:
+    return compilePtx(emitCuda(compilePlan()));
+  case TCC_OUTPUT_CUBIN:
+    return compileCubins(emitCuda(compilePlan()), counters).front().code;
   case TCC_OUTPUT_IR_GRAPH:
   case TCC_OUTPUT_IR_FUSED:
   case TCC_OUTPUT_IR_SCHEDULED:
   case TCC_OUTPUT_IR_KERNEL:
     check(printStage(std::move(graph), options, Stage(output - TCC_OUTPUT_IR_GRAPH), os));
     return text;
-  case TCC_OUTPUT_CUDA:
-    return emitCuda(compilePlan()).text;
-  case TCC_OUTPUT_PTX:
-    return compilePtx(emitCuda(compilePlan()));
-  case TCC_OUTPUT_CUBIN:
-    return compileCubins(emitCuda(compilePlan()), counters).front().code;
-  default:
-    break;
+  case TCC_OUTPUT_EXPLAIN:
+    return printReport(printText);
+  case TCC_OUTPUT_EXPLAIN_JSON:
+    return printReport(printJson);
+  case TCC_OUTPUT_ROOFLINE_SVG:
+    return printReport(printRoofline);
   }
   throw Failure(TCC_ERROR_OPTION, "unknown kind of output");
 }

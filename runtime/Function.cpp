@@ -56,7 +56,8 @@ const Function::Specialization &Function::specialize(Purpose purpose, const Call
     if (purpose.kind == Purpose::Simulate)
       executable = buildForSimulator(definition, std::move(graph));
     else
-      executable = buildForCuda(call, graph, *purpose.context, counters);
+      executable = std::make_unique<CudaExecutable>(
+          definition, compileAndLoad(call, graph, *purpose.context, counters), *purpose.context);
   }
   executable->getBinder().requireSizes(call, frame);
 

@@ -124,6 +124,8 @@ Graph elaborateCall(const Call &call) {
   Bindings bindings = bindArguments(call);
   bindings.ignoreTensorSizes = !definition.specialize;
   Graph graph = unwrap(elaborate(*definition.program, bindings));
+  if (!definition.exportName.empty())
+    graph.name = definition.exportName;
   applyMemoryClasses(graph, call);
 
   std::vector<std::string> defined;

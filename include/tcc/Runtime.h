@@ -172,6 +172,7 @@ struct Options {
   bool tf32 = false;
   bool specialize = true;
   tcc_matmul matmul = TCC_MATMUL_AUTO;
+  std::string exportName;
 };
 
 struct BenchmarkReport {
@@ -280,9 +281,10 @@ private:
       return pointers;
     };
     auto defines = pointersTo(options.defines), schedule = pointersTo(options.schedule);
-    tcc_options converted{options.entry.c_str(), options.arch.c_str(), defines.data(),
-                          defines.size(),        schedule.data(),      schedule.size(),
-                          options.tf32,          !options.specialize,  options.matmul};
+    tcc_options converted{
+        options.entry.c_str(), options.arch.c_str(),      defines.data(), defines.size(),
+        schedule.data(),       schedule.size(),           options.tf32,   !options.specialize,
+        options.matmul,        options.exportName.c_str()};
     tcc_function *function = nullptr;
     detail::check(create(&converted, &function));
     return Function(function);

@@ -170,6 +170,8 @@ typedef struct tcc_options {
   /* Nonzero compiles kernels that take every size but the defined ones at run time. */
   int32_t no_specialize;
   tcc_matmul matmul;
+  /* What the kernels and the launcher are named after; NULL is the entry. */
+  const char *export_name;
 } tcc_options;
 
 typedef struct tcc_function tcc_function;

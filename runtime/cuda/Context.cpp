@@ -40,7 +40,7 @@ std::vector<LoadedKernel> Context::load(ArrayRef<CudaSource> sources, CacheCount
       continue;
     const std::string &name = source.kernelNames.front();
     cu::Module module = nullptr;
-    LoadedKernel kernel = {nullptr, cubin.getRegisters(), cubin.getSpillBytes()};
+    LoadedKernel kernel = {name, nullptr, cubin.getRegisters(), cubin.getSpillBytes()};
     cu::check(driver().cuModuleLoadData(&module, cubin.code.data()), "load the kernel " + name);
     cu::check(driver().cuModuleGetFunction(&kernel.handle, module, name.c_str()),
               "load the kernel " + name);

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "cuda/Driver.h"
+#include "cuda/Cublas.h"
 #include "cuda/Nvrtc.h"
 
 #include <atomic>
@@ -12,6 +12,7 @@
 namespace tcc::rt {
 
 struct LoadedKernel {
+  std::string name;
   cu::Kernel handle = nullptr;
   std::optional<int> registers, spillBytes;
 };
@@ -27,6 +28,7 @@ public:
   const Target target;
   /// Whether kernels can read ordinary host memory at full coherence, as on Grace Hopper.
   const bool readsHostMemory;
+  Cublas cublas;
 
   /// The one kernel of each source. Compiles and loads those that are new to the context.
   std::vector<LoadedKernel> load(ArrayRef<CudaSource> sources, CacheCounters &counters);

@@ -59,6 +59,13 @@ struct LaunchConfig {
   unsigned attributeCount;
 };
 
+enum class TensorMapType { U8 = 0, U16 = 1, U32 = 2, U64 = 4 };
+
+struct alignas(128) TensorMap {
+  static constexpr int NoInterleave = 0, Swizzle128 = 3, Promote256 = 3, FillWithZero = 0;
+  uint64_t opaque[16];
+};
+
 struct PoolProperties {
   /// Pinned memory that is not exported, on a device.
   int allocationType = 1, handleTypes = 0, locationType = 1;
@@ -89,9 +96,10 @@ struct PoolProperties {
   F(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, Kernel, int, size_t)                       \
   F(cuOccupancyMaxActiveClusters, int *, Kernel, const LaunchConfig *)                             \
   F(cuLaunchKernelEx, const LaunchConfig *, Kernel, void **, void **)                              \
+  F(cuTensorMapEncodeTiled, TensorMap *, TensorMapType, unsigned, void *, const uint64_t *,        \
+    const uint64_t *, const unsigned *, const unsigned *, int, int, int, int)                      \
   F(cuMemAlloc, Address *, size_t)                                                                 \
   F(cuMemFree, Address)                                                                            \
-  F(cuMemGetInfo, size_t *, size_t *)                                                              \
   F(cuMemcpyAsync, Address, Address, size_t, Stream)                                               \
   F(cuMemsetD8Async, Address, unsigned char, size_t, Stream)                                       \
   F(cuMemPoolCreate, Pool *, const PoolProperties *)                                               \

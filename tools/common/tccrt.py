@@ -48,6 +48,7 @@ class Options(ctypes.Structure):
         ("defines", POINTER(c_char_p)), ("define_count", c_size_t),
         ("schedule", POINTER(c_char_p)), ("schedule_count", c_size_t),
         ("tf32", c_int32), ("no_specialize", c_int32), ("matmul", c_int32),
+        ("export_name", c_char_p),
     )  # fmt: skip
 
 

@@ -49,6 +49,8 @@ cl::list<std::string> defines("D", cl::Prefix, cl::cat(compiling), cl::value_des
                               cl::desc("Bind a symbol, a type variable or a constant parameter"));
 Option<std::string> entry("entry", compiling, "The def to compile (default: the last)",
                           cl::value_desc("NAME"));
+Option<std::string> exportName("name", compiling, "Name the kernels and the launcher after this",
+                               cl::value_desc("NAME"));
 Option<std::string> arch("arch", compiling,
                          "sm_75 or later, or a card such as a100 (default: this GPU, else sm_90)",
                          cl::value_desc("TARGET"));
@@ -146,7 +148,8 @@ Request parseCommandLine(int argc, char **argv) {
                   {schedule.begin(), schedule.end()},
                   tf32,
                   !noSpecialize,
-                  matmul},
+                  matmul,
+                  exportName},
       .emit = chooseOutput(),
       .explain = explain,
       .run = run,

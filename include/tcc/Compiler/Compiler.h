@@ -7,9 +7,13 @@
 
 namespace tcc {
 
+/// Who runs a matmul that has nothing fused into it. Auto is whichever should be faster.
+enum class MatmulProvider : uint8_t { Auto, Tcc, Cublas };
+
 struct CompileOptions {
   Target target;
   bool tf32 = false;
+  MatmulProvider matmul = MatmulProvider::Tcc;
   /// `--schedule NAME=VALUE`.
   std::map<std::string, std::string, std::less<>> schedule;
 };

@@ -1,0 +1,238 @@
+// Times a call and each of its kernels. The call's bytes are its inputs read once and its results
+// written once, so a plan that moves more shows a lower rate, not a higher one.
+
+#include "cuda/Benchmark.h"
+
+#include "Failure.h"
+#include "Specialize.h"
+#include "cuda/Baseline.h"
+#include "cuda/CudaExecutable.h"
+#include "tcc/Explain/Explain.h"
+#include "tcc/Transforms/Passes.h"
+
+#include "llvm/ADT/Sequence.h"
+#include "llvm/Support/Format.h"
+
+namespace tcc::rt {
+
+namespace {
+
+/// Replays the steps of a call on rotating copies of its tensors.
+class Replayer {
+public:
+  Replayer(const Call &call, const LoadedPlan &loaded, Context &context, Stopwatch &stopwatch);
+
+  SizeValues getSizes() const { return executable.getBinder().getSymbolValues(frame); }
+  double timeCall();
+  /// Of each kernel, in order.
+  std::vector<double> timeKernels();
+
+private:
+  struct Copy {
+    unsigned buffer;
+    /// Of the first element in its copy, which keeps the alignment that it had.
+    size_t offset;
+  };
+  double time(ArrayRef<size_t> steps);
+
+  const Plan &plan;
+  CudaExecutable executable;
+  Stopwatch &stopwatch;
+  Frame frame;
+  std::vector<Copy> copies;
+  std::optional<Rotation> rotation;
+  std::optional<DeviceMemory> workspace;
+};
+
+Replayer::Replayer(const Call &call, const LoadedPlan &loaded, Context &context,
+                   Stopwatch &stopwatch)
+    : plan(loaded.plan), executable(call.definition, loaded, context), stopwatch(stopwatch) {
+  executable.getBinder().requireSizes(call, frame);
+  executable.getBinder().bindBuffers(call, frame);
+  workspace.emplace(context, executable.getWorkspaceBytes(frame));
+  executable.placeWorkspace(workspace->getAddress(), frame);
+
+  std::vector<ByteSpan> spans;
+  std::vector<size_t> sizes;
+  std::vector<unsigned> operands = findOperands(call.definition, plan.buffers);
+  for (unsigned id = 0; id < operands.size(); ++id) {
+    const tcc_tensor *tensor = call.getTensor(operands[id]);
+    if (!tensor || isEmpty(*tensor))
+      continue;
+    ByteSpan span = spans.emplace_back(spanOf(*tensor));
+    uintptr_t base = span.begin / 256 * 256;
+    copies.push_back({id, reinterpret_cast<uintptr_t>(tensor->data) - base});
+    sizes.push_back(span.end - base);
+  }
+  rotation.emplace(sizes, context);
+  cu::check(cu::driver().cuStreamSynchronize(call.raw.stream), "wait for the benchmark's data");
+  for (size_t i = 0; i < spans.size(); ++i)
+    cu::check(cu::driver().cuMemcpyAsync(rotation->getAddress(0, i) + spans[i].begin % 256,
+                                         spans[i].begin, spans[i].end - spans[i].begin,
+                                         stopwatch.getStream()),
+              "copy the benchmark's data");
+  rotation->replicate(stopwatch.getStream());
+}
+
+double Replayer::time(ArrayRef<size_t> steps) {
+  return stopwatch.time(rotation->getSetCount(), [&](size_t set) {
+    for (size_t i = 0; i < copies.size(); ++i)
+      frame.buffers[copies[i].buffer] = rotation->getAddress(set, i) + copies[i].offset;
+    for (size_t step : steps)
+      executable.enqueue(step, frame, stopwatch.getStream());
+  });
+}
+
+double Replayer::timeCall() {
+  return time(llvm::to_vector(llvm::seq<size_t>(0, plan.steps.size())));
+}
+
+std::vector<double> Replayer::timeKernels() {
+  std::vector<double> times;
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    const auto *kernel = std::get_if<kir::Kernel>(&plan.steps[step]);
+    if (!kernel)
+      continue;
+    // A kernel that counts on zeros gets them each time; without them a grid barrier would hang.
+    std::vector<size_t> steps;
+    for (size_t earlier = 0; earlier < step; ++earlier)
+      if (const auto *fill = std::get_if<ZeroFill>(&plan.steps[earlier]))
+        if (llvm::any_of(kernel->parameters,
+                         [&](const kir::ArrayPtr &array) { return array->buffer == fill->buffer; }))
+          steps.push_back(earlier);
+    steps.push_back(step);
+    times.push_back(time(steps));
+  }
+  return times;
+}
+
+struct Row {
+  std::string name;
+  double seconds;
+  std::optional<double> bytes, flops, rooflineSeconds;
+
+  std::optional<double> perSecond(std::optional<double> amount, double unit) const {
+    return amount && seconds > 0 ? std::optional(*amount / seconds / unit) : std::nullopt;
+  }
+  void printText(raw_ostream &os, unsigned nameWidth) const;
+  void printJson(raw_ostream &os) const;
+};
+
+std::string show(const char *format, std::optional<double> value, StringRef otherwise) {
+  return value ? printed(llvm::format(format, *value)) : otherwise.str();
+}
+
+void Row::printText(raw_ostream &os, unsigned nameWidth) const {
+  os << llvm::left_justify(name, nameWidth);
+  for (const std::string &cell :
+       {show("%.2f", seconds * 1e6, ""), show("%.0f", perSecond(bytes, 1e9), "-"),
+        show("%.2f", perSecond(flops, 1e12), "-"),
+        show("%.0f%%", perSecond(rooflineSeconds, 0.01), "-")})
+    os << llvm::right_justify(cell, 11);
+  os << '\n';
+}
+
+void Row::printJson(raw_ostream &os) const {
+  os << R"({"name": ")" << name << R"(", "time_us": )" << show("%g", seconds * 1e6, "")
+     << R"(, "gb_per_s": )" << show("%g", perSecond(bytes, 1e9), "null") << R"(, "tflop_per_s": )"
+     << show("%g", perSecond(flops, 1e12), "null") << R"(, "roofline_share": )"
+     << show("%g", perSecond(rooflineSeconds, 1), "null") << '}';
+}
+
+struct Results {
+  std::vector<Row> kernels;
+  Row total;
+  std::optional<Row> cublas;
+};
+
+Results tabulate(const Report &report, const LoadedPlan &loaded, double seconds,
+                 std::optional<Baseline> baseline) {
+  Results results = {{}, {"total", seconds, report.minBytes, report.flops}};
+  double arithmeticSeconds = 0;
+  for (auto [kernel, code] : llvm::zip(report.kernels, loaded.kernels)) {
+    results.kernels.push_back({code.name, *kernel.observed.seconds,
+                               kernel.bytesRead.value_or(0) + kernel.bytesWritten.value_or(0),
+                               kernel.flops, kernel.rooflineSeconds});
+    arithmeticSeconds += kernel.flops.value_or(0) / kernel.peakFlops;
+  }
+  // The arithmetic of a library call is not in the report.
+  if (llvm::none_of(loaded.plan.steps,
+                    [](const Step &step) { return std::holds_alternative<LibraryMatmul>(step); }))
+    results.total.rooflineSeconds = std::max(
+        arithmeticSeconds, double(report.minBytes.value_or(0)) / loaded.plan.target.bandwidth);
+  if (baseline)
+    results.cublas = {"cuBLAS", baseline->seconds, std::nullopt, baseline->flops};
+  return results;
+}
+
+void printTable(const Results &results, raw_ostream &os) {
+  size_t width = 8;
+  for (const Row &row : results.kernels)
+    width = std::max(width, row.name.size());
+  os << llvm::left_justify("kernel", width);
+  for (const char *title : {"time (us)", "GB/s", "TFLOP/s", "roofline"})
+    os << llvm::right_justify(title, 11);
+  os << '\n';
+  for (const Row &row : results.kernels)
+    row.printText(os, width);
+  results.total.printText(os, width);
+  if (results.cublas) {
+    results.cublas->printText(os, width);
+    os << llvm::format("The whole program takes %.2f times as long as cuBLAS does for its matmuls "
+                       "alone.\n",
+                       results.total.seconds / results.cublas->seconds);
+  }
+}
+
+void printJson(const Results &results, const Report &report, raw_ostream &os) {
+  os << "{\n\"kernels\": [";
+  llvm::interleave(
+      results.kernels, os, [&](const Row &row) { row.printJson(os); }, ",\n");
+  results.total.printJson(os << "],\n\"total\": ");
+  os << ",\n\"cublas\": ";
+  if (results.cublas)
+    results.cublas->printJson(os);
+  else
+    os << "null";
+  printJson(report, os << ",\n\"explain\": ");
+  os << "}\n";
+}
+
+} // namespace
+
+BenchmarkText benchmark(const Call &call, CacheCounters &counters) {
+  if (call.getDevice().kind != TCC_DEVICE_CUDA)
+    throw Failure(TCC_ERROR_ARGUMENT, "a benchmark needs its tensors on a CUDA device, not on " +
+                                          describeDevice(call.getDevice()));
+  ContextScope scope(call.getDevice().index);
+  Graph graph = specializeFirstCall(call);
+  LoadedPlan loaded = compileAndLoad(call, graph, scope.get(), counters);
+
+  Stopwatch stopwatch;
+  SizeValues sizes;
+  double seconds = 0;
+  std::vector<Observed> observed;
+  {
+    Replayer replayer(call, loaded, scope.get(), stopwatch);
+    sizes = replayer.getSizes();
+    seconds = replayer.timeCall();
+    bool isOneKernel = loaded.plan.steps.size() == 1 && loaded.kernels.size() == 1;
+    std::vector<double> times = isOneKernel ? std::vector{seconds} : replayer.timeKernels();
+    for (auto [kernel, time] : llvm::zip(loaded.kernels, times))
+      observed.push_back({kernel.registers, kernel.spillBytes, time});
+  }
+  simplify(graph);
+  std::optional<Baseline> baseline =
+      timeCublas(graph, sizes, call.definition.options.tf32, scope.get(), stopwatch);
+
+  Report report = unwrap(explain(loaded.plan, sizes, observed), TCC_ERROR_INTERNAL);
+  Results results = tabulate(report, loaded, seconds, baseline);
+  BenchmarkText text;
+  llvm::raw_string_ostream table(text.table), json(text.json), roofline(text.roofline);
+  printTable(results, table);
+  printJson(results, report, json);
+  printRoofline(report, roofline);
+  return text;
+}
+
+} // namespace tcc::rt

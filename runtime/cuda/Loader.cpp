@@ -1,0 +1,83 @@
+// Compiles a graph for the GPU of a context, and falls back to a slower schedule if it has no room.
+
+#include "cuda/Loader.h"
+
+#include "Failure.h"
+#include "cuda/Steps.h"
+
+namespace tcc::rt {
+
+/// Changes the options so that they no longer give `kernel`. False if nothing is left to give up.
+static bool retreatFrom(const kir::Kernel &kernel, CompileOptions &options) {
+  Target &target = options.target;
+  if (kernel.cooperative)
+    return options.schedule.try_emplace("combine", "two_pass").second;
+  if (kernel.cluster > 1 && target.maxCluster >= kernel.cluster) {
+    target.maxCluster = kernel.cluster / 2;
+    return true;
+  }
+  if (int64_t shared = kernel.getDynamicSharedBytes(); shared && target.sharedPerBlock >= shared) {
+    target.sharedPerBlock = int(shared - 1);
+    return true;
+  }
+  return false;
+}
+
+CompileOptions getOptionsFor(const Definition &definition, const Target &gpu) {
+  CompileOptions options = definition.options;
+  options.target = gpu;
+  if (!definition.arch || definition.arch->sm == gpu.sm)
+    return options;
+  if (definition.arch->sm > gpu.sm)
+    throw Failure(TCC_ERROR_OPTION, "kernels for sm_" + Twine(definition.arch->sm) +
+                                        " cannot run on " + gpu.name + ", which is sm_" +
+                                        Twine(gpu.sm));
+  // An older target's schedules and instructions, within this GPU's means.
+  options.target = *definition.arch;
+  options.target.multiprocessors = gpu.multiprocessors;
+  options.target.sharedPerBlock = std::min(options.target.sharedPerBlock, gpu.sharedPerBlock);
+  return options;
+}
+
+static std::vector<LoadedKernel> loadKernels(const Plan &plan, Context &context,
+                                             CacheCounters &counters) {
+  std::vector<CudaSource> sources;
+  for (const kir::Kernel *kernel : plan.getKernels()) {
+    sources.push_back(emitCuda(plan, *kernel));
+    if (plan.target.sm != context.target.sm)
+      sources.back().arch = "sm_" + std::to_string(context.target.sm);
+  }
+  return context.load(sources, counters);
+}
+
+LoadedPlan compileAndLoad(const Call &call, const Graph &graph, Context &context,
+                          CacheCounters &counters) {
+  cu::RelaxedCapture relaxed;
+  CompileOptions options = getOptionsFor(call.definition, context.target);
+  if (options.matmul == MatmulProvider::Auto && !Cublas::isInstalled())
+    options.matmul = MatmulProvider::Tcc;
+  // A GPU that is partitioned or shared may have less room than its attributes say.
+  while (true) {
+    Plan plan = unwrap(compile(graph, options));
+    Binder binder(call.definition, plan.buffers, plan.symbols, plan.guards);
+    Frame frame;
+    binder.requireSizes(call, frame);
+    SizeValues sizes = binder.getSymbolValues(frame);
+
+    std::vector<LoadedKernel> kernels = loadKernels(plan, context, counters);
+    const kir::Kernel *tooLarge = nullptr;
+    for (auto [kernel, loaded] : llvm::zip(plan.getKernels(), kernels)) {
+      int64_t needed = kernel->cooperative ? evaluate(kernel->grid, sizes).value_or(1) : 1;
+      if (LaunchStep::configure(*kernel, loaded.handle, context.target) < needed)
+        tooLarge = kernel;
+    }
+    if (!tooLarge)
+      return {std::move(plan), std::move(kernels)};
+    if (!retreatFrom(*tooLarge, options))
+      throw Failure(TCC_ERROR_DEVICE, context.target.name + " has no room for the kernel " +
+                                          tooLarge->name + " (" + tooLarge->description.fields +
+                                          ")");
+  }
+}
+
+} // namespace tcc::rt

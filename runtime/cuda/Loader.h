@@ -1,0 +1,23 @@
+// Compiles a graph for the GPU of a context, and loads its kernels there.
+
+#pragma once
+
+#include "Executable.h"
+#include "cuda/Context.h"
+
+namespace tcc::rt {
+
+/// The definition's options, with the target to compile for when `gpu` is to run the kernels.
+CompileOptions getOptionsFor(const Definition &definition, const Target &gpu);
+
+struct LoadedPlan {
+  Plan plan;
+  /// The plan's, in order.
+  std::vector<LoadedKernel> kernels;
+};
+
+/// The context, which must be current, has room for every kernel of the plan that is returned.
+LoadedPlan compileAndLoad(const Call &call, const Graph &graph, Context &context,
+                          CacheCounters &counters);
+
+} // namespace tcc::rt
