@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(Tcc VERSION 0.1.0 DESCRIPTION "A tensor compiler for CUDA" LANGUAGES C CXX)
 
+option(TCC_INSTALL "Add the rules that install tcc" ${PROJECT_IS_TOP_LEVEL})
 option(TCC_BUILD_TESTS "Build the tests, if GoogleTest and Python are there" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -23,10 +24,12 @@ include(cmake/TccLLVM.cmake)
 include(cmake/TccLibrary.cmake)
 
 add_subdirectory(lib)
-if(EXISTS ${PROJECT_SOURCE_DIR}/runtime/CMakeLists.txt)
-  add_subdirectory(runtime)
-endif()
+add_subdirectory(runtime)
 add_subdirectory(tools)
+include(cmake/TccAddKernels.cmake)
+if(TCC_INSTALL)
+  include(cmake/TccInstall.cmake)
+endif()
 if(TCC_BUILD_TESTS)
   enable_testing()
   add_subdirectory(test)
