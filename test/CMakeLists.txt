@@ -13,6 +13,8 @@ target_include_directories(tcc-unit-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tcc-unit-tests PRIVATE
   TccCompiler TccInterpreter TccSimulator TccKernel GTest::gtest_main)
 
+add_subdirectory(Runtime)
+
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
 cmake_path(GET Python3_EXECUTABLE PARENT_PATH python_folder)

@@ -1,0 +1,34 @@
+// A stand-in for libcuda.so.1 with two H100s. It keeps contexts and memory as the driver does, and
+// records launches instead of running them.
+
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+namespace mock {
+
+struct Launch {
+  unsigned blocks, threads, cluster;
+  bool isCooperative, isDependent;
+  CUstream stream;
+  int device;
+  /// The value of the kernel's first parameter.
+  CUdeviceptr firstParameter;
+};
+
+struct State {
+  /// The largest cluster that the GPU has room for, and the blocks that a multiprocessor holds.
+  unsigned largestCluster = 16;
+  int residentBlocks = 8;
+  size_t largestAllocation = size_t(1) << 32;
+
+  int launchCount = 0, synchronizations = 0, poolAllocations = 0, poolFrees = 0;
+  static constexpr int Kept = 64;
+  Launch launches[Kept];
+};
+
+State &state();
+
+} // namespace mock
