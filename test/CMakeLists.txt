@@ -11,7 +11,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(tcc-unit-tests ${sources})
 target_include_directories(tcc-unit-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tcc-unit-tests PRIVATE
-  TccCompiler TccInterpreter TccSimulator TccKernel GTest::gtest_main)
+  TccCompiler TccInterpreter TccExplain TccKernel GTest::gtest_main)
 
 add_subdirectory(Runtime)
 
