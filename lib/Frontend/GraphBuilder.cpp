@@ -89,9 +89,14 @@ NodeId GraphBuilder::iota(Shape shape, Expr value) {
   return add(std::move(node));
 }
 
-/// Whether a cast keeps every value, and so its result casts on just as its operand would.
-static bool isWidening(DType from, DType to) {
-  return from < to && (isFloat(from) ? to >= DType::F32 : to == DType::I32 || to == DType::I64);
+/// Whether a cast through `via` gives what one straight from `from` to `to` does.
+static bool isDetour(DType from, DType via, DType to) {
+  if (from >= via)
+    return false;
+  if (isFloat(from))
+    return via >= DType::F32;
+  return via == DType::I32 || via == DType::I64 ||
+         (via == DType::F64 && from != DType::I64 && isFloat(to));
 }
 
 NodeId GraphBuilder::cast(NodeId operand, DType type) {
@@ -100,7 +105,7 @@ NodeId GraphBuilder::cast(NodeId operand, DType type) {
     return operand;
   if (source.kind == Node::Constant)
     return constant(castTo(source.value, type));
-  if (source.kind == Node::Cast && isWidening(nodes[source.operands[0]].type, source.type))
+  if (source.kind == Node::Cast && isDetour(nodes[source.operands[0]].type, source.type, type))
     return cast(source.operands[0], type);
   auto [entry, isNew] = casts.try_emplace({operand, unsigned(type)}, size());
   if (isNew)
@@ -186,7 +191,19 @@ NodeId GraphBuilder::reshape(NodeId operand, const Shape &shape) {
   if (shape == nodes[operand].shape)
     return operand;
   checkShape(shape);
-  return view(operand, shape, reshapeMap(nodes[operand].shape, shape));
+  // The axes at either end that do not change map to themselves. The simplifier could not find that
+  // out where the others hold equally many elements only by a guard, as N and 32 * (N // 32) do.
+  ArrayRef<Expr> from = nodes[operand].shape, to = shape;
+  size_t front = 0;
+  for (; !from.empty() && !to.empty() && from.front() == to.front(); ++front)
+    from = from.drop_front(), to = to.drop_front();
+  while (!from.empty() && !to.empty() && from.back() == to.back())
+    from = from.drop_back(), to = to.drop_back();
+  Index map = axesOf(shape);
+  auto *first = map.begin() + front, *last = first + to.size();
+  Index middle = atIndex(reshapeMap(from, to), ArrayRef<Expr>(first, last));
+  map.insert(map.erase(first, last), middle.begin(), middle.end());
+  return view(operand, shape, map);
 }
 
 NodeId GraphBuilder::permute(NodeId operand, ArrayRef<unsigned> order) {

@@ -109,6 +109,8 @@ std::pair<std::string, std::string> explainCharacter(StringRef text) {
     return {shown + " is a smart quote (" + code + ")", "write a plain \" instead"};
   if (text.take_front(3) == "```")
     return {"'```' is a Markdown code fence", "keep only the lines between the fences"};
+  if (character == 0x1B)
+    return {"this is a terminal's colour code (U+001B)", "save the program as plain text"};
   if (character == '!')
     return {"unexpected '!'", "write '~mask' for a tensor, or 'not' for a compile-time value"};
   if (std::string plain = plainForm(character); !plain.empty())

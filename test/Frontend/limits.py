@@ -1,0 +1,107 @@
+"""Each limit is refused by name, within 2 GiB and with no crash. What is just inside it compiles.
+
+RUN: %python %s
+"""
+
+import subprocess
+
+
+def body(*lines):
+    return "def f(x: f32[N]):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def result(expression):
+    return body(f"return {expression}")
+
+
+def forever(statement):
+    return body("t = (1,)", f"for i in range(10**15): {statement}", "return x")
+
+
+def helpers(count, call):
+    defs = "".join(f"def g{i + 1}(x): return {call.format(i)}\n" for i in range(count))
+    return "def g0(x): return x\n" + defs + result(f"g{count}(x)")
+
+
+def parameters(count):
+    return "def f(" + ", ".join(f"a{i}: f32[N]" for i in range(count)) + "): return a0\n"
+
+
+REFUSED = {
+    "source limit is 4 MiB": [result("x") + "#" * (4 << 20)],
+    "nesting limit is 200": [
+        result("(" * 201 + "x" + ")" * 201),
+        result("-" * 100_000 + "x"),
+        result("not " * 100_000 + "1"),
+        result("**".join("x" * 100_000)),
+        result("x if 0 else " * 100_000 + "x"),
+        result("x" + ".abs()" * 100_000),
+        result("x" + ".T" * 100_000),
+        body(*(" " * depth + "if 1:" for depth in range(201)), " " * 201 + "return x"),
+        helpers(201, "g{0}(x)"),
+        forever("t = (t,)"),
+    ],
+    "limit is rank 8": [result("x[" + "None, " * 8 + "]"), result("full((1,) * 9, 0)")],
+    "limit is 256 parameters": [parameters(257)],
+    "limit is 100,000 operations": [
+        result("+".join("x" * 100_002)),
+        forever("x = softmax(x)"),
+        forever("x = x + x[i]"),
+        result("chunk(x, 500_000)"),
+    ],
+    "limit is a million statements": [
+        forever("pass"),
+        forever("t = " + "+".join("i" * 1000)),
+        forever("t = t + (i,)"),
+        result("[0 for i in range(10**15)]"),
+        helpers(100, "g{0}(g{0}(x))"),
+    ],
+    "limit is a million items": [forever("t = t + t"), forever("t = t, t"), result("[x] * 10**15")],
+    "range of i64": [
+        result("x * 9**9**9"),
+        result("x * 9223372036854775808"),
+        result("x * (1 << 63)"),
+        result("x * -(-2**62 * 2)"),
+        result("x * (N * 2**62 * 2)"),
+        result("x * int(1e19)"),
+    ],
+    "limit is 2^48 elements": [
+        result("full((2**40, 2**40), 0)"),
+        result("full((0, 2**40, 2**40), 0)"),
+        result("arange(2**48 + 1)"),
+        result("arange(2**30)[:, None] + arange(2**30)"),
+        "def f(x: f32[2**25, 2**24]): return x\n",
+    ],
+    "limit is 512 terms": [forever("x = x[2:]")],
+    "limit is 1,000 conditions": [forever("assert N != i")],
+}
+
+ACCEPTED = [
+    result("(" * 200 + "x" + ")" * 200),
+    result("abs(" * 200 + "x" + ")" * 200),
+    result("x[" + "None, " * 7 + "]"),
+    result("+".join("x" * 90_000)),
+    result("arange(2**48)"),
+    helpers(199, "g{0}(x) + 1"),
+    parameters(256),
+    body("n = 0", "for i in range(990_000): n += i", "return x * n"),
+    body("if 0: return x", *["elif 0: return x"] * 10_000, "return x"),
+]
+
+
+def run(source):
+    # A sanitizer's shadow memory does not fit under a cap, so there the cap is left out.
+    cap = "ulimit -v 2097152"
+    command = f"({cap}; tcc --version) >/dev/null 2>&1 && {cap}; exec tcc - --emit-ir=graph"
+    done = subprocess.run(command, shell=True, input=source, text=True, capture_output=True)
+    return done.returncode, done.stderr
+
+
+for limit, sources in REFUSED.items():
+    for source in sources:
+        status, said = run(source)
+        assert status == 1 and limit in said and len(said) < 4000, (source[:200], said[:500])
+
+for source in ACCEPTED:
+    status, said = run(source)
+    assert status == 0, (source[:200], said[:500])
