@@ -61,6 +61,9 @@ features = {
     "nvcc": shutil.which("nvcc") is not None,
     "nvrtc": finds_nvrtc(),
     "gpu": os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg"),
+    "cuda-headers": os.path.exists(os.path.join(config.build_dir, "lib/mock/libcuda.so.1")),
+    "pkg-config": shutil.which("pkg-config") is not None,
+    "sanitizer": "-fsanitize" in config.cxx_flags,
     "torch": importlib.util.find_spec("torch") is not None,
 }
 config.available_features.update(name for name, present in features.items() if present)

@@ -1,3 +1,4 @@
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tcc/CMakeLists.txt)
-  add_subdirectory(tcc)
+add_subdirectory(tcc)
+if(TCC_BUILD_TESTS)
+  add_subdirectory(host-bench)
 endif()

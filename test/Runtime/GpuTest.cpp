@@ -1,5 +1,6 @@
 // What only a GPU can show: streams, graphs, contexts, and tensors of more than 2^31 elements.
 
+#include "CountAllocations.h"
 #include "Testing.h"
 
 #include <cuda.h>
@@ -168,6 +169,21 @@ TEST(Gpu, UsesTheCallersContextOrBorrowsThePrimaryOne) {
     EXPECT_CUDA(cuCtxDestroy(own));
     runUnder(nullptr);
   }).join();
+}
+
+TEST(Gpu, WarmCallsLeaveTheHeapAlone) {
+  Function twice = Function::fromSource(Doubling);
+  Job job(0);
+  auto countOver = [&](int calls) {
+    size_t before = allocationCount;
+    for (int call = 0; call < calls; ++call)
+      twice.run({job.x}, {job.x}, job.stream.handle);
+    size_t count = allocationCount - before;
+    EXPECT_CUDA(cuStreamSynchronize(job.stream.handle));
+    return count;
+  };
+  EXPECT_EQ(countOver(1000) > 0, CountsAllocations);
+  EXPECT_EQ(countOver(100), 0U);
 }
 
 TEST(Gpu, RefusesAHostPointerAndGoesOn) {

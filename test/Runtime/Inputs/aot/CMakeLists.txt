@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.22)
+project(AheadOfTime LANGUAGES CXX CUDA)
+find_package(Tcc REQUIRED)
+find_package(CUDAToolkit REQUIRED)
+
+set(ARCH sm_90 CACHE STRING "The GPU to compile for")
+add_executable(aot main.cpp)
+target_link_libraries(aot PRIVATE CUDA::cudart_static)
+tcc_add_kernels(aot kernels.tx ARCH ${ARCH} ENTRY centre)
+tcc_add_kernels(aot kernels.tx ARCH ${ARCH} NAME linear128 DEFINES M=256 N=384 K=128)

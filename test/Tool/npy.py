@@ -1,0 +1,104 @@
+# RUN: env PYTHONPATH=%S/Inputs %python %s
+"""Reading and writing .npy files, against NumPy's own."""
+
+import unittest
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from harness import ToolTest
+
+X = np.arange(24).reshape(2, 3, 4)
+
+
+def identity(element="T"):
+    return f"def f(x: {element}[..., N]):\n  return x\n"
+
+
+class Npy(ToolTest):
+    def through(self, array, element="T", *words, version=None):
+        with open("x.npy", "wb") as file:
+            np.lib.format.write_array(file, array, version)
+        self.run_on_cpu(identity(element), "--in=x=x.npy", "--out=y.npy", *words)
+        return np.load("y.npy")
+
+    def refusal(self, array=None, element="T"):
+        Path("y.npy").unlink(missing_ok=True)
+        if array is not None:
+            np.save("x.npy", array)
+        message = self.run_on_cpu(identity(element), "--in=x=x.npy", "--out=y.npy", status=1)
+        self.assertIn("x.npy", message)
+        self.assertEqual(self.files(), ["x.npy"])
+        return message
+
+    def same(self, got, expected):
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+    def test_a_type_variable_takes_the_type_of_the_file(self):
+        for dtype in ("?", "i1", "u1", "i4", "i8", "f2", "f4", "f8"):
+            self.same(self.through(X.astype(dtype)), X.astype(dtype))
+
+    def test_integers_that_tx_lacks_are_widened(self):
+        for dtype, wider in (("i2", "i4"), ("u2", "i4"), ("u4", "i8"), (">i2", "i4")):
+            ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+            self.same(self.through(ends), ends.astype(wider))
+        self.assertIn("does not fit i64", self.refusal(np.array([2**63], "u8")))
+
+    def test_orders_and_versions(self):
+        for version in ((1, 0), (2, 0), (3, 0)):
+            array = np.asfortranarray(X.astype(">f8"))
+            self.same(self.through(array, version=version), X.astype("f8"))
+
+    def test_empty_and_rank_zero(self):
+        self.same(self.through(np.zeros((3, 0), "f4")), np.zeros((3, 0), "f4"))
+        np.save("x.npy", np.float32(2.5))
+        self.run_on_cpu("def f(x: f32[()]):\n  return x * 2\n", "--in=x=x.npy", "--out=y.npy")
+        self.same(np.load("y.npy"), np.array(5, "f4"))
+
+    def test_floats_are_rounded_once_to_the_parameter(self):
+        # Rounding by way of f32 would tie, and then go down to 1.
+        self.same(self.through(np.array([1 + 2**-8 + 2**-40]), "bf16"), np.array([1 + 2**-7], "f4"))
+        self.same(self.through(X / 7, "T", "-DT=f16"), (X / 7).astype("f2"))
+
+    def test_narrow_floats_of_ml_dtypes(self):
+        for name, dtype in (
+            ("bf16", ml_dtypes.bfloat16),
+            ("f8e4m3", ml_dtypes.float8_e4m3fn),
+            ("f8e5m2", ml_dtypes.float8_e5m2),
+        ):
+            array = (X / 7).astype(dtype)
+            self.same(self.through(array, name), array.astype("f4"))
+        self.assertIn("raw 2-byte", self.refusal(X.astype(ml_dtypes.bfloat16), "f16"))
+
+    def test_integers_are_converted_only_if_they_fit(self):
+        self.assertIn("128 at [1]", self.refusal(np.array([127, 128]), "i8"))
+        self.assertIn("does not fit u8", self.refusal(np.array([-1], "i1"), "u8"))
+        self.assertIn("does not fit f32", self.refusal(np.array([2**24 + 1]), "f32"))
+        self.assertIn("holds f64, which is not converted to i32", self.refusal(X / 1, "i32"))
+        self.same(self.through(X, "i8"), X.astype("i1"))
+        self.same(self.through(X, "f32"), X.astype("f4"))
+
+    def test_unsupported_contents(self):
+        self.assertIn("'<c16'", self.refusal(X * 1j))
+        self.assertIn("'<U1'", self.refusal(np.array(["a"])))
+        self.assertIn("records", self.refusal(np.zeros(2, "i4,i4")))
+        self.assertIn("rank 9", self.refusal(np.zeros((1,) * 9)))
+
+    def test_damaged_files(self):
+        np.save("x.npy", X)
+        whole = Path("x.npy").read_bytes()
+        for damaged, message in (
+            (b"", "not a .npy file"),
+            (whole[:9], "truncated"),
+            (whole[:40], "truncated"),
+            (whole[:-1], "truncated"),
+            (whole.replace(b"shape", b"shope"), "no 'shape'"),
+            (whole.replace(b"(2, 3, 4)", b"(-2,3, 4)"), "impossible"),
+            (whole.replace(b"(2, 3, 4), }" + b" " * 12, b"(9999999999999, 3, 4), }"), "truncated"),
+            (whole[:6] + b"\x04" + whole[7:], "version 4"),
+        ):
+            Path("x.npy").write_bytes(damaged)
+            self.assertIn(message, self.refusal())
+
+
+unittest.main()
