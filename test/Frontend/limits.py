@@ -51,6 +51,7 @@ REFUSED = {
     ],
     "limit is a million statements": [
         forever("pass"),
+        body("for i in range(10**15):", "    import math", "return x"),
         forever("t = " + "+".join("i" * 1000)),
         forever("t = t + (i,)"),
         result("[0 for i in range(10**15)]"),

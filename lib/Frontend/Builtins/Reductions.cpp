@@ -12,9 +12,11 @@ struct Reduction {
   /// `axis` is parameter `axisAt`, and `keepdims` the next.
   explicit Reduction(const Call &call, unsigned axisAt = 1)
       : call(call), b(call.b), x(call.tensor(0)), keepsAt(axisAt + 1) {
-    checkComputable(x.type, call.name());
+
     unsigned rank = b.shapeOf(x).size();
-    if (call[axisAt].isNone())
+    // As in NumPy, a tensor of rank 0 may be reduced over axis 0 or -1.
+    std::optional<Expr> axis = call[axisAt].getSize();
+    if (call[axisAt].isNone() || (rank == 0 && (axis == Expr(0) || axis == Expr(-1))))
       llvm::append_range(axes, llvm::seq(0U, rank));
     else
       axes = toAxes(b, call[axisAt], rank, call.what(axisAt));
@@ -22,6 +24,7 @@ struct Reduction {
 
   /// Reduces in `type`.
   NodeId run(Reducer reducer, DType type) const {
+    checkComputable(x.type, call.name());
     if (!call[keepsAt].is<bool>() && !call[keepsAt].is<int64_t>())
       failKind(b, call[keepsAt], call.what(keepsAt), "True or False");
     NodeId node = b.reduce(reducer, b.cast(x.node, computeType(type)), axes);
@@ -50,7 +53,7 @@ Value accumulate(const Call &call, Reducer reducer) {
   DType type = isFloat(reduction.x.type) ? reduction.x.type : DType::I64;
   if (!call[3].isNone()) {
     type = call.type(3);
-    checkComputable(type, call.name());
+
     reduction.x = {call.b.cast(reduction.x.node, type), type};
   }
   if (type == DType::Bool)

@@ -66,9 +66,7 @@ void Parser::parseModule() {
 }
 
 void Parser::parseTopLevel(std::vector<Statement> &statements) {
-  // A file may double as a Python module, with the imports and the decorator that it then needs.
-  if (peek().is("import") || peek().is("from"))
-    return skipLine();
+  // A file may double as a Python module, so this decorator is skipped, as imports are.
   if (accept("@")) {
     if (peek(peek().text == "tcc" && peek(1).is(".") ? 2 : 0).text != "jit")
       fail(peek().location, "TX has no decorators, apart from '@tcc.jit'", "remove this line");
@@ -150,8 +148,10 @@ void Parser::parseLine(std::vector<Statement> &statements) {
   if (peek().is("def") || peek().is("@"))
     fail(peek().location, "a 'def' cannot stand inside a function",
          "move it above this function, at the left margin");
-  if (peek().is("import") || peek().is("from"))
+  if (peek().is("import") || peek().is("from")) {
+    statements.push_back({Statement::Pass, peek().location});
     return skipLine();
+  }
   if (peek().is("if"))
     return statements.push_back(parseIf());
   if (peek().is("for"))
