@@ -2,6 +2,8 @@
 
 #include "tcc/Compiler/Compiler.h"
 
+#include "tcc/Fusion/Fuse.h"
+#include "tcc/Lowering/Lower.h"
 #include "tcc/Transforms/Passes.h"
 
 namespace tcc {
@@ -15,17 +17,72 @@ static llvm::Error optimize(Graph &graph) {
   return verify(graph);
 }
 
-Expected<Plan> compile(Graph graph, const CompileOptions &) {
-  if (llvm::Error error = optimize(graph))
+static Expected<FusionOptions> chooseFusion(const Overrides &overrides) {
+  if (llvm::Error error = checkNames(overrides))
     return error;
-  return makeError("kernels cannot be generated yet");
+  Choices choices(overrides);
+  FusionOptions options{choices.flag("fuse", true), choices.number("row_parts", 0, 0, 256)};
+  if (llvm::Error error = choices.takeError())
+    return error;
+  return options;
 }
 
-llvm::Error printStage(Graph graph, const CompileOptions &, Stage, raw_ostream &os) {
+/// An override can ask for more shared memory than a block may have.
+static llvm::Error checkResources(const Plan &plan) {
+  for (const kir::Kernel *kernel : plan.getKernels())
+    if (kernel->getSharedBytes() > plan.target.sharedPerBlock)
+      return makeError("--schedule " + kernel->description.fields + " is impossible: it needs " +
+                       Twine(kernel->getSharedBytes()) +
+                       " bytes of shared memory, and a block has " +
+                       Twine(plan.target.sharedPerBlock));
+  return llvm::Error::success();
+}
+
+/// With `os`, stops after `stage`, prints the program there, and gives an empty plan.
+static Expected<Plan> run(Graph graph, const CompileOptions &options, Stage stage,
+                          raw_ostream *os) {
+  auto stopsAt = [&](Stage reached, const auto &program) {
+    if (os && stage == reached)
+      *os << program;
+    return os && stage == reached;
+  };
+  Expected<FusionOptions> fusion = chooseFusion(options.schedule);
+  if (!fusion)
+    return fusion.takeError();
+
   if (llvm::Error error = optimize(graph))
     return error;
-  os << graph;
-  return llvm::Error::success();
+  if (stopsAt(Stage::Graph, graph))
+    return Plan();
+
+  FusedProgram fused = fuse(std::move(graph), options.target, *fusion);
+  if (llvm::Error error = verify(fused))
+    return error;
+  if (stopsAt(Stage::Fused, fused))
+    return Plan();
+
+  Expected<ScheduledProgram> scheduled =
+      schedule(std::move(fused), options.target, options.tf32, options.schedule);
+  if (!scheduled)
+    return scheduled.takeError();
+  if (stopsAt(Stage::Scheduled, *scheduled))
+    return Plan();
+
+  Plan plan = lower(std::move(*scheduled));
+  if (llvm::Error error = checkResources(plan))
+    return error;
+  if (llvm::Error error = verify(plan))
+    return error;
+  stopsAt(Stage::Kernel, plan);
+  return plan;
+}
+
+Expected<Plan> compile(Graph graph, const CompileOptions &options) {
+  return run(std::move(graph), options, Stage::Kernel, nullptr);
+}
+
+llvm::Error printStage(Graph graph, const CompileOptions &options, Stage stage, raw_ostream &os) {
+  return run(std::move(graph), options, stage, &os).takeError();
 }
 
 } // namespace tcc

@@ -100,12 +100,16 @@ TermRef TermPool::lookup(TermRef index, const Expr &extent) {
                               .expr = Expr::variable(name, -1, extent - 1)});
 }
 
-TermRef TermPool::rewrite(TermRef root, function_ref<TermRef(TermRef)> replace) {
+TermRef TermPool::rebuild(TermRef root, function_ref<TermRef(TermRef)> replace,
+                          ArrayRef<Expr> leaves, ArrayRef<Expr> values) {
   llvm::DenseMap<TermRef, TermRef> rewritten;
   for (TermRef old : collect(root, [&](TermRef term) { return replace(term) != nullptr; })) {
     TermRef term = replace(old);
     if (!term) {
       Term copy = *old;
+      copy.expr = copy.expr.substitute(leaves, values);
+      for (Condition &condition : copy.conditions)
+        condition = condition.substitute(leaves, values);
       for (TermRef &operand : copy.operands)
         operand = rewritten[operand];
       term = old->kind == Term::Lookup ? lookups[old->expr.getAtom()->name] = get(copy) : get(copy);

@@ -94,11 +94,21 @@ public:
   /// `index` must lie in [-1, extent).
   TermRef lookup(TermRef index, const Expr &extent);
   /// `root` with each term for which `replace` gives another replaced by that.
-  TermRef rewrite(TermRef root, function_ref<TermRef(TermRef)> replace);
+  TermRef rewrite(TermRef root, function_ref<TermRef(TermRef)> replace) {
+    return rebuild(root, replace, {}, {});
+  }
+  /// `root` with other expressions in place of the axis variables `leaves`.
+  TermRef substitute(TermRef root, ArrayRef<Expr> leaves, ArrayRef<Expr> values) {
+    return rebuild(
+        root, [](TermRef) { return TermRef(); }, leaves, values);
+  }
   /// The Max or Min that a SumExp, ArgMax or ArgMin finds on its way; null for other reductions.
   TermRef keyOf(TermRef reduce);
 
 private:
+  TermRef rebuild(TermRef root, function_ref<TermRef(TermRef)> replace, ArrayRef<Expr> leaves,
+                  ArrayRef<Expr> values);
+
   struct Identity {
     size_t operator()(TermRef term) const;
     bool operator()(TermRef a, TermRef b) const;

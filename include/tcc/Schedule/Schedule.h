@@ -10,20 +10,17 @@
 
 namespace tcc {
 
-/// Each thread takes `unroll` vectors, a block's width apart.
+/// Each thread takes `unroll` vectors, a block's width apart. If the group has been given rows, no
+/// vector crosses from one to the next.
 struct PointwiseSchedule {
   int threads, vector, unroll;
-  /// If given, no vector crosses a multiple of this many elements. That keeps a broadcast operand
-  /// in vectors where nothing is known of the length of the last axis.
-  std::optional<Expr> run;
 };
 
-/// A pointwise group whose columns are read as [outer, across, along]. The stores run along the
-/// last axis; the `staged` loads run across, and turn round in a square tile of shared memory.
+/// For a pointwise group that has been given batches and rows. The stores run along the columns;
+/// the `staged` loads run along the rows, and turn round in a square tile of shared memory.
 struct TransposeSchedule {
   int threads, vector, tile;
   bool pad;
-  Expr across, along;
   SmallVector<TermRef> staged;
 };
 

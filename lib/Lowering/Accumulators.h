@@ -1,0 +1,73 @@
+// The running state of several reductions, and how threads join theirs.
+//
+// Every reducer is a plain fold, or a plain fold (its key) with a payload that is brought up to
+// date whenever the key moves: the sum of a SumExp shrinks as the maximum grows, and the position
+// of an ArgMax is dropped once its element is beaten. So each step here folds the keys first,
+// rebases the payloads, and then folds those.
+
+#pragma once
+
+#include "Strip.h"
+
+#include "tcc/Schedule/Schedule.h"
+
+namespace tcc {
+
+/// The threads of a block that share one result: `size` of them, `stride` threads apart.
+struct Team {
+  int size, stride;
+  /// This thread's place in its team, and its team's in the block.
+  Expr member, number;
+  /// The blocks that each have such a team for the same result, and this one's rank.
+  int cluster = 1;
+  Expr rank;
+  BlockReduce method = BlockReduce::Shuffle;
+};
+
+class Accumulators {
+public:
+  /// Declares an array of `copies` of the state of each of the `folds`.
+  Accumulators(Generator &generator, ArrayRef<TermRef> folds, ArrayRef<int64_t> copies);
+
+  /// The terms that the folds consume.
+  SmallVector<TermRef> getElements() const;
+  /// Folds in the strip's elements. `enter` runs first for each, and says which copy it goes to.
+  void add(Strip &strip, function_ref<Index(const Expr &slot, const Expr &lane)> enter);
+  /// Leaves the team's result in each of its threads. Returns whether that used shared memory.
+  /// In a cluster, the first join must be told that it has to wait for the other blocks to start.
+  bool join(const Team &team, bool first);
+  /// Defines the folds in the generator as this copy.
+  void publish(const Index &copy);
+
+private:
+  struct State {
+    TermRef fold;
+    Op op;
+    kir::ArrayPtr array;
+    /// Of a payload: the state of its key.
+    std::optional<size_t> key;
+  };
+  /// The element of a state, and that of its key.
+  using Element = function_ref<kir::Value(const State &)>;
+  using Step = function_ref<void(bool payloads)>;
+
+  size_t declare(TermRef fold, std::optional<size_t> key);
+  void forEachCopy(function_ref<void(const Index &)> body);
+  kir::Value rebase(const State &state, kir::Value payload, const kir::Value &from,
+                    const Index &copy);
+  void inTwoSteps(Step step);
+  void foldIn(bool payloads, const Index &copy, Element element);
+  void addElement(const State &state, const Index &copy);
+  void shuffle(int lanes, int stride);
+  void joinInTree(const Team &team);
+  void joinWarps(const Team &team, int lanes, bool first);
+  SmallVector<kir::ArrayPtr> declareScratch(int entries, const Team &team);
+  size_t indexOf(const State &state) const { return &state - states.data(); }
+
+  Generator &generator;
+  kir::Builder &builder;
+  SmallVector<int64_t, 2> copies;
+  SmallVector<State> states;
+};
+
+} // namespace tcc

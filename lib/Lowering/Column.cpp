@@ -1,0 +1,90 @@
+// Lowers a reduction whose rows lie side by side in memory. Each lane of a thread's vector is a row
+// of its own, with its own accumulators. Every pass reads the block's tile again.
+
+#include "Accumulators.h"
+#include "Families.h"
+#include "Passes.h"
+
+#include <deque>
+
+namespace tcc {
+
+static Expr countTiles(const Group &group, const ColumnSchedule &schedule) {
+  return ceilDiv(group.rows, int64_t(schedule.lanes) * schedule.vector);
+}
+
+Expr countBlocks(const Group &group, const ColumnSchedule &schedule) {
+  return countTiles(group, schedule) * group.parts;
+}
+
+void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &block,
+                Generator &generator) {
+  kir::Builder &builder = generator.builder;
+  Sizes &sizes = generator.program.sizes;
+  Index place = unflatten(block, {group.parts, countTiles(group, schedule)});
+  Team team{.size = schedule.threads / schedule.lanes,
+            .stride = schedule.lanes,
+            .member = builder.letIndex("member", floorDiv(builder.thread(), schedule.lanes)),
+            .number = builder.letIndex("lane", floorMod(builder.thread(), schedule.lanes)),
+            .method = schedule.blockReduce};
+  Expr part = builder.letIndex("part", place[0]), parts = builder.letIndex("parts", group.parts);
+  Expr row = builder.letIndex("first", (place[1] * schedule.lanes + team.number) * schedule.vector);
+  generator.bind(Axis::Part, part);
+  Lanes lanes{Axis::Row, schedule.vector};
+  auto placeRows = [&] {
+    generator.bind(Axis::Row, row);
+    Window window;
+    window.limit(row, group.rows, schedule.vector, sizes);
+    return window;
+  };
+
+  std::deque<Accumulators> finished;
+  auto enter = [&](const Expr &, const Expr &lane) {
+    for (Accumulators &accumulators : finished)
+      accumulators.publish({lane});
+    return Index{lane};
+  };
+
+  constexpr AxisSet Varying = setOf(Axis::Row) | setOf(Axis::Column);
+  for (const Pass &pass : orderPasses(group)) {
+    for (const Sweep &sweep : pass.sweeps) {
+      SmallVector<TermRef> elements = sweep.getElements();
+      builder.comment(sweep.reduces.empty() ? "Compute and store." : "Reduce this thread's share.",
+                      generator.linesOf(sweep.reduces.empty() ? elements : sweep.reduces));
+      generator.hoist(elements, Varying);
+      Accumulators accumulators(generator, sweep.reduces, {schedule.vector});
+      int64_t step = int64_t(team.size) * schedule.unroll;
+      builder.loop("base", part * step, sweep.columns, parts * step, [&](const Expr &base) {
+        Strip strip(generator, lanes, schedule.unroll, [&](const Expr &slot) {
+          Expr column = builder.letIndex("k", base + slot * team.size + team.member);
+          generator.bind(Axis::Column, column);
+          Window window = placeRows();
+          window.guard.push_back({column, Condition::Lt, sweep.columns});
+          return window;
+        });
+        SmallVector<TermRef> streamed = loadsAlong(elements, setOf(Axis::Column));
+        strip.fetch(streamed);
+        accumulators.add(strip, enter);
+        if (!sweep.stores.empty())
+          strip.compute({}, sweep.stores, enter);
+      });
+      if (sweep.reduces.empty())
+        continue;
+      builder.comment("Join the shares.");
+      accumulators.join(team, /*first=*/false);
+      finished.push_back(std::move(accumulators));
+    }
+  }
+
+  SmallVector<Store, 2> stores = storesPerRow(group);
+  if (stores.empty())
+    return;
+  builder.comment("Store the results.");
+  Strip(generator, lanes, 1, [&](const Expr &) {
+    Window window = placeRows();
+    window.guard.push_back({team.member, Condition::Eq, 0});
+    return window;
+  }).compute({}, stores, enter);
+}
+
+} // namespace tcc

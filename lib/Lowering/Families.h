@@ -1,0 +1,25 @@
+// The lowering of each memory-bound family: how many blocks it takes, and what block `block` does.
+
+#pragma once
+
+#include "Generator.h"
+
+#include "tcc/Schedule/Schedule.h"
+
+namespace tcc {
+
+Expr countBlocks(const Group &group, const PointwiseSchedule &schedule);
+Expr countBlocks(const Group &group, const TransposeSchedule &schedule);
+Expr countBlocks(const Group &group, const RowSchedule &schedule);
+Expr countBlocks(const Group &group, const ColumnSchedule &schedule);
+
+void lowerBlock(const Group &group, const PointwiseSchedule &schedule, const Expr &block,
+                Generator &generator);
+void lowerBlock(const Group &group, const TransposeSchedule &schedule, const Expr &block,
+                Generator &generator);
+void lowerBlock(const Group &group, const RowSchedule &schedule, const Expr &block,
+                Generator &generator);
+void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &block,
+                Generator &generator);
+
+} // namespace tcc

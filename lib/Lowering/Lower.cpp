@@ -1,0 +1,90 @@
+// Makes the kernels and the other steps of a plan.
+
+#include "tcc/Lowering/Lower.h"
+
+#include "Describe.h"
+#include "Families.h"
+
+namespace tcc {
+
+using kir::Intrinsic;
+
+static Expr countBlocks(const ScheduledGroup &scheduled) {
+  return std::visit([&](const auto &s) { return countBlocks(scheduled.group, s); },
+                    scheduled.schedule);
+}
+
+static void lowerBlock(const ScheduledGroup &scheduled, const Expr &block, kir::Builder &builder,
+                       FusedProgram &program) {
+  Generator generator(program, scheduled.group, builder);
+  std::visit([&](const auto &s) { lowerBlock(scheduled.group, s, block, generator); },
+             scheduled.schedule);
+  describe(scheduled, builder.getKernel().description);
+}
+
+static kir::Builder startKernel(ArrayRef<ScheduledGroup> groups, const Expr &grid,
+                                FusedProgram &program) {
+  kir::Builder builder(program.name, grid,
+                       std::visit([](const auto &s) { return s.threads; }, groups[0].schedule));
+  builder.getKernel().wideIndices = llvm::any_of(
+      groups, [&](const ScheduledGroup &s) { return needsWideIndices(s.group, program.sizes); });
+  return builder;
+}
+
+static kir::Kernel lowerKernel(const ScheduledGroup &scheduled, ScheduledProgram &program) {
+  kir::Builder builder = startKernel(scheduled, countBlocks(scheduled), program.fused);
+  builder.getKernel().dependentLaunch = program.dependentLaunch;
+  if (program.dependentLaunch)
+    builder.call(Intrinsic::AwaitPriorKernel);
+  lowerBlock(scheduled, builder.block(), builder, program.fused);
+  return builder.finish();
+}
+
+/// Two groups with a grid barrier between them. All blocks must be resident at once, so each stands
+/// in for several of those that the schedules ask for.
+static kir::Kernel lowerCooperative(ArrayRef<ScheduledGroup> halves, unsigned counter,
+                                    ScheduledProgram &program) {
+  constexpr int BlocksPerMultiprocessor = 4;
+  Expr grid =
+      minOf(countBlocks(halves[0]), program.target.multiprocessors * BlocksPerMultiprocessor);
+  kir::Builder builder = startKernel(halves, grid, program.fused);
+  builder.getKernel().cooperative = true;
+  builder.getKernel().minBlocks = BlocksPerMultiprocessor;
+  for (const ScheduledGroup &half : halves) {
+    if (half.continuesKernel)
+      builder.call(Intrinsic::GridBarrier,
+                   kir::Address{builder.buffer(counter, program.fused.buffers[counter]), {0}});
+    builder.loop("task", builder.block(), countBlocks(half), maxOf(grid, 1), [&](const Expr &task) {
+      lowerBlock(half, task, builder, program.fused);
+      builder.call(Intrinsic::BlockBarrier);
+    });
+  }
+  return builder.finish();
+}
+
+Plan lower(ScheduledProgram program) {
+  FusedProgram &fused = program.fused;
+  Plan plan{fused.name, fused.source, program.target};
+  for (ArrayRef<ScheduledGroup> rest = program.groups; !rest.empty();) {
+    for (const Store &store : rest[0].group.stores)
+      if (store.accumulates)
+        plan.steps.emplace_back(ZeroFill{store.buffer});
+    bool cooperative = rest.size() > 1 && rest[1].continuesKernel;
+    if (cooperative) {
+      unsigned counter = fused.addWorkspace("arrivals", DType::I32, {1});
+      plan.steps.emplace_back(ZeroFill{counter});
+      plan.steps.emplace_back(lowerCooperative(rest.take_front(2), counter, program));
+    } else {
+      plan.steps.emplace_back(lowerKernel(rest[0], program));
+    }
+    rest = rest.drop_front(cooperative ? 2 : 1);
+  }
+
+  plan.buffers = std::move(fused.buffers);
+  plan.symbols = std::move(fused.sizes.symbols);
+  plan.guards = std::move(fused.sizes.guards);
+  layOutWorkspace(plan);
+  return plan;
+}
+
+} // namespace tcc

@@ -1,0 +1,282 @@
+// Lowers a reduction along rows. The head of a row is loaded once and stays in registers for all
+// passes; whatever lies beyond it is read by each pass in a loop.
+
+#include "Accumulators.h"
+#include "Families.h"
+#include "Passes.h"
+#include "RowTile.h"
+
+#include <deque>
+
+namespace tcc {
+
+static bool reducesAcrossRows(const Group &group) {
+  return !group.getTerms(Term::ReduceRows).empty();
+}
+
+Expr countBlocks(const Group &group, const RowSchedule &schedule) {
+  int teams = schedule.threads / schedule.threadsPerRow;
+  if (reducesAcrossRows(group))
+    return ceilDiv(group.parts, teams);
+  return ceilDiv(group.rows, teams) * group.parts * schedule.cluster;
+}
+
+namespace {
+class RowLowering {
+public:
+  RowLowering(const Group &group, const RowSchedule &schedule, Generator &generator)
+      : group(group), schedule(schedule), generator(generator), builder(generator.builder),
+        sizes(generator.program.sizes), passes(orderPasses(group)),
+        teams(schedule.threads / schedule.threadsPerRow),
+        slotWidth(int64_t(schedule.threadsPerRow) * schedule.cluster * schedule.vector),
+        lanes{Axis::Column, schedule.vector, schedule.peelTo} {}
+
+  void lower(const Expr &block);
+
+private:
+  void lowerManyRows(const Expr &block);
+  void lowerStagedRows(const Expr &block);
+  void enterRow(const Expr &row, bool mayBeAbsent);
+  bool lowerRow();
+  void fetchHeads();
+  void lowerSweep(const Sweep &sweep, Accumulators &accumulators);
+  void visit(const Sweep &sweep, Strip &strip, Accumulators &accumulators);
+  Strip stripFrom(const Expr &start, int slots, const Expr &columns);
+  int64_t reach(const Expr &columns) const;
+  int headSlots(const Expr &columns) const;
+
+  const Group &group;
+  const RowSchedule &schedule;
+  Generator &generator;
+  kir::Builder &builder;
+  Sizes &sizes;
+  SmallVector<Pass, 2> passes;
+  int teams;
+  /// The elements that all of a row's threads cover with one vector each.
+  int64_t slotWidth;
+  Lanes lanes;
+
+  Team team{};
+  /// This thread's place among all those of its row.
+  Expr member;
+  /// Which of the group's parts of a row this block takes.
+  Expr share, shares = 1;
+  /// How far before its first column the row's first vector starts.
+  Expr shift;
+  /// Whether this thread has a row. If not, it still takes part in shuffles and barriers.
+  SmallVector<Condition> present;
+  std::deque<std::pair<Expr, Strip>> heads;
+  std::optional<Accumulators> columnTotals;
+  std::optional<RowTiles> tiles;
+  Expr rowInTile;
+};
+} // namespace
+
+int64_t RowLowering::reach(const Expr &columns) const {
+  return sizes.upperBound(columns + (schedule.peelTo ? schedule.vector - 1 : 0));
+}
+
+int RowLowering::headSlots(const Expr &columns) const {
+  return static_cast<int>(std::min<int64_t>(
+      schedule.resident, (std::max<int64_t>(reach(columns), 1) - 1) / slotWidth + 1));
+}
+
+Strip RowLowering::stripFrom(const Expr &start, int slots, const Expr &columns) {
+  return {generator, lanes, slots, [this, start, columns](const Expr &slot) {
+            Expr column = builder.letIndex("col", start + slot * slotWidth +
+                                                      member * schedule.vector - shift);
+            generator.bind(Axis::Column, column);
+            Window window{present};
+            window.limit(column, columns, schedule.vector, sizes);
+            if (schedule.peelTo) {
+              window.first = -column;
+              window.last = columns - column;
+            }
+            return window;
+          }};
+}
+
+void RowLowering::enterRow(const Expr &row, bool mayBeAbsent) {
+  Expr index = builder.letIndex(mayBeAbsent ? "wanted" : "row", row);
+  if (mayBeAbsent) {
+    present.push_back({index, Condition::Lt, group.rows});
+    index = builder.letIndex("row", minOf(index, group.rows - 1));
+  }
+  generator.bind(Axis::Row, index);
+  if (schedule.peelTo)
+    shift = builder.letIndex("shift", floorMod(generator.at(*schedule.peelTo), schedule.vector));
+}
+
+void RowLowering::fetchHeads() {
+  // What all rows share comes from the cache, and is loaded early only while registers are plenty.
+  constexpr int FewSlots = 2;
+  for (const Expr &columns : group.getColumnExtents()) {
+    int slots = headSlots(columns);
+    if (slots == 0)
+      continue;
+    SmallVector<TermRef> elements;
+    for (const Pass &pass : passes)
+      for (const Sweep &sweep : pass.sweeps)
+        if (sweep.columns == columns)
+          elements.append(sweep.getElements());
+    SmallVector<TermRef> loads = loadsAlong(elements, setOf(Axis::Column));
+    if (group.rows != 1 && (schedule.resident > FewSlots || tiles || columnTotals))
+      llvm::erase_if(loads, [](TermRef load) { return !load->variesWith(Axis::Row); });
+
+    Strip &head = heads.emplace_back(columns, stripFrom(0, slots, columns)).second;
+    if (tiles)
+      tiles->read(loads);
+    if (!loads.empty())
+      builder.comment(schedule.unroll == 0 ? "Load the row, once."
+                                           : "Load the head of the row, once.");
+    if (!tiles)
+      head.fetch(loads);
+    else
+      for (TermRef load : loads)
+        head.fetchFrom(load, [&] { return kir::read(tiles->at(load->buffer, rowInTile)); });
+  }
+}
+
+void RowLowering::visit(const Sweep &sweep, Strip &strip, Accumulators &accumulators) {
+  accumulators.add(strip, [](const Expr &, const Expr &) { return Index(); });
+  if (!sweep.acrossRows.empty())
+    columnTotals->add(strip, [](const Expr &slot, const Expr &lane) { return Index{slot, lane}; });
+  if (sweep.stores.empty())
+    return;
+  if (!tiles)
+    return strip.compute({}, sweep.stores);
+  strip.compute(valuesOf(sweep.stores), {}, [&](const Expr &, const Expr &) {
+    for (const Store &store : sweep.stores)
+      builder.assign(tiles->at(store.buffer, rowInTile), generator.evaluate(store.value));
+  });
+  tiles->write(sweep.stores);
+}
+
+void RowLowering::lowerSweep(const Sweep &sweep, Accumulators &accumulators) {
+  for (auto &[columns, head] : heads)
+    if (columns == sweep.columns)
+      visit(sweep, head, accumulators);
+  int64_t start = schedule.resident * slotWidth, step = schedule.unroll * slotWidth;
+  if (reach(sweep.columns) <= start || step == 0)
+    return;
+  builder.loop("base", start + share * step, sweep.columns + shift, shares * step,
+               [&](const Expr &base) {
+                 Strip strip = stripFrom(base, schedule.unroll, sweep.columns);
+                 if (schedule.unroll > 1 || !sweep.reduces.empty())
+                   strip.fetch(loadsAlong(sweep.getElements(), setOf(Axis::Column)));
+                 visit(sweep, strip, accumulators);
+               });
+}
+
+/// Returns whether the threads met in shared memory exactly once.
+bool RowLowering::lowerRow() {
+  fetchHeads();
+  int meetings = 0;
+  for (const Pass &pass : passes) {
+    for (const Sweep &sweep : pass.sweeps) {
+      SmallVector<TermRef> roots = sweep.getElements();
+      roots.append(sweep.reduces);
+      builder.comment(sweep.reduces.empty() ? "Compute and store."
+                                            : "Reduce this thread's share of the row.",
+                      generator.linesOf(roots));
+      generator.hoist(sweep.getElements(), setOf(Axis::Column));
+      Accumulators accumulators(generator, sweep.reduces, {});
+      lowerSweep(sweep, accumulators);
+      if (sweep.reduces.empty())
+        continue;
+      if (slotWidth > schedule.vector)
+        builder.comment("Join the shares: every thread gets the result.");
+      meetings += accumulators.join(team, /*first=*/meetings == 0);
+      accumulators.publish({});
+    }
+  }
+
+  SmallVector<Store, 2> stores = storesPerRow(group);
+  if (!stores.empty()) {
+    builder.comment("Store the row's results.", generator.linesOf(valuesOf(stores)));
+    SmallVector<Condition> leads = present;
+    leads.push_back({member, Condition::Eq, 0});
+    Strip(generator, {}, 1, [&](const Expr &) { return Window{leads}; }).compute({}, stores);
+  }
+  if (schedule.cluster > 1 && meetings == 0)
+    builder.call(kir::Intrinsic::ClusterWait);
+  return meetings == 1 || (meetings > 1 && schedule.blockReduce == BlockReduce::Tree);
+}
+
+/// Each team walks down its share of the rows, with a running total for each of its columns.
+void RowLowering::lowerManyRows(const Expr &block) {
+  SmallVector<Store, 2> partials;
+  for (const Store &store : group.stores)
+    if (store.value->kind == Term::ReduceRows)
+      partials.push_back(store);
+  const Expr &columns = partials[0].columns;
+  Expr part = builder.letIndex("part", block * teams + team.number);
+  Expr parts = builder.letIndex("parts", group.parts);
+  generator.bind(Axis::Part, part);
+  if (floorMod(group.parts, teams) != 0)
+    present.push_back({part, Condition::Lt, parts});
+  SmallVector<Condition> hasPart = present;
+
+  int slots = headSlots(columns);
+  columnTotals.emplace(generator, valuesOf(partials), ArrayRef<int64_t>{slots, schedule.vector});
+  builder.loop("first", block * teams, group.rows, parts, [&](const Expr &first) {
+    Generator::Scope scope(generator);
+    enterRow(first + team.number, teams > 1);
+    // Two meetings each keep the other's scratch from being reused too early.
+    if (lowerRow())
+      builder.call(kir::Intrinsic::BlockBarrier);
+  });
+
+  builder.comment("Store this part of each column's total.");
+  present = hasPart;
+  stripFrom(0, slots, columns).compute({}, partials, [&](const Expr &slot, const Expr &lane) {
+    columnTotals->publish({slot, lane});
+  });
+}
+
+void RowLowering::lowerStagedRows(const Expr &block) {
+  // The teams of a warp take rows `size` apart, which for an odd length start in different banks.
+  rowInTile = team.number;
+  if (teams >= WarpSize && team.size < WarpSize) {
+    Index digits = unflatten(team.number, {teams / WarpSize, team.size, WarpSize / team.size});
+    rowInTile = builder.letIndex("local", digits[0] * WarpSize + digits[2] * team.size + digits[1]);
+  }
+  tiles.emplace(generator, group, block * teams, teams, group.getColumnExtents().front());
+  enterRow(block * teams + rowInTile, floorMod(group.rows, teams) != 0);
+  lowerRow();
+}
+
+void RowLowering::lower(const Expr &block) {
+  const Expr &thread = builder.thread();
+  team = {.size = schedule.threadsPerRow,
+          .stride = 1,
+          .member = builder.letIndex("lane", floorMod(thread, schedule.threadsPerRow)),
+          .number = builder.letIndex("team", floorDiv(thread, schedule.threadsPerRow)),
+          .cluster = schedule.cluster,
+          .rank = builder.letIndex("rank", floorMod(block, schedule.cluster)),
+          .method = schedule.blockReduce};
+  member = team.rank * team.size + team.member;
+  if (schedule.cluster > 1)
+    builder.call(kir::Intrinsic::ClusterStart);
+  if (reducesAcrossRows(group))
+    return lowerManyRows(block);
+  if (schedule.stage)
+    return lowerStagedRows(block);
+
+  shares = builder.letIndex("parts", group.parts);
+  Index place = unflatten(floorDiv(block, schedule.cluster), {ceilDiv(group.rows, teams), shares});
+  share = builder.letIndex("part", place[1]);
+  generator.bind(Axis::Part, share);
+  enterRow(place[0] * teams + team.number, floorMod(group.rows, teams) != 0);
+  lowerRow();
+}
+
+void lowerBlock(const Group &group, const RowSchedule &schedule, const Expr &block,
+                Generator &generator) {
+  kir::Kernel &kernel = generator.builder.getKernel();
+  kernel.cluster = schedule.cluster;
+  kernel.minBlocks = std::max(kernel.minBlocks, schedule.minBlocks);
+  RowLowering(group, schedule, generator).lower(block);
+}
+
+} // namespace tcc

@@ -1,0 +1,197 @@
+// An access that is consecutive across the lanes is one vector; one that is the same for all is
+// made once; any other is made lane by lane.
+
+#include "Strip.h"
+
+namespace tcc {
+
+using kir::Value;
+
+SmallVector<TermRef> valuesOf(ArrayRef<Store> stores) {
+  SmallVector<TermRef> values;
+  for (const Store &store : stores)
+    values.push_back(store.value);
+  return values;
+}
+
+void Window::limit(const Expr &position, const Expr &extent, int width, Sizes &sizes) {
+  guard.push_back({position, Condition::Lt, extent});
+  if (!sizes.divides(width, extent))
+    last = extent - position;
+}
+
+kir::Address Strip::Held::at(const Expr &slot, const Expr &lane) const {
+  kir::Address address{array, {pattern == Pattern::Uniform ? Expr(0) : lane}};
+  if (perSlot)
+    address.index.insert(address.index.begin(), slot);
+  return address;
+}
+
+Strip::Held Strip::declare(TermRef load, Pattern pattern, bool perSlot) {
+  SmallVector<int64_t, 2> shape = {pattern == Pattern::Uniform ? 1 : lanes.width};
+  if (perSlot)
+    shape.insert(shape.begin(), slots);
+  // A load that its conditions skip still feeds arithmetic, whose result is then dropped.
+  Value fill = load->conditions.empty() ? nullptr : zeroOf(load->type);
+  const std::string &name = generator.program.buffers[load->buffer].name;
+  return {builder.registers(name + "_reg", load->type, shape, fill), pattern, perSlot};
+}
+
+void Strip::forEachSlot(function_ref<void(const Expr &, const Window &)> body) {
+  builder.unrolled("i", slots, [&](const Expr &slot) {
+    Generator::Scope scope(generator);
+    Window window = place(slot);
+    builder.when(kir::allOf(window.guard), [&] { body(slot, window); });
+  });
+}
+
+void Strip::forEachLane(const Window &window, bool masked, function_ref<void(const Expr &)> body) {
+  Expr start = generator.get(lanes.axis);
+  builder.unrolled("e", lanes.width, [&](const Expr &lane) {
+    Generator::Scope scope(generator);
+    generator.bind(lanes.axis, start + lane);
+    SmallVector<Condition> exists;
+    if (masked && window.first)
+      exists.push_back({*window.first, Condition::Le, lane});
+    if (masked && window.last)
+      exists.push_back({lane, Condition::Lt, *window.last});
+    builder.when(kir::allOf(exists), [&] { body(lane); });
+  });
+}
+
+/// Without a lane, defines only what is the same for all of them.
+void Strip::define(const Registers &registers, const Expr &slot, const std::optional<Expr> &lane) {
+  for (const auto &[load, vector] : registers)
+    if (lane || vector.pattern == Pattern::Uniform)
+      generator.define(load, kir::read(vector.at(slot, lane.value_or(0))));
+}
+
+void Strip::loadVector(TermRef load, const kir::Address &target, const Window &window) {
+  const FusedProgram &program = generator.program;
+  const Buffer &buffer = program.buffers[load->buffer];
+  kir::Copy copy{target,       generator.addressOf(load->buffer, load->expr, load),
+                 lanes.width,  analysis.isAligned(load->buffer, load->expr),
+                 window.first, window.last};
+  // A vector that sticks out of its row but not out of the tensor is loaded whole: assembling a
+  // partial one would wait for memory before the next load could start.
+  bool isOverwritten =
+      llvm::any_of(program.buffers, [&](const Buffer &b) { return b.aliasOf == load->buffer; });
+  if (lanes.anchor && copy.aligned && buffer.role == Buffer::Input && !isOverwritten &&
+      buffer.spanBegin() == 0) {
+    copy.first.reset();
+    copy.last = buffer.spanEnd() - copy.source.index[0];
+  }
+  builder.when(generator.holds(load), [&] { builder.copy(copy); });
+}
+
+void Strip::fetch(ArrayRef<TermRef> loads) {
+  Registers fetched;
+  for (TermRef load : loads)
+    if (load->passes == 0 && held.count(load) == 0)
+      fetched[load] = declare(load, analysis.patternOf(load), slots > 1);
+  if (fetched.empty())
+    return;
+
+  forEachSlot([&](const Expr &slot, const Window &window) {
+    for (const auto &entry : fetched) {
+      TermRef load = entry.first;
+      const Held &vector = entry.second;
+      auto loadElement = [&](const Expr &lane) {
+        builder.assign(vector.at(slot, lane), generator.evaluate(load));
+      };
+      if (vector.pattern == Pattern::Consecutive)
+        loadVector(load, vector.at(slot, 0), window);
+      else if (vector.pattern == Pattern::Uniform)
+        loadElement(0);
+      else
+        forEachLane(window, /*masked=*/true, loadElement);
+    }
+  });
+  for (const auto &entry : fetched)
+    held.insert(entry);
+}
+
+void Strip::fetchFrom(TermRef load, function_ref<Value()> source) {
+  Held vector = held[load] = declare(load, Pattern::Scattered, slots > 1);
+  forEachSlot([&](const Expr &slot, const Window &window) {
+    forEachLane(window, /*masked=*/true,
+                [&](const Expr &lane) { builder.assign(vector.at(slot, lane), source()); });
+  });
+}
+
+/// The value that a vector store takes: it rounds F32 itself, two elements an instruction.
+static TermRef beforeRounding(TermRef value) {
+  bool rounds = value->kind == Term::Cast && isNarrowFloat(value->type) &&
+                value->operands[0]->type == DType::F32;
+  return rounds ? value->operands[0] : value;
+}
+
+void Strip::computeSlot(const Expr &slot, const Window &window, ArrayRef<TermRef> loads,
+                        ArrayRef<Store> stores, Visitor visit) {
+  // Lanes past the end may compute on junk, as long as they touch neither memory nor a fold.
+  bool masked = static_cast<bool>(visit);
+  define(held, slot, std::nullopt);
+  Registers late;
+  for (TermRef load : loads) {
+    Pattern pattern = analysis.patternOf(load);
+    masked |= !load->operands.empty();
+    if (held.count(load) != 0)
+      continue;
+    if (pattern == Pattern::Consecutive) {
+      late[load] = declare(load, pattern, /*perSlot=*/false);
+      loadVector(load, late[load].at(0, 0), window);
+    } else if (pattern == Pattern::Uniform && load->passes == 0) {
+      generator.evaluate(load);
+    } else {
+      masked = true;
+    }
+  }
+
+  SmallVector<kir::ArrayPtr> vectors;
+  for (const Store &store : stores) {
+    bool whole = !store.accumulates && analysis.patternOf(store.offset) == Pattern::Consecutive;
+    masked |= !whole;
+    const std::string &name = generator.program.buffers[store.buffer].name;
+    vectors.push_back(
+        whole ? builder.registers(name + "_reg", beforeRounding(store.value)->type, {lanes.width})
+              : nullptr);
+  }
+
+  forEachLane(window, masked, [&](const Expr &lane) {
+    define(held, slot, lane);
+    define(late, slot, lane);
+    if (visit)
+      visit(slot, lane);
+    SmallVector<Value> values;
+    for (auto [store, vector] : llvm::zip(stores, vectors))
+      values.push_back(generator.evaluate(vector ? beforeRounding(store.value) : store.value));
+    for (auto [store, vector, value] : llvm::zip(stores, vectors, values)) {
+      if (vector)
+        builder.assign({vector, {lane}}, value);
+      else
+        generator.store(store, value);
+    }
+  });
+
+  for (auto [store, vector] : llvm::zip(stores, vectors))
+    if (vector)
+      builder.copy({generator.addressOf(store.buffer, store.offset),
+                    {vector, {0}},
+                    lanes.width,
+                    analysis.isAligned(store.buffer, store.offset),
+                    window.first,
+                    window.last});
+}
+
+void Strip::compute(ArrayRef<TermRef> roots, ArrayRef<Store> stores, Visitor visit) {
+  SmallVector<TermRef> all = valuesOf(stores);
+  all.append(roots.begin(), roots.end());
+  SmallVector<TermRef> loads =
+      collect(all, [&](TermRef term) { return isFold(term) || generator.isDefined(term); });
+  llvm::erase_if(loads, [&](TermRef t) { return t->kind != Term::Load || generator.isDefined(t); });
+  forEachSlot([&](const Expr &slot, const Window &window) {
+    computeSlot(slot, window, loads, stores, visit);
+  });
+}
+
+} // namespace tcc

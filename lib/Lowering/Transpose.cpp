@@ -1,0 +1,84 @@
+// Lowers a tile that is read along one axis and written along the other.
+//
+// Both sides move vectors to and from global memory, and single elements to and from the tile. One
+// word of padding shifts each line of the tile by a bank, and a warp covers a patch shaped so that
+// its elements then fall in different banks.
+
+#include "Families.h"
+#include "Strip.h"
+
+namespace tcc {
+
+Expr countBlocks(const Group &group, const TransposeSchedule &schedule) {
+  return group.batch * ceilDiv(group.rows, schedule.tile) * ceilDiv(group.columns, schedule.tile);
+}
+
+void lowerBlock(const Group &group, const TransposeSchedule &schedule, const Expr &block,
+                Generator &generator) {
+  kir::Builder &builder = generator.builder;
+  const int tile = schedule.tile, vector = schedule.vector;
+  Index tileIndex =
+      unflatten(block, {group.batch, ceilDiv(group.rows, tile), ceilDiv(group.columns, tile)});
+  generator.bind(Axis::Batch, group.batch == 1 ? 0 : builder.letIndex("batch", tileIndex[0]));
+  Expr firstRow = builder.letIndex("first_row", tileIndex[1] * tile);
+  Expr firstColumn = builder.letIndex("first_col", tileIndex[2] * tile);
+
+  // Vectors run along `axis`, and `side` threads of a warp lie next to each other on it.
+  auto stripAlong = [&](Axis axis, int side) {
+    side = std::clamp(side, 1, std::min(tile / vector, WarpSize));
+    int slots = tile * tile / vector / schedule.threads;
+    return Strip(generator, {axis, vector}, slots, [&, axis, side](const Expr &slot) {
+      Index place =
+          unflatten(slot * schedule.threads + builder.thread(), {tile / vector / side, tile, side});
+      Expr along = (place[0] * side + place[2]) * vector;
+      bool alongRows = axis == Axis::Row;
+      Expr row = firstRow + builder.letIndex("r", alongRows ? along : place[1]);
+      Expr column = firstColumn + builder.letIndex("c", alongRows ? place[1] : along);
+      generator.bind(Axis::Row, row);
+      generator.bind(Axis::Column, column);
+      Window window;
+      Sizes &sizes = generator.program.sizes;
+      if (floorMod(group.rows, tile) != 0)
+        window.limit(row, group.rows, alongRows ? vector : 1, sizes);
+      if (floorMod(group.columns, tile) != 0)
+        window.limit(column, group.columns, alongRows ? 1 : vector, sizes);
+      return window;
+    });
+  };
+
+  SmallVector<kir::ArrayPtr> tiles;
+  int widest = 1;
+  for (TermRef load : schedule.staged) {
+    int size = byteSize(load->type);
+    widest = std::max(widest, size);
+    tiles.push_back(builder.shared(generator.program.buffers[load->buffer].name + "_tile",
+                                   load->type, {tile, tile},
+                                   schedule.pad ? std::max(4 / size, 1) : 0));
+  }
+  auto current = [&](const kir::ArrayPtr &array) {
+    return kir::Address{
+        array, {generator.get(Axis::Column) - firstColumn, generator.get(Axis::Row) - firstRow}};
+  };
+
+  constexpr int BankBytes = 128;
+  builder.comment("Read the tile in the order of the input.");
+  Strip reading = stripAlong(Axis::Row, BankBytes / widest / vector);
+  reading.fetch(schedule.staged);
+  reading.compute(schedule.staged, {}, [&](const Expr &, const Expr &) {
+    for (auto [load, array] : llvm::zip(schedule.staged, tiles))
+      builder.assign(current(array), generator.evaluate(load));
+  });
+  builder.call(kir::Intrinsic::BlockBarrier);
+
+  constexpr AxisSet Varying = setOf(Axis::Row) | setOf(Axis::Column);
+  SmallVector<TermRef> values = group.getStoredValues();
+  builder.comment("Write it in the order of the output.", generator.linesOf(values));
+  generator.hoist(values, Varying);
+  Strip writing = stripAlong(Axis::Column, BankBytes / std::max(widest, 4) / vector);
+  for (size_t i = 0; i < tiles.size(); ++i)
+    writing.fetchFrom(schedule.staged[i], [&] { return kir::read(current(tiles[i])); });
+  writing.fetch(loadsAlong(values, Varying));
+  writing.compute({}, group.stores);
+}
+
+} // namespace tcc

@@ -1,0 +1,73 @@
+// Vector widths and register counts, as all the memory-bound families reckon them.
+
+#include "Families.h"
+
+#include "llvm/Support/MathExtras.h"
+
+namespace tcc {
+
+int widestVector(ArrayRef<Access> accesses, Axis axis, const FusedProgram &program) {
+  // Two loads side by side share their sectors in L1, but two stores each write half of every one.
+  int widestStore = 1, narrowestLoad = 0;
+  bool runs = false;
+  for (const Access &access : accesses) {
+    if (!runsAlong(access.offset, axis))
+      continue;
+    runs = true;
+    int size = byteSize(program.buffers[access.buffer].type);
+    if (!access.load)
+      widestStore = std::max(widestStore, size);
+    else if (narrowestLoad == 0 || size < narrowestLoad)
+      narrowestLoad = size;
+  }
+  return runs ? VectorBytes / std::max(widestStore, narrowestLoad) : 1;
+}
+
+int alignedVector(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram &program) {
+  for (; width > 1; width /= 2) {
+    LaneAnalysis lanes({axis, width}, program);
+    if (llvm::all_of(accesses, [&](const Access &access) {
+          return !runsAlong(access.offset, axis) ||
+                 (lanes.patternOf(access.offset) == Pattern::Consecutive &&
+                  lanes.isAligned(access.buffer, access.offset));
+        }))
+      break;
+  }
+  return width;
+}
+
+int registersPerSlot(ArrayRef<Access> accesses, int width, const FusedProgram &program) {
+  int registers = 0;
+  for (const Access &access : accesses)
+    if (access.load)
+      registers += (width * byteSize(program.buffers[access.buffer].type) + 3) / 4;
+  return std::max(registers, 1);
+}
+
+int floorPowerOfTwo(int64_t value) { return 1 << llvm::Log2_64(std::max<int64_t>(value, 1)); }
+
+void restate(Group &group, const Expr &batch, const Expr &rows, const Expr &columns,
+             const Expr &position, TermPool &terms) {
+  Expr old = axisVariable(Axis::Column, group.columns);
+  for (Store &store : group.stores) {
+    store.offset = store.offset.substitute(old, position);
+    store.value = terms.substitute(store.value, old, position);
+    store.columns = columns;
+  }
+  group.batch = batch;
+  group.rows = rows;
+  group.columns = columns;
+}
+
+BlockReduce chooseBlockReduce(Choices &choices) {
+  return choices.oneOf("block_reduce", "shuffle", {"shuffle", "tree"}) == "tree"
+             ? BlockReduce::Tree
+             : BlockReduce::Shuffle;
+}
+
+std::string describeVectors(int count, int width) {
+  std::string noun = std::string(width == 1 ? " element" : " vector") + (count == 1 ? "" : "s");
+  return std::to_string(count) + noun + (width == 1 ? "" : " of " + std::to_string(width));
+}
+
+} // namespace tcc

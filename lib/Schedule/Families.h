@@ -1,0 +1,44 @@
+// The choosers of the memory-bound families, and what they share.
+
+#pragma once
+
+#include "tcc/Schedule/Lanes.h"
+#include "tcc/Schedule/Schedule.h"
+
+namespace tcc {
+
+/// The block size of both halves of a cooperative kernel.
+constexpr int CooperativeThreads = 256;
+
+/// Appends the kernels that `group` becomes.
+void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled);
+
+ScheduledGroup schedulePointwise(Group group, ScheduleContext &context);
+/// Nothing unless the group's accesses disagree on the fast axis.
+std::optional<ScheduledGroup> scheduleTranspose(const Group &group, ScheduleContext &context);
+
+/// Whether most of a reduction's memory runs across its rows.
+bool isColumnReduction(const Group &group);
+/// The parts that it takes to fill the GPU; 1 if the rows alone do.
+Expr chooseRowParts(const Group &group, ScheduleContext &context);
+Expr chooseColumnParts(const Group &group, ScheduleContext &context);
+ScheduledGroup scheduleRows(Group group, ScheduleContext &context, bool cooperative);
+ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool cooperative);
+
+/// The elements per vector that make the accesses along `axis` 16 bytes wide, or 1 if none runs
+/// along it.
+int widestVector(ArrayRef<Access> accesses, Axis axis, const FusedProgram &program);
+/// The widest vector, up to `width`, for which the accesses that run along `axis` are aligned.
+int alignedVector(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram &program);
+/// The registers that one vector of each of the loads takes; at least 1.
+int registersPerSlot(ArrayRef<Access> accesses, int width, const FusedProgram &program);
+/// The largest power of two that is at most `value`, and at least 1.
+int floorPowerOfTwo(int64_t value);
+/// Writes a pointwise group in new axes. `position` is its old column in those.
+void restate(Group &group, const Expr &batch, const Expr &rows, const Expr &columns,
+             const Expr &position, TermPool &terms);
+BlockReduce chooseBlockReduce(Choices &choices);
+/// "1 vector of 8 elements", "4 elements".
+std::string describeVectors(int count, int width);
+
+} // namespace tcc

@@ -1,0 +1,49 @@
+// Schedules elementwise work: one flat run of 16-byte vectors, with several loads in flight.
+
+#include "Families.h"
+
+#include "tcc/Fusion/Digits.h"
+
+namespace tcc {
+
+/// Where the length of the last axis is not known, a flat vector may straddle two rows, and a
+/// broadcast or sliced operand would have to be read element by element. Rows avoid that.
+static void exposeUnknownRows(Group &group, FusedProgram &program) {
+  for (const Access &access : accessesAlong(group, setOf(Axis::Column))) {
+    for (const Digit &digit : findDigits(access.offset)) {
+      Expr length = digit.stride == 1 ? digit.extent : digit.stride;
+      if (axesIn(digit.variable) == 0 || length == group.columns || program.sizes.knows(length))
+        continue;
+      Expr rows = *exactDiv(group.columns, length);
+      Expr position = axisVariable(Axis::Row, rows) * length + axisVariable(Axis::Column, length);
+      return restate(group, 1, rows, length, position, *program.terms);
+    }
+  }
+}
+
+ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
+  FusedProgram &program = context.program;
+  Choices &choices = context.choices;
+  exposeUnknownRows(group, program);
+  SmallVector<Access> accesses = accessesAlong(group, setOf(Axis::Column));
+
+  // Unrolling a long body costs compile time, and its arithmetic hides the latency anyway.
+  constexpr size_t LongBody = 128;
+  bool isLong = group.getTerms().size() > LongBody;
+  int widest = widestVector(accesses, Axis::Column, program);
+  PointwiseSchedule schedule{};
+  schedule.vector = choices.powerOfTwo("vector", isLong ? std::min(widest, 2) : widest, 1, 16);
+  schedule.threads = choices.powerOfTwo("threads", 256, WarpSize, 1024);
+
+  // 32 bytes in flight per thread cover the latency of memory, once there is work for every thread.
+  constexpr int RegistersInFlight = 8;
+  int64_t oneWave = int64_t(context.target.multiprocessors) *
+                    context.target.threadsPerMultiprocessor * schedule.vector;
+  bool isSmall = program.sizes.atMost(group.rows * group.columns, oneWave);
+  int unroll = RegistersInFlight / registersPerSlot(accesses, schedule.vector, program);
+  schedule.unroll = choices.number("unroll", isSmall || isLong ? 1 : unroll, 1, 16);
+  return {std::move(group), schedule, "pointwise",
+          "Each thread takes " + describeVectors(schedule.unroll, schedule.vector) + "."};
+}
+
+} // namespace tcc

@@ -1,0 +1,272 @@
+// Schedules reductions along rows. A row that is used twice stays in registers, spread over as many
+// threads and blocks as that takes; a long row that is used once is streamed.
+
+#include "Families.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace tcc {
+
+namespace {
+/// How many rows there are, as coarsely as will do: each class costs the JIT a compile.
+enum class Crowd : uint8_t { Handful, Few, Some, Many };
+
+/// The threads that share a row, and the vectors that each takes at a time.
+struct Team {
+  int threads, cluster, slots;
+  bool streams;
+};
+
+class RowScheduler {
+public:
+  RowScheduler(const Group &group, ScheduleContext &context, bool cooperative)
+      : group(group), program(context.program), sizes(program.sizes), target(context.target),
+        choices(context.choices), cooperative(cooperative), extents(group.getColumnExtents()),
+        accesses(
+            accessesAlong(group, setOf(Axis::Column) | (group.rows == 1 ? 0 : setOf(Axis::Row)))),
+        reducesRows(!group.getTerms(Term::ReduceRows).empty()) {}
+
+  RowSchedule run();
+
+private:
+  void chooseVectors();
+  bool canStage() const;
+  std::optional<Expr> findAnchor() const;
+  std::optional<int64_t> countVectors();
+  Crowd classifyRows();
+  bool readsRowOnce() const;
+  int largestCluster() const;
+  Team holdRow(int64_t vectors);
+  Team streamRow(std::optional<int64_t> vectors);
+  Team chooseTeam(std::optional<int64_t> vectors);
+
+  const Group &group;
+  FusedProgram &program;
+  Sizes &sizes;
+  const Target &target;
+  Choices &choices;
+  bool cooperative;
+  SmallVector<Expr, 2> extents;
+  /// Those that differ from row to row, and so come from device memory.
+  SmallVector<Access> accesses;
+  bool reducesRows;
+  RowSchedule schedule{};
+};
+} // namespace
+
+bool RowScheduler::canStage() const {
+  // A block's rows must fit in shared memory several times over.
+  constexpr int64_t LongestRow = 1024;
+  constexpr size_t MostTiles = 4;
+  if (extents.size() != 1 || group.parts != 1 || cooperative || group.rows == 1 ||
+      accesses.empty() || accesses.size() > MostTiles)
+    return false;
+  Expr dense =
+      axisVariable(Axis::Row, group.rows) * extents[0] + axisVariable(Axis::Column, extents[0]);
+  return llvm::all_of(accesses,
+                      [&](const Access &access) {
+                        return access.offset == dense &&
+                               byteSize(program.buffers[access.buffer].type) <= 4 &&
+                               (!access.load || access.load->conditions.empty());
+                      }) &&
+         sizes.atMost(extents[0], LongestRow);
+}
+
+/// The first access whose vectors a shift of each row's start would align.
+std::optional<Expr> RowScheduler::findAnchor() const {
+  if (extents.size() != 1 || reducesRows)
+    return std::nullopt;
+  for (const Access &access : accesses) {
+    Expr start = access.offset - axisVariable(Axis::Column, extents[0]);
+    if ((axesIn(start) & setOf(Axis::Column)) == 0 &&
+        (!access.load || access.load->operands.empty()) &&
+        program.buffers[access.buffer].alignment >= VectorBytes)
+      return access.offset;
+  }
+  return std::nullopt;
+}
+
+void RowScheduler::chooseVectors() {
+  // Below this, the two partial vectors at a row's ends are too large a share of it.
+  constexpr int64_t ShortestPeeled = 512;
+  int widest = widestVector(accesses, Axis::Column, program);
+  if (choices.isOverridden("vector"))
+    widest = choices.powerOfTwo("vector", widest, 1, 16);
+  bool known = llvm::all_of(extents, [&](const Expr &extent) { return sizes.knows(extent); });
+  bool aligned = !known || widest == 1 ||
+                 alignedVector(ArrayRef<Access>(accesses).take_front(1), Axis::Column, widest,
+                               program) == widest;
+  bool isShort = !aligned && sizes.atMost(group.columns, ShortestPeeled);
+  schedule.stage = !aligned && canStage() && choices.flag("stage", isShort);
+  std::optional<Expr> anchor = aligned || schedule.stage ? std::nullopt : findAnchor();
+  if (anchor && choices.flag("peel", !isShort))
+    schedule.peelTo = anchor;
+
+  schedule.vector = schedule.stage ? 1 : widest;
+  if (!choices.isOverridden("vector")) {
+    if (isShort && !schedule.stage && !schedule.peelTo)
+      schedule.vector = alignedVector(accesses, Axis::Column, widest, program);
+    choices.powerOfTwo("vector", schedule.vector, 1, 16);
+  }
+}
+
+/// A power of two that bounds the vectors in a row.
+std::optional<int64_t> RowScheduler::countVectors() {
+  int64_t vectors = 1;
+  for (const Expr &extent : extents) {
+    std::optional<int64_t> bound =
+        sizes.sizeClass(extent + (schedule.peelTo ? schedule.vector - 1 : 0));
+    if (!bound)
+      return std::nullopt;
+    vectors = std::max(vectors, *bound / schedule.vector);
+  }
+  return vectors;
+}
+
+Crowd RowScheduler::classifyRows() {
+  int64_t multiprocessors = target.multiprocessors;
+  if (!sizes.atMost(group.rows, 4 * multiprocessors))
+    return Crowd::Many;
+  if (!sizes.atMost(group.rows, multiprocessors / 2))
+    return Crowd::Some;
+  return sizes.atMost(group.rows, multiprocessors / 8) ? Crowd::Handful : Crowd::Few;
+}
+
+bool RowScheduler::readsRowOnce() const {
+  return llvm::all_of(group.stores, [](const Store &store) {
+    return store.value->passes <= (store.columns == 1 ? 1U : 0U);
+  });
+}
+
+int RowScheduler::largestCluster() const {
+  bool alone = group.parts != 1 || cooperative || schedule.stage ||
+               schedule.blockReduce == BlockReduce::Tree;
+  return alone ? 1 : target.maxCluster;
+}
+
+Team RowScheduler::holdRow(int64_t vectors) {
+  // 16 registers of data leave room for a full multiprocessor of threads; 32 for half of one.
+  int perSlot = registersPerSlot(accesses, schedule.vector, program);
+  int light = std::min(floorPowerOfTwo(16 / perSlot), 16), heavy = floorPowerOfTwo(32 / perSlot);
+  if (schedule.stage) {
+    int threads = floorPowerOfTwo(vectors / 32);
+    return {threads, 1, static_cast<int>(vectors / threads), false};
+  }
+  // Up to 64 bytes, neighbouring threads take neighbouring vectors rather than a second slot.
+  auto threads = std::max(vectors / light, std::min<int64_t>(vectors, 4));
+  Crowd crowd = vectors <= WarpSize || reducesRows ? Crowd::Many : classifyRows();
+  // With multiprocessors to spare, what counts is the length of each thread's work.
+  int64_t widest = crowd == Crowd::Handful ? 8 * 512 : crowd == Crowd::Few ? 2 * 512 : 256;
+  if (crowd <= Crowd::Few)
+    threads = std::max(threads, std::min(vectors, vectors <= 2048 ? 512 : widest));
+  if (threads > widest)
+    threads = std::max(widest, vectors / heavy);
+
+  int cluster = static_cast<int>(std::clamp<int64_t>(threads / 512, 1, largestCluster()));
+  threads = std::min<int64_t>(threads / cluster, cluster == 1 ? 1024 : 512);
+  int64_t slots = vectors / (threads * cluster);
+  int64_t most = threads == 1024 ? heavy : 2 * heavy;
+  bool streams = slots > most && !reducesRows;
+  return {static_cast<int>(threads), cluster, static_cast<int>(streams ? heavy : slots), streams};
+}
+
+Team RowScheduler::streamRow(std::optional<int64_t> vectors) {
+  int slots =
+      std::min(floorPowerOfTwo(16 / registersPerSlot(accesses, schedule.vector, program)), 8);
+  if (group.parts != 1)
+    return {256, 1, 2 * slots, true};
+  Crowd crowd = classifyRows();
+  if (!vectors || crowd == Crowd::Many)
+    return {256, 1, slots, true};
+  int wanted = crowd == Crowd::Some ? 4 : crowd == Crowd::Few ? 8 : 16;
+  int cluster = std::min({wanted, largestCluster(), floorPowerOfTwo(*vectors / 256 / slots)});
+  return {cluster < wanted ? 512 : 256, cluster, slots, true};
+}
+
+Team RowScheduler::chooseTeam(std::optional<int64_t> vectors) {
+  // Beyond this, a row that is read once gains nothing from being held.
+  constexpr int64_t LongestHeld = 1024;
+  bool isSplit = group.parts != 1 && !reducesRows;
+  if (!vectors || isSplit || (readsRowOnce() && !reducesRows && *vectors > LongestHeld))
+    return streamRow(vectors);
+  return holdRow(*vectors);
+}
+
+RowSchedule RowScheduler::run() {
+  chooseVectors();
+  schedule.blockReduce = chooseBlockReduce(choices);
+  std::optional<int64_t> vectors = countVectors();
+  Team team = chooseTeam(vectors);
+
+  int largestBlock = cooperative ? CooperativeThreads : 1024;
+  schedule.threadsPerRow = choices.powerOfTwo("threads_per_row", team.threads, 1, largestBlock);
+  schedule.cluster = choices.powerOfTwo("cluster", team.cluster, 1,
+                                        schedule.threadsPerRow < WarpSize ? 1 : largestCluster());
+  int smallest = std::max(schedule.threadsPerRow, WarpSize);
+  int preferred = group.rows == 1 ? smallest : schedule.stage ? 256 : 128;
+  schedule.threads = cooperative ? CooperativeThreads
+                                 : choices.powerOfTwo("threads", preferred, smallest,
+                                                      schedule.cluster > 1 ? smallest : 1024);
+
+  // No more than this many vectors fit in a thread's registers, whatever their size.
+  constexpr int MostSlots = 64;
+  int64_t width = int64_t(schedule.threadsPerRow) * schedule.cluster;
+  int64_t needed = vectors ? std::max<int64_t>(*vectors / width, 1) : INT64_MAX;
+  bool isSplit = group.parts != 1 && !reducesRows;
+  int64_t held = !team.streams && needed <= MostSlots ? needed : readsRowOnce() ? 0 : team.slots;
+  int64_t least = schedule.stage ? needed : 0;
+  if (reducesRows)
+    least = std::max<int64_t>(*sizes.sizeClass(group.columns) / schedule.vector / width, 1);
+  if (least > MostSlots)
+    choices.refuse("threads_per_row", "the row would not fit in the registers of so few threads");
+  schedule.resident =
+      choices.number("resident", held, static_cast<int>(std::min<int64_t>(least, MostSlots)),
+                     isSplit ? 0 : MostSlots);
+  if (schedule.resident < needed || isSplit)
+    schedule.unroll = choices.number("unroll", schedule.resident == 0 ? team.slots : 1, 1, 16);
+  schedule.minBlocks =
+      choices.number("min_blocks", 0, 0, target.threadsPerMultiprocessor / schedule.threads);
+  return schedule;
+}
+
+static std::string summarize(const RowSchedule &schedule) {
+  std::string threads = std::to_string(schedule.threadsPerRow);
+  std::string text = schedule.threadsPerRow == 1 ? "One thread takes each row"
+                                                 : threads + " threads share each row";
+  if (schedule.cluster > 1)
+    text = "A cluster of " + std::to_string(schedule.cluster) + " blocks shares each row";
+  text += ". A thread";
+  if (schedule.resident > 0)
+    text += " keeps " + std::string(schedule.unroll > 0 ? "the first " : "up to ") +
+            describeVectors(schedule.resident, schedule.vector) + " in registers";
+  if (schedule.unroll > 0)
+    text += schedule.resident > 0
+                ? ", and reads the rest of a longer row in every pass"
+                : " streams " + describeVectors(schedule.unroll, schedule.vector) + " at a time";
+  if (schedule.peelTo)
+    text += ". Vectors start at aligned addresses, so the first and last of a row are partial";
+  if (schedule.stage)
+    text += ". A block's rows pass through shared memory as one run of whole vectors";
+  return text + ".";
+}
+
+ScheduledGroup scheduleRows(Group group, ScheduleContext &context, bool cooperative) {
+  RowSchedule schedule = RowScheduler(group, context, cooperative).run();
+  return {std::move(group), schedule, "row", summarize(schedule)};
+}
+
+Expr chooseRowParts(const Group &group, ScheduleContext &context) {
+  // A share is at least one step of a block, and a cluster is quicker than a second kernel until
+  // each of its blocks has several.
+  constexpr int64_t Step = 4096, BlocksPerMultiprocessor = 4;
+  const Target &target = context.target;
+  Sizes &sizes = context.program.sizes;
+  int64_t mostRows = target.multiprocessors / (target.maxCluster > 1 ? 8 : 1);
+  if (sizes.atMost(group.columns, Step * std::max(2 * target.maxCluster, 8)) ||
+      !sizes.atMost(group.rows, mostRows))
+    return 1;
+  Expr blocks = floorDiv(target.multiprocessors * BlocksPerMultiprocessor, maxOf(group.rows, 1));
+  return maxOf(minOf(blocks, ceilDiv(group.columns, Step)), 2);
+}
+
+} // namespace tcc

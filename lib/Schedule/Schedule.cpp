@@ -1,0 +1,87 @@
+// Sends each group to its family, splitting the reductions that would leave the GPU idle.
+
+#include "Families.h"
+
+#include "tcc/Schedule/Split.h"
+
+namespace tcc {
+
+static void finish(ScheduledGroup group, ScheduleContext &context,
+                   std::vector<ScheduledGroup> &scheduled) {
+  group.fields = context.choices.takeFields();
+  scheduled.push_back(std::move(group));
+}
+
+static bool canAddAtomically(const Group &group) {
+  return llvm::all_of(group.getTerms(Term::Reduce), [](TermRef reduce) {
+    return reduce->reducer == Reducer::Sum && byteSize(reduce->type) >= 4;
+  });
+}
+
+static void scheduleReduction(Group group, ScheduleContext &context,
+                              std::vector<ScheduledGroup> &scheduled) {
+  Choices &choices = context.choices;
+  auto scheduleAlone = [&](Group part, bool cooperative) {
+    auto family = isColumnReduction(part) ? scheduleColumns : scheduleRows;
+    finish(family(std::move(part), context, cooperative), context, scheduled);
+  };
+  if (!canSplit(group))
+    return scheduleAlone(std::move(group), false);
+
+  // The group's own length may be that of another space that was merged into it.
+  group.columns = group.getColumnExtents().front();
+  Expr parts = (isColumnReduction(group) ? chooseColumnParts : chooseRowParts)(group, context);
+  if (choices.isOverridden("split") || parts.getConstant())
+    parts = choices.number("split", parts.getConstant().value_or(1), 1, 1 << 16);
+  if (parts == 1)
+    return scheduleAlone(std::move(group), false);
+
+  StringRef how = choices.oneOf("combine", "two_pass", {"two_pass", "cooperative", "atomic"});
+  if (how == "atomic" && !canAddAtomically(group))
+    choices.refuse("combine", "only sums can be added atomically");
+  Group combine = split(group, parts, how == "atomic", context.program);
+  bool cooperative = how == "cooperative";
+  scheduleAlone(std::move(group), cooperative);
+  scheduled.back().summary += " Each result is shared among " + printed(parts) + " blocks.";
+  scheduleAlone(std::move(combine), cooperative);
+  scheduled.back().continuesKernel = cooperative;
+}
+
+void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled) {
+  if (group.kind == Group::Reduction)
+    return scheduleReduction(std::move(group), context, scheduled);
+  if (group.kind == Group::Matmul)
+    return context.choices.refuse("matmul", "matmuls have no schedule yet");
+  std::optional<ScheduledGroup> transpose = scheduleTranspose(group, context);
+  finish(transpose ? std::move(*transpose) : schedulePointwise(std::move(group), context), context,
+         scheduled);
+}
+
+Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, bool tf32,
+                                    const Overrides &overrides) {
+  ScheduledProgram result{std::move(program), target};
+  Choices choices(overrides);
+  bool possible = target.hasDependentLaunch();
+  result.dependentLaunch = choices.number("dependent_launch", possible, 0, possible) != 0;
+  choices.takeFields();
+
+  ScheduleContext context{result.fused, target, choices, tf32};
+  for (Group &group : std::exchange(result.fused.groups, {}))
+    scheduleGroup(std::move(group), context, result.groups);
+  if (llvm::Error error = choices.takeError())
+    return error;
+  return result;
+}
+
+raw_ostream &operator<<(raw_ostream &os, const ScheduledProgram &program) {
+  os << "target sm_" << program.target.sm << " dependent_launch=" << program.dependentLaunch << '\n'
+     << program.fused;
+  for (const ScheduledGroup &scheduled : program.groups) {
+    os << "\nschedule " << scheduled.family << ' ' << scheduled.fields << "\n# "
+       << scheduled.summary << '\n';
+    print(os, scheduled.group, program.fused);
+  }
+  return os;
+}
+
+} // namespace tcc
