@@ -191,7 +191,8 @@ class Executor:
         for view in inputs:
             view.data = None
         text = self.compile(program).emit(tccrt.make_call(inputs), tccrt.OUTPUT_SCHEDULED)
-        fields = {"fuse": "1", **dict(re.findall(r"\b([a-z_]+)=(\w+)", text))}
+        choices = " ".join(re.findall(r"^\s*(?:target|schedule) .*", text, re.MULTILINE))
+        fields = {"fuse": "1", **dict(re.findall(r"\b([a-z_]+)=(\w+)", choices))}
         random, forced = Random(program.seed), []
         for name in random.sample(sorted(fields), min(random.randint(1, 2), len(fields))):
             if (value := fields[name]).isdigit():
