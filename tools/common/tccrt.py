@@ -13,7 +13,7 @@ NO_SPECIALIZE = "no-specialize"
 
 DTYPES = ("bool", "i8", "u8", "i32", "i64", "f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64")
 DEVICES = ("cpu", "cuda", "sim")
-ERROR_PROGRAM, ERROR_OPTION = 1, 3
+ERROR_PROGRAM = 1
 ARGUMENT_TENSOR, MATMUL_TCC = 1, 1
 OUTPUT_SCHEDULED, OUTPUT_EXPLAIN_JSON = 7, 10
 MAX_RANK, MAX_RESULTS = 8, 32
@@ -66,6 +66,7 @@ class TccError(Exception):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+        self.refuses_schedule = "--schedule" in message
 
 
 def view(

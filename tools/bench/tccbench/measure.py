@@ -163,7 +163,7 @@ class Session:
             try:
                 row.timings[name] = measure(job, which, get_fixture(), row)
             except Exception as error:
-                refused = name in job.peers or getattr(error, "status", 0) == tccrt.ERROR_OPTION
+                refused = name in job.peers or getattr(error, "refuses_schedule", False)
                 reason = str(error).strip().partition("\n")[0] or type(error).__name__
                 row.timings[name] = Timing(error=reason, refused=refused)
                 self.results.save(self.settings.output)

@@ -180,7 +180,7 @@ class Executor:
         except tccrt.TccError as error:
             forced = any("=" in word for word in program.settings)
             unbound = tccrt.NO_SPECIALIZE in program.settings
-            refused = forced and error.status == tccrt.ERROR_OPTION
+            refused = forced and error.refuses_schedule
             needs_size = unbound and error.status == tccrt.ERROR_PROGRAM and "-D " in str(error)
             return Verdict(SKIPPED if refused or needs_size else FAILED, str(error))
         return Verdict(PASSED)
@@ -198,7 +198,9 @@ class Executor:
             if (value := fields[name]).isdigit():
                 number = int(value)
                 others = (
-                    [1 - number, 2] if number < 2 else [1, number // 2, number * 2, number // 4]
+                    [1 - number, 1 - number, 2]
+                    if number < 2
+                    else [1, number // 2, number * 2, number // 4]
                 )
                 forced.append(f"{name}={random.choice(others)}")
             forced += [f"{name}={random.choice(g)}" for g in ALTERNATIVES if value in g]
