@@ -23,6 +23,11 @@ constexpr const char *TensorMapHelpers =
 #include "EncodeTensorMap.cuh.inc"
     ;
 
+/// What the launcher's own code mentions.
+constexpr const char *TakenNames =
+    "workspace stream queue scratch bytes Queue areSizes areUsable encodeTensorMap floorDiv "
+    "floorMod least greatest size_t int8_t uint8_t uint16_t int32_t int64_t";
+
 /// Narrow floats, which C lacks, are passed as their bits.
 StringRef scalarType(DType type) {
   constexpr const char *Names[] = {"uint8_t",  "int8_t",  "uint8_t", "int32_t",
@@ -55,34 +60,36 @@ public:
   Writer out;
 
 private:
-  /// With `real`, products are taken in floating point.
-  Code print(const Expr &expr, bool real = false) const;
-  Code print(const Atom &atom) const;
-  Code print(const Condition &condition) const;
+  /// With `real`, products are taken in floating point. May first print a local variable.
+  Code print(const Expr &expr, bool real = false);
+  Code print(const Atom &atom);
+  Code print(const Condition &condition);
   /// The address `bytes` past the first element of a buffer.
-  Code addressIn(unsigned buffer, const Expr &bytes) const;
+  Code addressIn(unsigned buffer, const Expr &bytes);
 
   std::string getLaunchSignature() const;
   std::string getWorkspaceSignature() const;
   std::vector<std::string> getSizeParameters() const;
+  bool hasWorkspace() const { return plan.buffers.back().role == Buffer::Workspace; }
   void refuseUnless(const Code &condition);
   void printSizeChecks();
   void printMemoryChecks();
   void printLaunch(const kir::Kernel &kernel, StringRef name);
-  Code encode(const kir::TensorMap &map) const;
+  Code encode(const kir::TensorMap &map);
 
   const Plan &plan;
+  NameScope names;
   std::string launchName, workspaceName;
   std::vector<std::string> bufferNames;
   llvm::StringMap<std::string> symbolNames;
+  /// The local variables of the function that is being printed, by their initialisers.
+  llvm::StringMap<std::string> locals;
 };
 
 LauncherPrinter::LauncherPrinter(const Plan &plan) : plan(plan) {
-  NameScope names;
   launchName = names.declare(plan.name + "_launch");
   workspaceName = names.declare(plan.name + "_workspace_bytes");
-  for (const char *taken : {"workspace", "stream", "queue", "scratch", "size_t", "int8_t",
-                            "uint8_t", "uint16_t", "int32_t", "int64_t"})
+  for (StringRef taken : llvm::split(TakenNames, ' '))
     names.declare(taken);
   for (const Symbol &symbol : plan.symbols)
     symbolNames[symbol.name] = names.declare(symbol.name);
@@ -90,17 +97,26 @@ LauncherPrinter::LauncherPrinter(const Plan &plan) : plan(plan) {
     bufferNames.push_back(names.declare(buffer.name));
 }
 
-Code LauncherPrinter::print(const Atom &atom) const {
+Code LauncherPrinter::print(const Atom &atom) {
   if (atom.isLeaf())
     return {symbolNames.lookup(atom.name)};
   const char *function = atom.kind == Atom::Div   ? "floorDiv"
                          : atom.kind == Atom::Mod ? "floorMod"
                          : atom.kind == Atom::Min ? "least"
                                                   : "greatest";
-  return call(Twine("tcc_host::") + function, {print(atom.lhs), print(atom.rhs)});
+  Code value = call(function, {print(atom.lhs), print(atom.rhs)});
+  if (atom.kind == Atom::Div || atom.kind == Atom::Mod)
+    return value;
+  // Clamped counts recur in grids and offsets, and would make lines of any length.
+  std::string &local = locals[value.text];
+  if (local.empty()) {
+    local = names.declare("count");
+    out.line("const int64_t " + local + " = " + value.text + ";");
+  }
+  return {local};
 }
 
-Code LauncherPrinter::print(const Expr &expr, bool real) const {
+Code LauncherPrinter::print(const Expr &expr, bool real) {
   std::optional<Code> sum;
   for (const Monomial &term : expr.getTerms()) {
     int64_t factor = sum ? std::abs(term.coefficient) : term.coefficient;
@@ -119,12 +135,12 @@ Code LauncherPrinter::print(const Expr &expr, bool real) const {
   return offset == 0 ? *sum : infix(*sum, offset < 0 ? "-" : "+", number(std::abs(offset)));
 }
 
-Code LauncherPrinter::print(const Condition &condition) const {
+Code LauncherPrinter::print(const Condition &condition) {
   constexpr const char *Operators[] = {"==", "!=", "<", "<="};
   return infix(print(condition.lhs), Operators[condition.relation], print(condition.rhs));
 }
 
-Code LauncherPrinter::addressIn(unsigned buffer, const Expr &bytes) const {
+Code LauncherPrinter::addressIn(unsigned buffer, const Expr &bytes) {
   Code first = {bufferNames[buffer]};
   return bytes == 0 ? first : infix(prefix("(const char *)", first), "+", print(bytes));
 }
@@ -195,13 +211,14 @@ void LauncherPrinter::printSizeChecks() {
   for (const Symbol &symbol : plan.symbols)
     add(Expr::symbol(symbol.name));
   for (const Buffer &buffer : plan.buffers)
-    add(elementCount(buffer.shape));
+    if (buffer.role != Buffer::Workspace)
+      add(elementCount(buffer.shape));
   std::vector<Code> reals;
   reals.reserve(sizes.size());
   for (const Expr &size : sizes)
     reals.push_back(print(size, /*real=*/true));
   if (!reals.empty())
-    refuseUnless(call("tcc_host::areSizes", braced(reals)));
+    refuseUnless(call("areSizes", braced(reals)));
 
   for (const Guard &guard : plan.guards) {
     if (!guard.reason.empty())
@@ -225,15 +242,17 @@ void LauncherPrinter::printMemoryChecks() {
                           number(begin == 0 ? buffer.alignment : size),
                           {buffer.role == Buffer::Result && !buffer.aliasOf ? "true" : "false"}}));
   }
-  if (!(plan.workspaceBytes == 0))
-    all.push_back(braced({{"workspace"},
-                          conditional({"workspace"}, print(plan.workspaceBytes), number(0)),
-                          number(256),
-                          {"true"}}));
-  refuseUnless(call("tcc_host::areUsable", braced(all)));
+  if (hasWorkspace()) {
+    std::vector<Code> sizes;
+    for (const Symbol &symbol : plan.symbols)
+      sizes.push_back({symbolNames.lookup(symbol.name)});
+    out.line("const int64_t bytes = " + call(workspaceName, sizes).text + ";");
+    all.push_back({"{workspace, workspace ? bytes : 0, 256, true}"});
+  }
+  refuseUnless(call("areUsable", braced(all)));
 }
 
-Code LauncherPrinter::encode(const kir::TensorMap &map) const {
+Code LauncherPrinter::encode(const kir::TensorMap &map) {
   int size = byteSize(map.origin.array->type);
   std::vector<Code> shape, strides, box;
   for (size_t axis = map.shape.size(); axis-- > 0;) {
@@ -242,13 +261,12 @@ Code LauncherPrinter::encode(const kir::TensorMap &map) const {
     if (axis + 1 != map.shape.size())
       strides.push_back(print(map.strides[axis] * size));
   }
-  return call("tcc_host::encodeTensorMap",
-              {{"queue"},
-               {"CU_TENSOR_MAP_DATA_TYPE_UINT" + std::to_string(8 * size)},
-               addressIn(map.origin.array->buffer, map.origin.index[0] * size),
-               braced(shape),
-               braced(strides),
-               braced(box)});
+  return call("encodeTensorMap", {{"queue"},
+                                  {"CU_TENSOR_MAP_DATA_TYPE_UINT" + std::to_string(8 * size)},
+                                  addressIn(map.origin.array->buffer, map.origin.index[0] * size),
+                                  braced(shape),
+                                  braced(strides),
+                                  braced(box)});
 }
 
 void LauncherPrinter::printLaunch(const kir::Kernel &kernel, StringRef name) {
@@ -276,7 +294,9 @@ void LauncherPrinter::printLaunch(const kir::Kernel &kernel, StringRef name) {
 
 void LauncherPrinter::printDefinitions(ArrayRef<std::string> kernelNames) {
   out.line("extern \"C\" " + getWorkspaceSignature() + " {");
-  out.indented([&] { out.line("return " + print(plan.workspaceBytes).text + ";"); });
+  names.nested(
+      [&] { out.indented([&] { out.line("return " + print(plan.workspaceBytes).text + ";"); }); });
+  locals.clear();
   out.line("}");
   out.separate();
   out.line("extern \"C\" " + getLaunchSignature() + " {");
@@ -284,10 +304,9 @@ void LauncherPrinter::printDefinitions(ArrayRef<std::string> kernelNames) {
     printSizeChecks();
     printMemoryChecks();
     out.separate();
-    out.line("tcc_host::Queue queue(stream);");
-    if (llvm::any_of(plan.buffers, [](const Buffer &b) { return b.role == Buffer::Workspace; }))
-      out.line("char *scratch = queue.getWorkspace(workspace, " + print(plan.workspaceBytes).text +
-               ");");
+    out.line("Queue queue(stream);");
+    if (hasWorkspace())
+      out.line("char *scratch = queue.getWorkspace(workspace, bytes);");
     for (auto [buffer, name, offset] : llvm::zip(plan.buffers, bufferNames, plan.workspaceOffsets))
       if (buffer.role == Buffer::Workspace)
         out.line("void *" + name + " = " + infix({"scratch"}, "+", print(offset)).text + ";");
@@ -320,7 +339,8 @@ Expected<std::string> emitLauncher(const Plan &plan) {
       plan.getKernels(), [](const kir::Kernel *kernel) { return !kernel->tensorMaps.empty(); });
   return kernels.text + "\n// The host side, which NVRTC leaves out.\n#ifndef __CUDACC_RTC__\n\n" +
          LaunchHelpers + "\n" + (hasTensorMaps ? TensorMapHelpers + std::string("\n") : "") +
-         printer.out.getText() + "\n#endif\n";
+         "namespace tcc_host {\n\n" + printer.out.getText() +
+         "\n} // namespace tcc_host\n\n#endif\n";
 }
 
 std::string emitLauncherHeader(const Plan &plan) {

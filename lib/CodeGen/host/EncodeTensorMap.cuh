@@ -1,6 +1,5 @@
 #include <cuda.h>
 
-namespace {
 namespace tcc_host {
 
 // Axes are innermost first. Strides are in bytes, and leave out the innermost.
@@ -34,4 +33,3 @@ inline CUtensorMap encodeTensorMap(Queue &queue, CUtensorMapDataType type, const
 }
 
 } // namespace tcc_host
-} // namespace

@@ -3,7 +3,6 @@
 
 #include <initializer_list>
 
-namespace {
 namespace tcc_host {
 
 // A divisor is positive wherever the value matters.
@@ -105,4 +104,3 @@ struct Queue {
 };
 
 } // namespace tcc_host
-} // namespace
