@@ -1,1 +1,1 @@
-tcc_add_library(Explain DEPENDS Simulator)
+tcc_add_library(Explain DEPENDS CodeGen Simulator)

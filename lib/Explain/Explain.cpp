@@ -3,6 +3,7 @@
 
 #include "tcc/Explain/Explain.h"
 
+#include "tcc/CodeGen/EmitCuda.h"
 #include "tcc/Kernel/Residency.h"
 
 #include <cmath>
@@ -53,9 +54,10 @@ public:
 
   Expected<Report> run(ArrayRef<Observed> observed) {
     SmallVector<const kir::Kernel *> kernels = plan.getKernels();
+    std::vector<std::string> names = emitCuda(plan).kernelNames;
     for (size_t i = 0; i < kernels.size(); ++i) {
       KernelReport &entry = report.kernels.emplace_back(
-          KernelReport{kernels[i], i < observed.size() ? observed[i] : Observed()});
+          KernelReport{kernels[i], names[i], i < observed.size() ? observed[i] : Observed()});
       addLaunch(entry);
       if (llvm::Error error = addCounters(entry, Effort / int64_t(kernels.size())))
         return error;

@@ -90,7 +90,7 @@ Json describe(const KernelReport &entry) {
   const kir::Kernel &kernel = *entry.kernel;
   const kir::Description &description = kernel.description;
   SmallVector<Field> fields{
-      {"name", quote(kernel.name)},
+      {"name", quote(entry.name)},
       {"family", quote(description.family)},
       {"schedule", quote(description.summary)},
       {"schedule_fields", quote(description.fields)},

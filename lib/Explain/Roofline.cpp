@@ -140,7 +140,7 @@ private:
 
   void printKernel(const KernelReport &entry, size_t number) {
     const StringRef colour = Colours[number % std::size(Colours)];
-    std::string legend = entry.kernel->name + ": ";
+    std::string legend = entry.name + ": ";
     if (!entry.getIntensity()) {
       legend += entry.rooflineSeconds ? "moves no data" : "not drawn, as its sizes are unbound";
     } else {

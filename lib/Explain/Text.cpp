@@ -20,9 +20,10 @@ std::string plural(int64_t count, StringRef noun) {
   return (Twine(count) + " " + noun + (count == 1 ? "" : "s")).str();
 }
 
-/// "12.3 k", or "7".
-std::string formatCount(double count) {
-  return StringRef(formatQuantity(std::round(count), "")).rtrim().str();
+/// "12.3 k requests", or "1 request".
+std::string formatCount(double count, StringRef noun) {
+  return count < 999.5 ? plural(std::llround(count), noun)
+                       : (formatQuantity(count, " ") + noun + "s").str();
 }
 
 class TextPrinter {
@@ -72,10 +73,13 @@ private:
     const bool hasAllCosts = report.minBytes && llvm::none_of(plan.steps, [](const Step &step) {
                                return std::holds_alternative<LibraryMatmul>(step);
                              });
-    if (hasAllCosts && *report.minBytes > 0)
+    if (hasAllCosts && *report.minBytes > 0) {
+      std::string ratio = formatNumber(double(bytes) / double(*report.minBytes));
       row("moves", formatBytes(bytes) + ", " +
-                       formatNumber(double(bytes) / double(*report.minBytes)) +
-                       " times the fewest possible (" + formatBytes(*report.minBytes) + ")");
+                       (ratio == "1" ? "the fewest possible"
+                                     : ratio + " times the fewest possible (" +
+                                           formatBytes(*report.minBytes) + ")"));
+    }
     if (report.flops)
       row("computes", formatQuantity(*report.flops, "FLOP"));
     if (plan.workspaceBytes != 0)
@@ -98,7 +102,7 @@ private:
 
   void print(const KernelReport &entry) {
     const kir::Description &description = entry.kernel->description;
-    os << "kernel " << makePrintable(entry.kernel->name) << " (" << description.family << ")\n";
+    os << "kernel " << entry.name << " (" << description.family << ")\n";
     printSource(description.sourceLines);
     row("schedule", description.summary);
     if (!description.fields.empty())
@@ -149,10 +153,10 @@ private:
   void printTraffic(StringRef label, int64_t bytes, const GlobalTraffic &traffic) {
     if (traffic.requests == 0)
       return;
-    row(label, formatBytes(bytes) + " in " + formatCount(traffic.requests) + " requests, " +
-                   formatNumber(traffic.sectors / traffic.requests) + " sectors a request, " +
-                   formatPercent(traffic.usefulBytes / (traffic.sectors * SectorBytes)) +
-                   " of their bytes used");
+    row(label, Parts{formatBytes(bytes) + " in " + formatCount(traffic.requests, "request"),
+                     "sectors per request " + formatNumber(traffic.sectors / traffic.requests),
+                     formatPercent(traffic.usefulBytes / (traffic.sectors * SectorBytes)) +
+                         " of their bytes used"});
   }
 
   void printGlobal(const KernelReport &entry) {
@@ -173,8 +177,8 @@ private:
     if (entry.counters) {
       const SharedTraffic &loads = entry.counters->sharedLoads;
       const SharedTraffic &stores = entry.counters->sharedStores;
-      parts.push_back(formatCount(loads.wavefronts + stores.wavefronts) + " wavefronts for " +
-                      formatCount(loads.requests + stores.requests) + " requests");
+      parts.push_back(formatCount(loads.wavefronts + stores.wavefronts, "wavefront") + " for " +
+                      formatCount(loads.requests + stores.requests, "request"));
     }
     row("shared", parts);
   }
@@ -184,13 +188,13 @@ private:
       return;
     const Counters &counters = *entry.counters;
     Parts parts;
-    for (auto [count, name] : {std::pair(counters.fmas, " FMAs"),
-                               {counters.tensorInstructions, " tensor-core instructions"},
-                               {counters.shuffles, " shuffles"},
-                               {counters.barriers, " barriers"},
-                               {counters.atomics, " atomics"}})
+    for (auto [count, name] : {std::pair(counters.fmas, "FMA"),
+                               {counters.tensorInstructions, "tensor-core instruction"},
+                               {counters.shuffles, "shuffle"},
+                               {counters.barriers, "barrier"},
+                               {counters.atomics, "atomic"}})
       if (count > 0)
-        parts.push_back(formatCount(count) + name);
+        parts.push_back(formatCount(count, name));
     if (std::optional<double> ratio = entry.getLoadsPerFma())
       parts.push_back(formatNumber(*ratio) + " loads per FMA");
     row("warps run", parts);

@@ -33,8 +33,8 @@ TEST_F(ExplainTest, JsonEscapesNamesAndHasNullForTheUnknown) {
 
 TEST_F(ExplainTest, TheRooflineEscapesNamesAndShowsWhatWasMeasured) {
   EXPECT_TRUE(mentions(print(printRoofline, Observed{.seconds = 2e-6}),
-                       {">a&quot;\\&lt;&amp;\xef\xbf\xbd\xef\xbf\xbd\xc3\xa9: 0.25 FLOP/B",
-                        "class=\"bound\"", "class=\"measured\"", "2 us"}));
+                       {">a&quot;\\&lt;&amp;\xef\xbf\xbd\xef\xbf\xbd\xc3\xa9 on H100",
+                        "0.25 FLOP/B", "class=\"bound\"", "class=\"measured\"", "2 us"}));
 }
 
 TEST_F(ExplainTest, RegistersLimitOccupancy) {

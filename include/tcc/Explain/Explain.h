@@ -16,6 +16,8 @@ struct Observed {
 /// Whatever depends on a size that is not bound is empty.
 struct KernelReport {
   const kir::Kernel *kernel;
+  /// Its symbol in the emitted CUDA, which is what a profiler shows.
+  std::string name;
   Observed observed;
   std::optional<int64_t> grid;
 
