@@ -31,6 +31,13 @@ struct Call {
   int64_t integer(unsigned i) const { return toInteger(b, arguments[i], what(i)); }
   Values items(unsigned i) const { return toItems(b, arguments[i], what(i)); }
   unsigned axis(unsigned i, size_t rank) const { return toAxis(b, arguments[i], rank, what(i)); }
+  Shape shape(unsigned i, ArrayRef<Value> sizes) const {
+    Shape shape;
+    for (const Value &size : sizes)
+      shape.push_back(toExtent(b, size, "each size in " + what(i)));
+    b.checkShape(shape);
+    return shape;
+  }
   /// The items of a `*parameter`, which may also be given as one tuple.
   Values spread(unsigned i) const {
     const Values &given = arguments[i].getSequence()->items;

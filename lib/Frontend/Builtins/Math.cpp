@@ -54,10 +54,7 @@ static Value arange(const Call &call) {
 
 static Value full(const Call &call) {
   GraphBuilder &b = call.b;
-  Shape shape;
-  for (const Value &extent : toOneOrMore(b, call[0]))
-    shape.push_back(toExtent(b, extent, "each size in " + call.what(0)));
-  b.checkShape(shape);
+  Shape shape = call.shape(0, toOneOrMore(b, call[0]));
   if (!call[1].getType() || (call[1].getStrong() && !b.shapeOf(*call[1].getStrong()).empty()))
     failKind(b, call[1], call.what(1), "a number", "to repeat a tensor, use 'broadcast_to'");
   DType type = call.type(2);

@@ -168,10 +168,7 @@ static Value broadcastTo(const Call &call) {
   GraphBuilder &b = call.b;
   Tensor x = call.tensor(0);
   const Shape &from = b.shapeOf(x);
-  Shape shape;
-  for (const Value &size : call.spread(1))
-    shape.push_back(toExtent(b, size, "each size in " + call.what(1)));
-  b.checkShape(shape);
+  Shape shape = call.shape(1, call.spread(1));
   auto refuse = [&](const Twine &why) {
     fail("cannot broadcast " + describe(b, x) + " to " + describe(shape) + ": " + why);
   };
