@@ -7,7 +7,9 @@
 namespace tcc {
 
 static bool isSafe(const Group &group, const Store &store, TermRef load) {
-  if (load->expr != store.offset || (group.kind == Group::Reduction && store.columns == 1))
+  // A load of one fixed element is made by every thread.
+  if (load->expr != store.offset || load->expr.getConstant() ||
+      (group.kind == Group::Reduction && store.columns == 1))
     return false;
   return llvm::none_of(group.getTerms(Term::Contract), [&](TermRef contract) {
     return llvm::is_contained(collect(contract), load);

@@ -1,5 +1,5 @@
-"""Runs random TX programs as generated kernels and on the reference interpreter, and prints each
-kind of disagreement once, as a reduced program. A seed always gives the same program."""
+"""Runs random TX programs as generated kernels and on the reference interpreter, and prints a
+reduced program for each kind of disagreement. A seed always gives the same program."""
 
 from __future__ import annotations
 
@@ -106,8 +106,7 @@ def test_seeds(options: argparse.Namespace, seeds: range) -> Counter[str]:
         outcomes[verdict.outcome] += 1
         if verdict.outcome == FAILED:
             kinds[verdict.kind] += 1
-            # Wrong values look alike whatever their cause.
-            if kinds[verdict.kind] <= (options.most if "wrong values" in verdict.kind else 1):
+            if kinds[verdict.kind] <= options.most:
                 report(sandbox, program, verdict)
     sandbox.stop()
     return outcomes
@@ -122,7 +121,7 @@ def main() -> int:
     add("--jobs", type=int, default=1)
     add("--library", type=Path, default=tccrt.DEFAULT_LIBRARY)
     add("--timeout", type=float, default=120, help="seconds for one program")
-    add("--most", type=int, default=5, help="programs with wrong values that a job prints")
+    add("--most", type=int, default=3, help="programs that a job prints for one kind of failure")
     add("--no-shrink", dest="shrink", action="store_false", help="print failures as generated")
     add("--print", action="store_true", help="print the programs and run nothing")
     options = parser.parse_args()
