@@ -83,6 +83,14 @@ void RowTiles::write(ArrayRef<Store> stores) {
   if (stores.empty())
     return;
   builder.comment("Write the block's rows from shared memory.");
+  // The last vector is read whole, so what lies past the rows' end needs a value.
+  for (const Store &store : stores) {
+    DType type = store.value->type;
+    Condition pads{builder.thread(), Condition::Lt, floorMod(-count, VectorBytes / byteSize(type))};
+    builder.when(kir::allOf(pads), [&] {
+      builder.assign({tileOf(store.buffer), {count + builder.thread()}}, zeroOf(type));
+    });
+  }
   builder.call(kir::Intrinsic::BlockBarrier);
   for (const Store &store : stores)
     forEachVector(store.buffer, declareRegisters(store.buffer),
