@@ -79,7 +79,7 @@ class Sandbox:
 
 def test_seed(sandbox: Sandbox, seed: int) -> tuple[Program, Verdict]:
     """Every third program also runs with a forced schedule. That may be refused."""
-    program = generate(seed)
+    program = generate(seed, sandbox.options.large)
     verdict = sandbox.judge(program)
     if verdict.outcome == PASSED and seed % 3 == 0:
         forced = sandbox.ask("force_schedule", program)
@@ -118,6 +118,7 @@ def main() -> int:
     add("--device", choices=("sim", "cuda", "cpu"), default="sim")
     add("--seed", type=int, default=0, help="of the first program")
     add("--count", type=int, default=300)
+    add("--large", action="store_true", help="let every program have large tensors; slower")
     add("--jobs", type=int, default=1)
     add("--library", type=Path, default=tccrt.DEFAULT_LIBRARY)
     add("--timeout", type=float, default=120, help="seconds for one program")
@@ -127,7 +128,7 @@ def main() -> int:
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.count)
     if options.print:
-        print(*(generate(seed).describe() for seed in seeds), sep="\n")
+        print(*(generate(seed, options.large).describe() for seed in seeds), sep="\n")
         return 0
     if not options.library.exists():
         parser.error(f"{options.library} is missing; run `tools/dev build`")

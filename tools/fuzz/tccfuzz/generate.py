@@ -19,10 +19,12 @@ ARCHES = [None] * 5 + ["sm_75", "sm_80", "sm_80", "sm_89"]
 
 
 class Generator:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, large: bool) -> None:
         self.random = random = Random(seed)
         #: The most elements in a value. It is mostly low, to keep the simulator quick.
-        self.budget = random.choices([1 << 11, 1 << 14, 1 << 17], [60, 36, 4])[0]
+        self.budget = random.choices(
+            [1 << 11, 1 << 14, 1 << 17], [0, 0, 1] if large else [60, 36, 4]
+        )[0]
         self.dtype = random.choice(COMMON_TYPES)
         self.unbound = random.random() < 0.3
         self.layouts = ["offset"] if self.unbound else list(LAYOUTS)
@@ -122,8 +124,8 @@ class Generator:
                     return position
 
 
-def generate(seed: int) -> Program:
-    generator = Generator(seed)
+def generate(seed: int, large: bool) -> Program:
+    generator = Generator(seed, large)
     random = generator.random
     generator.add_input(generator.new_shape(), generator.dtype)
     made = [generator.add_operation() for _ in range(random.choice([1, 2, 3, 3, 4, 5, 6, 8, 12]))]

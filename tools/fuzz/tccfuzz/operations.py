@@ -249,7 +249,7 @@ def extreme(choices: Choices, x: Value) -> Value:
         return x.moved(f"{name}({arguments})", shape)
     require(not x.slack)
     if name == "prod":
-        require(not x.is_float or n * math.log2(max(x.bound / x.grid, 1)) <= 24)
+        require(not x.is_float or (x.grid and n * math.log2(max(x.bound, 1) / x.grid) <= 24))
         bound, grid = (max(x.bound, 1) ** n, x.grid**n) if x.is_float else (math.inf, 1)
         return computed(
             f"prod({arguments})", x.dtype if x.is_float else "i64", shape, bound, grid, 0

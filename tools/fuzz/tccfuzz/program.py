@@ -72,6 +72,12 @@ class Program:
         for position, step in reversed(list(enumerate(self.steps))):
             if position in live and isinstance(step, Apply):
                 live.update(step.operands)
+        # A symbol has to stand alone in some parameter, even one that is otherwise unused.
+        shapes = {i: step.shape for i, step in enumerate(self.steps) if isinstance(step, Input)}
+        used = [text for i in live for text in shapes.get(i, ())]
+        for name in self.sizes:
+            if name not in used and name in "".join(used):
+                live.add(min(i for i, shape in shapes.items() if name in shape))
         return sorted(live)
 
     def inputs(self) -> dict[int, Input]:
