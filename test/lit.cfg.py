@@ -57,7 +57,15 @@ def finds_nvrtc():
     return done.returncode == 0 or "libnvrtc" not in done.stderr
 
 
+def finds_hopper():
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    return shutil.which(query[0]) and subprocess.run(
+        query, text=True, capture_output=True, check=False
+    ).stdout.startswith("9.0")
+
+
 features = {
+    "hopper": finds_hopper(),
     "nvcc": shutil.which("nvcc") is not None,
     "nvrtc": finds_nvrtc(),
     "gpu": os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg"),

@@ -76,6 +76,7 @@ private:
   Code value(const kir::Value &node);
   Code literal(const Scalar &constant);
   Code cast(const Code &code, DType from, DType to);
+  Code cast(const kir::Value &from, DType to);
   Code apply(const kir::ValueNode &node);
   Code applyToFloats(const kir::ValueNode &node, ArrayRef<Code> operands);
   Code applyToIntegers(Op op, DType type, ArrayRef<Code> operands);

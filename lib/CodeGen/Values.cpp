@@ -147,6 +147,16 @@ Code KernelPrinter::cast(const Code &code, DType from, DType to) {
   return to == DType::I64 ? prefix("(long long)", code) : call(typeName(to), {code});
 }
 
+Code KernelPrinter::cast(const Value &from, DType to) {
+  const bool isPackedByte = from->kind == ValueNode::Read && isInteger(from->type) &&
+                            byteSize(from->type) == 1 && usage.of(from->address.array).vector != 0;
+  if (!isPackedByte || !isFloat(to))
+    return cast(value(from), from->type, to);
+  auto [vector, position] = holder(from->address);
+  const Code real = invoke("byteAsFloat", {vector, index(position)});
+  return to == DType::BF16 ? invoke("exactBf16", {real}) : cast(real, DType::F32, to);
+}
+
 Code KernelPrinter::applyToFloats(const ValueNode &node, ArrayRef<Code> operands) {
   const bool single = node.operands.back()->type == DType::F32;
   if (usage.fusibleProducts.contains(&node))
@@ -213,7 +223,7 @@ Code KernelPrinter::value(const Value &node) {
   case ValueNode::Apply:
     return apply(*node);
   case ValueNode::Cast:
-    return cast(value(node->operands[0]), node->operands[0]->type, node->type);
+    return cast(node->operands[0], node->type);
   case ValueNode::ShuffleXor:
   case ValueNode::ShuffleFrom:
     return shuffle(*node);

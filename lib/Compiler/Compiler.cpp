@@ -62,7 +62,8 @@ static Expected<Plan> run(Graph graph, const CompileOptions &options, Stage stag
     return Plan();
 
   Expected<ScheduledProgram> scheduled =
-      schedule(std::move(fused), options.target, options.tf32, options.schedule);
+      schedule(std::move(fused), options.target, options.tf32,
+               options.matmul == MatmulProvider::Cublas, options.schedule);
   if (!scheduled)
     return scheduled.takeError();
   if (stopsAt(Stage::Scheduled, *scheduled))

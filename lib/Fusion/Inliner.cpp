@@ -127,7 +127,8 @@ TermRef Inliner::contract(NodeId id) {
   left.append({axisVariable(Axis::Row, group.rows), depth});
   right.append({depth, axisVariable(Axis::Column, group.columns)});
   return like(id, {.kind = Term::Contract,
-                   .operands = {pull(node.operands[0], left), pull(node.operands[1], right)}});
+                   .operands = {pull(node.operands[0], left), pull(node.operands[1], right)},
+                   .mayRoundTo = node.mayRoundTo});
 }
 
 /// A balanced tree of choices among `pieces`, which begin at `start` along the joined axis.

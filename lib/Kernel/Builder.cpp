@@ -255,6 +255,8 @@ struct DeadCode {
 Kernel Builder::finish() {
   DeadCode live;
   live.sweep(current);
+  for (const TensorMap &map : kernel.tensorMaps)
+    live.arrays.insert(map.origin.array.get());
   for (std::vector<ArrayPtr> *arrays : {&kernel.parameters, &kernel.shared})
     llvm::erase_if(*arrays, [&](const ArrayPtr &array) { return !live.arrays.count(array.get()); });
   llvm::sort(kernel.parameters,

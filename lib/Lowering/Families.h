@@ -1,4 +1,4 @@
-// The lowering of each memory-bound family: how many blocks it takes, and what block `block` does.
+// The lowering of each family: how many blocks it takes, and what block `block` does.
 
 #pragma once
 
@@ -12,6 +12,7 @@ Expr countBlocks(const Group &group, const PointwiseSchedule &schedule);
 Expr countBlocks(const Group &group, const TransposeSchedule &schedule);
 Expr countBlocks(const Group &group, const RowSchedule &schedule);
 Expr countBlocks(const Group &group, const ColumnSchedule &schedule);
+Expr countBlocks(const Group &group, const MatmulSchedule &schedule);
 
 void lowerBlock(const Group &group, const PointwiseSchedule &schedule, const Expr &block,
                 Generator &generator);
@@ -20,6 +21,8 @@ void lowerBlock(const Group &group, const TransposeSchedule &schedule, const Exp
 void lowerBlock(const Group &group, const RowSchedule &schedule, const Expr &block,
                 Generator &generator);
 void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &block,
+                Generator &generator);
+void lowerBlock(const Group &group, const MatmulSchedule &schedule, const Expr &block,
                 Generator &generator);
 
 } // namespace tcc

@@ -70,7 +70,10 @@ Plan lower(ScheduledProgram program) {
       if (store.accumulates)
         plan.steps.emplace_back(ZeroFill{store.buffer});
     bool cooperative = rest.size() > 1 && rest[1].continuesKernel;
-    if (cooperative) {
+    const auto *matmul = std::get_if<MatmulSchedule>(&rest[0].schedule);
+    if (matmul && matmul->library) {
+      plan.steps.emplace_back(*matmul->library);
+    } else if (cooperative) {
       unsigned counter = fused.addWorkspace("arrivals", DType::I32, {1});
       plan.steps.emplace_back(ZeroFill{counter});
       plan.steps.emplace_back(lowerCooperative(rest.take_front(2), counter, program));

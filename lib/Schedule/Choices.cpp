@@ -16,6 +16,8 @@ llvm::Error checkNames(const Overrides &overrides) {
       "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "stage",
       "block_reduce", "min_blocks", "split", "combine", "lanes", "tile", "pad",
       // Matmul.
+      "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",
+      "warp_rows", "warp_columns", "stages", "store_warps", "band", "split_depth", "blocks",
       // clang-format on
   };
   for (const auto &[name, value] : overrides)

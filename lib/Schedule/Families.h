@@ -41,4 +41,7 @@ BlockReduce chooseBlockReduce(Choices &choices);
 /// "1 vector of 8 elements", "4 elements".
 std::string describeVectors(int count, int width);
 
+/// Adds the matmul, and after it the group that adds up its parts if the depth is split.
+void scheduleMatmul(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled);
+
 } // namespace tcc

@@ -51,21 +51,22 @@ void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledG
   if (group.kind == Group::Reduction)
     return scheduleReduction(std::move(group), context, scheduled);
   if (group.kind == Group::Matmul)
-    return context.choices.refuse("matmul", "matmuls have no schedule yet");
+    return scheduleMatmul(std::move(group), context, scheduled);
   std::optional<ScheduledGroup> transpose = scheduleTranspose(group, context);
   finish(transpose ? std::move(*transpose) : schedulePointwise(std::move(group), context), context,
          scheduled);
 }
 
 Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, bool tf32,
-                                    const Overrides &overrides) {
+                                    bool prefersLibrary, const Overrides &overrides) {
   ScheduledProgram result{std::move(program), target};
   Choices choices(overrides);
   bool possible = target.hasDependentLaunch();
   result.dependentLaunch = choices.number("dependent_launch", possible, 0, possible) != 0;
   choices.takeFields();
 
-  ScheduleContext context{result.fused, target, choices, tf32};
+  ScheduleContext context{result.fused, target, choices, tf32, prefersLibrary};
+  absorbRowKernels(result.fused);
   for (Group &group : std::exchange(result.fused.groups, {}))
     scheduleGroup(std::move(group), context, result.groups);
   if (llvm::Error error = choices.takeError())

@@ -65,6 +65,8 @@ struct Term {
   Op op = Op::Add;
   bool approximate = false;
   Reducer reducer = Reducer::Sum;
+  /// Of a Contract, as in the graph.
+  std::optional<DType> mayRoundTo;
 
   // The rest is not part of a term's identity.
   Location location;

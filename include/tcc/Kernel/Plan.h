@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "tcc/IR/LibraryMatmul.h"
 #include "tcc/IR/Sizes.h"
 #include "tcc/IR/Target.h"
 #include "tcc/Kernel/Kernel.h"
@@ -11,21 +12,6 @@ namespace tcc {
 /// Sets a workspace buffer to zero bytes.
 struct ZeroFill {
   unsigned buffer;
-};
-
-/// `c = a @ b` for each of `batch` matrices, by cuBLAS, accumulating in F32 (F64 for F64). `a` and
-/// `b` share a float type that is no f8; `c` has that type, or F32. No size is 0 or past 2^31.
-struct LibraryMatmul {
-  /// In elements: entry [z][i][j] of the matrix is at `offset + z * batchStride + i * pitch + j`,
-  /// with `i` and `j` exchanged if `transposed`, which `c` never is.
-  struct Matrix {
-    unsigned buffer = 0;
-    Expr offset, batchStride, pitch;
-    bool transposed = false;
-  };
-  Matrix a, b, c;
-  Expr batch, m, n, k;
-  bool tf32 = false;
 };
 
 using Step = std::variant<kir::Kernel, ZeroFill, LibraryMatmul>;

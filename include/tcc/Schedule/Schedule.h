@@ -5,6 +5,7 @@
 #include "tcc/Fusion/Group.h"
 #include "tcc/IR/Target.h"
 #include "tcc/Schedule/Choices.h"
+#include "tcc/Schedule/Matmul.h"
 
 #include <variant>
 
@@ -50,7 +51,8 @@ struct ColumnSchedule {
   BlockReduce blockReduce;
 };
 
-using Schedule = std::variant<PointwiseSchedule, TransposeSchedule, RowSchedule, ColumnSchedule>;
+using Schedule =
+    std::variant<PointwiseSchedule, TransposeSchedule, RowSchedule, ColumnSchedule, MatmulSchedule>;
 
 struct ScheduledGroup {
   Group group;
@@ -75,12 +77,14 @@ struct ScheduleContext {
   const Target &target;
   Choices &choices;
   bool tf32;
+  /// Whether a matmul that has nothing fused into it goes to cuBLAS.
+  bool prefersLibrary;
 };
 
 /// Chooses by table, not by search. A reduction with too few rows to fill the GPU is first split
 /// into a group of partial results and one that combines them.
 Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, bool tf32,
-                                    const Overrides &overrides);
+                                    bool prefersLibrary, const Overrides &overrides);
 
 raw_ostream &operator<<(raw_ostream &os, const ScheduledProgram &program);
 

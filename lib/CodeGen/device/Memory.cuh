@@ -15,6 +15,15 @@ struct alignas(sizeof(T) * N >= 16 ? 16 : sizeof(T) * N >= 8 ? 8 : 4) Vec {
   }
 };
 
+//: byteAsFloat
+// Puts the byte into the fraction of 2^23, which is much faster than a conversion instruction.
+template <typename Byte, int N>
+__device__ float byteAsFloat(const Vec<Byte, N> &v, int i) {
+  constexpr unsigned Bias = int(Byte(-1)) == -1 ? 128 : 0;
+  const unsigned bits = __byte_perm(v.words[i / 4] ^ Bias * 0x01010101, 0x4b000000, 0x7440 + i % 4);
+  return __uint_as_float(bits) - (0x1p23f + Bias);
+}
+
 //: setElement
 template <typename T, int N, typename Value>
 __device__ void setElement(Vec<T, N> &v, int i, Value value) {

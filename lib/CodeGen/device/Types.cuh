@@ -118,6 +118,14 @@ __device__ T roundTo(float x) {
   return T{decltype(T::bits)(T::roundPair(x, 0.0f))};
 }
 
+//: exactBf16
+// Of a float that has at most 8 significant bits.
+__device__ inline bf16 exactBf16(float x) {
+  bf16 high;
+  asm("{ .reg .b16 low; mov.b32 {low, %0}, %1; }" : "=h"(high.bits) : "f"(x));
+  return high;
+}
+
 //: roundToOdd
 // A float that rounds to any narrower type as `x` itself does: its last bit says "inexact".
 __device__ inline float roundToOdd(double x) {

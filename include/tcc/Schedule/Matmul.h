@@ -1,0 +1,50 @@
+// The schedule of a matmul group: one of a few main loops, and its tiles.
+
+#pragma once
+
+#include "tcc/IR/Target.h"
+#include "tcc/Schedule/MatmulProblem.h"
+
+namespace tcc {
+
+struct MatmulSchedule {
+  enum Loop : uint8_t {
+    /// A thread for each result, and no shared memory. Only ever asked for.
+    Untiled,
+    Simt,
+    Mma,
+    Wgmma,
+    /// For few rows, on ordinary cores and on tensor cores.
+    Thin,
+    ThinMma,
+  };
+  Loop loop = Simt;
+  /// If given, cuBLAS does it all, and nothing else here matters.
+  std::optional<LibraryMatmul> library;
+  MatmulProblem problem;
+  int threads = 0, minBlocks = 0;
+  /// A block's results, and the *slice* of the depth that it takes at a time.
+  int tileRows = 0, tileColumns = 0, tileDepth = 0;
+  /// The results of a thread in Simt and Thin, and of a warp in Mma.
+  int threadRows = 1, threadColumns = 1, warpRows = 0, warpColumns = 0;
+  /// The slices that shared memory holds.
+  int stages = 1;
+  /// The most elements in an access.
+  int vector = 1;
+  /// Whether the rows of Simt's shared tiles are padded.
+  bool pad = false;
+  /// The vectors in flight per thread: of Thin's operands, or in Wgmma's epilogue.
+  int unroll = 1;
+  /// Of Wgmma: the blocks that share a right operand, and the warps that run the epilogue.
+  int cluster = 1, storeWarps = 0;
+  /// Of a persistent grid; 0 if each tile has a block of its own.
+  int mostBlocks = 0;
+  /// The rows of tiles that are walked together.
+  int band = 1;
+
+  /// A cluster's tiles count as one.
+  Expr countTiles(const Group &group) const;
+  static bool usesTensorCores(Loop loop) { return loop == Mma || loop == Wgmma || loop == ThinMma; }
+};
+
+} // namespace tcc

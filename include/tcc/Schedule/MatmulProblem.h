@@ -1,0 +1,89 @@
+// A matmul group as its main loops see it: operands, how they lie in memory, and products.
+
+#pragma once
+
+#include "tcc/Fusion/Group.h"
+#include "tcc/IR/LibraryMatmul.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+namespace tcc {
+
+/// An operand as a strided tensor that the copy engine can read. Its last axis is contiguous.
+struct StridedView {
+  Expr origin;
+  Shape shape, strides;
+  /// In the group's axes.
+  Index coordinates;
+};
+
+struct MatmulOperand {
+  TermRef value;
+  /// Row for a left operand, Column for a right one.
+  Axis outer;
+  std::string name;
+  /// Whether its neighbours in memory lie along the depth, or else along `outer`.
+  bool alongDepth = true;
+  /// How many of those one aligned access moves.
+  int vector = 1;
+  std::optional<StridedView> strided;
+
+  bool isPlain() const;
+  Axis getFastAxis() const { return alongDepth ? Axis::Depth : outer; }
+};
+
+/// A contraction, and the numbers of its operands.
+struct Product {
+  TermRef term;
+  unsigned left, right;
+};
+
+struct MatmulProblem {
+  SmallVector<MatmulOperand, 3> operands;
+  SmallVector<Product, 2> products;
+  /// The reductions along the depth of each row that the left operands need, earliest first.
+  SmallVector<TermRef> reductions;
+  /// The widest of the stores' vectors.
+  int storeVector = 1;
+  /// The type in which sums may wait for the epilogue: narrower than theirs if TX allows it.
+  DType stagedType = DType::F32;
+
+  /// For a plain load and the axis along which it is read, the elements in one aligned access.
+  /// That number divides the axis's extent, so a vector lies wholly inside or wholly outside.
+  llvm::DenseMap<std::pair<TermRef, unsigned>, int> loadVectors;
+  SmallVector<int> storeVectors;
+
+  int getVector(TermRef load, Axis axis) const {
+    return loadVectors.lookup({load, static_cast<unsigned>(axis)});
+  }
+};
+
+/// Whether `term` reads an element that depends on the axes alone, with no condition.
+bool isPlainLoad(TermRef term);
+const Expr &extentOf(const Group &group, Axis axis);
+/// The type in which products of `type` are summed.
+DType sumTypeOf(DType type);
+
+/// No vector is wider than `mostVector` elements.
+MatmulProblem analyzeMatmul(const Group &group, FusedProgram &program, int mostVector);
+
+/// The same results from a group of a better shape. A batch that shares its right operands becomes
+/// more rows; and the operands trade places if that leaves few rows, or stores along the columns.
+Group orientMatmul(const Group &group, FusedProgram &program);
+
+/// Moves each row kernel whose results only feed matmuls of few rows into those matmuls' left
+/// operands. Every block then repeats its reductions, which costs less than a launch. The Reduce
+/// terms of a matmul group fold the Depth.
+void absorbRowKernels(FusedProgram &program);
+
+/// A matmul group that sums each of `parts` equal parts of the depth into workspace, and the
+/// pointwise group that adds those in order and runs the epilogue.
+std::pair<Group, Group> splitDepth(const Group &group, int64_t parts, FusedProgram &program);
+
+/// The group as one call of cuBLAS, if it is one.
+std::optional<LibraryMatmul> asLibraryMatmul(const Group &group, FusedProgram &program, bool tf32);
+
+/// The most rows for which reading the right operand costs more than multiplying it.
+constexpr int64_t ThinRows = 32;
+
+} // namespace tcc

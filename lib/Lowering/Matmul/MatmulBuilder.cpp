@@ -1,0 +1,164 @@
+// The order of tiles, and the small things that every main loop asks of its group.
+
+#include "MatmulBuilder.h"
+
+#include "../Families.h"
+
+namespace tcc::matmul {
+
+using namespace kir;
+
+void unrolled(Builder &b, StringRef outer, int64_t outerCount, StringRef inner, int64_t innerCount,
+              function_ref<void(const Expr &, const Expr &)> body) {
+  b.unrolled(outer, outerCount, [&](const Expr &i) {
+    b.unrolled(inner, innerCount, [&](const Expr &j) { body(i, j); });
+  });
+}
+
+void addProduct(Builder &b, const Address &sum, Value left, Value right) {
+  b.assign(sum, kir::apply(Op::Fma, {std::move(left), std::move(right), read(sum)}));
+}
+
+Value boolean(bool value) { return constant(Scalar::ofInteger(DType::Bool, value)); }
+
+Expr MatmulBuilder::letBelow(StringRef name, const Expr &value, const Expr &limit) {
+  if (limit == 1 || value.getConstant())
+    return limit == 1 ? 0 : value;
+  const bool wide = b.getKernel().wideIndices && limit.getRange().max > INT32_MAX;
+  return b.letIndex(name, integer(value, wide ? DType::I64 : DType::I32), 0, limit - 1);
+}
+
+// Tiles are numbered down a band of a few rows, column by column, so that the blocks that run
+// together read few enough rows and columns for the L2 cache to serve most of them.
+Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
+  const Expr down = ceilDiv(group.rows, schedule.tileRows * schedule.cluster);
+  const Expr across = ceilDiv(group.columns, schedule.tileColumns);
+  Expr batch = 0, place = number;
+  if (group.batch != 1) {
+    batch = letBelow("batch", floorDiv(number, down * across), group.batch);
+    place = letBelow("place", floorMod(number, down * across), down * across);
+  }
+  const int64_t band = std::max(schedule.band / schedule.cluster, 1);
+  Expr top = 0, height = down;
+  if (!(band - down).isNonNegative() && across != 1) {
+    top = b.letIndex("band", floorDiv(place, across * band)) * band;
+    height = floorMod(down, band) == 0 ? Expr(band) : b.letIndex("height", minOf(down - top, band));
+    place = floorMod(place, across * band);
+  }
+  const Expr row = letBelow("tileRow", top + floorMod(place, height), down);
+  const Expr column = letBelow("tileColumn", floorDiv(place, height), across);
+  return {batch, (row * schedule.cluster + rank) * schedule.tileRows,
+          column * schedule.tileColumns};
+}
+
+int64_t MatmulBuilder::tileExtent(const MatmulOperand &operand) const {
+  return operand.outer == Axis::Row ? schedule.tileRows : schedule.tileColumns;
+}
+
+Share MatmulBuilder::shareOfSlice(const MatmulOperand &operand) const {
+  const int64_t threads = b.getKernel().threads, outer = tileExtent(operand);
+  if (operand.alongDepth) {
+    auto [slow, fast] = shareAmong(b.thread(), threads, outer, schedule.tileDepth, operand.vector);
+    return {slow, fast};
+  }
+  auto [slow, fast] = shareAmong(b.thread(), threads, schedule.tileDepth, outer, operand.vector);
+  return {fast, slow};
+}
+
+int MatmulBuilder::widestSum() const {
+  int bytes = 0;
+  for (const Product &product : products)
+    bytes = std::max(bytes, byteSize(product.term->type));
+  return bytes;
+}
+
+SmallVector<ArrayPtr> MatmulBuilder::makeSums(ArrayRef<int64_t> shape, StringRef name) {
+  SmallVector<ArrayPtr> sums;
+  for (const Product &product : products) {
+    const DType type = product.term->type;
+    sums.push_back(b.registers(name, type, shape, zeroOf(type)));
+  }
+  return sums;
+}
+
+Expr MatmulBuilder::evaluate(const Expr &expr, const Point &point) const {
+  return expr.substitute([&](const AtomRef &atom) -> std::optional<Expr> {
+    if (std::optional<Axis> axis = getAxis(*atom))
+      return point[*axis];
+    return std::nullopt;
+  });
+}
+
+SmallVector<Value> MatmulBuilder::evaluate(ArrayRef<TermRef> roots, const Point &point,
+                                           const Bindings &bindings) {
+  const Generator::Scope scope(generator);
+  for (Axis axis : {Axis::Batch, Axis::Row, Axis::Column, Axis::Depth})
+    generator.bind(axis, point[axis]);
+  for (const auto &[term, value] : bindings)
+    generator.define(term, value);
+  SmallVector<Value> values;
+  for (TermRef root : roots)
+    values.push_back(generator.evaluate(root));
+  return values;
+}
+
+SmallVector<Condition, 2> MatmulBuilder::boundsOf(const Point &point, ArrayRef<Axis> axes) const {
+  SmallVector<Condition, 2> bounds;
+  for (Axis axis : axes)
+    bounds.push_back({point[axis], Condition::Lt, extentOf(group, axis)});
+  return bounds;
+}
+
+ArrayPtr MatmulBuilder::arrayOf(TermRef load) {
+  return b.buffer(load->buffer, program.buffers[load->buffer]);
+}
+
+Address MatmulBuilder::addressOf(TermRef load, const Point &point) {
+  return {arrayOf(load), {evaluate(load->expr, point)}};
+}
+
+static SmallVector<unsigned> linesOf(ArrayRef<TermRef> terms) {
+  SmallVector<unsigned> lines;
+  for (TermRef term : terms)
+    if (term->kind != Term::Load && term->location.line != 0)
+      lines.push_back(term->location.line);
+  llvm::sort(lines);
+  lines.erase(std::unique(lines.begin(), lines.end()), lines.end());
+  return lines;
+}
+
+void MatmulBuilder::labelProducts(const Twine &text) {
+  b.setLocation(products.front().term->location);
+  b.comment(text, linesOf(collect(group.getTerms(Term::Contract))));
+}
+
+void MatmulBuilder::labelEpilogue() {
+  SmallVector<TermRef> terms = collect(group.getStoredValues(), isFold);
+  llvm::erase_if(terms, isFold);
+  b.comment("Finish the results and store them.", linesOf(terms));
+}
+
+} // namespace tcc::matmul
+
+tcc::Expr tcc::countBlocks(const Group &group, const MatmulSchedule &schedule) {
+  const Expr tiles = schedule.countTiles(group);
+  return schedule.mostBlocks == 0
+             ? tiles
+             : minOf(tiles, schedule.mostBlocks / schedule.cluster) * schedule.cluster;
+}
+
+// A matmul never shares its kernel, so its block is the kernel's.
+void tcc::lowerBlock(const Group &group, const MatmulSchedule &schedule, const Expr &,
+                     Generator &generator) {
+  using namespace matmul;
+  static constexpr void (*Loops[])(MatmulBuilder &) = {buildUntiledLoop, buildSimtLoop,
+                                                       buildMmaLoop,     buildWgmmaLoop,
+                                                       buildThinLoop,    buildThinMmaLoop};
+  kir::Kernel &kernel = generator.builder.getKernel();
+  kernel.cluster = schedule.cluster;
+  kernel.minBlocks = schedule.minBlocks;
+  if (MatmulSchedule::usesTensorCores(schedule.loop))
+    kernel.description.tensorCoreType = schedule.problem.operands.front().value->type;
+  MatmulBuilder m(group, schedule, generator);
+  Loops[schedule.loop](m);
+}

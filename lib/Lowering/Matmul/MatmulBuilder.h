@@ -1,0 +1,157 @@
+// What the matmul main loops share: the tile of a block, the operands' way into registers, and the
+// epilogue. A thread's part of a matrix is always a *patch*: a Spread of rows by one of columns.
+
+#pragma once
+
+#include "../Generator.h"
+
+#include "tcc/Schedule/Matmul.h"
+
+namespace tcc::matmul {
+
+/// Positions along an axis: `runs` runs of `width` neighbours, each `stride` after the last.
+struct Spread {
+  Expr first;
+  int64_t runs = 1, width = 1, stride = 0;
+
+  int64_t size() const { return runs * width; }
+  Expr at(const Expr &i) const { return first + floorDiv(i, width) * stride + floorMod(i, width); }
+  Spread only(const Expr &run) const { return {first + run * stride, 1, width, 0}; }
+};
+
+/// Deals a `slow` by `fast` rectangle out to threads, neighbours getting neighbouring vectors of
+/// at most `width`. All are powers of two, and there are no more threads than elements.
+std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_t slow,
+                                     int64_t fast, int64_t width);
+
+/// A value for each of batch, row, column and depth.
+struct Point {
+  std::array<Expr, 4> at;
+
+  const Expr &operator[](Axis axis) const { return at[static_cast<unsigned>(axis)]; }
+  Point moved(Axis axis, const Expr &by) const {
+    Point point = *this;
+    point.at[static_cast<unsigned>(axis)] += by;
+    return point;
+  }
+};
+
+/// The first result of a tile, which may reach past the matrix.
+struct Tile {
+  Expr batch, row, column;
+  Point point() const { return {{batch, row, column, 0}}; }
+};
+
+/// A thread's patch of an operand, from the start of a slice.
+struct Share {
+  Spread outer, depth;
+};
+
+/// The values that some terms have at one point.
+using Bindings = SmallVector<std::pair<TermRef, kir::Value>>;
+
+class MatmulBuilder : public MatmulProblem {
+public:
+  MatmulBuilder(const Group &group, const MatmulSchedule &schedule, Generator &generator)
+      : MatmulProblem(schedule.problem), group(group), schedule(schedule),
+        program(generator.program), b(generator.builder), generator(generator) {}
+
+  /// A cluster's tiles count as one.
+  Expr countTiles() const { return schedule.countTiles(group); }
+  Expr countSlices() const { return ceilDiv(group.depth, schedule.tileDepth); }
+  /// The tile with this number, for the cluster's block `rank`.
+  Tile locateTile(const Expr &number, const Expr &rank = 0);
+  /// Names `value`, which the caller knows to lie in [0, limit).
+  Expr letBelow(StringRef name, const Expr &value, const Expr &limit);
+
+  int64_t tileExtent(const MatmulOperand &operand) const;
+  /// This thread's part when the whole block loads a slice.
+  Share shareOfSlice(const MatmulOperand &operand) const;
+  /// The bytes of the widest product's sum.
+  int widestSum() const;
+  /// Zeroed accumulators for each product.
+  SmallVector<kir::ArrayPtr> makeSums(ArrayRef<int64_t> shape, StringRef name = "sums");
+
+  /// An expression in the group's axes, at `point`.
+  Expr evaluate(const Expr &expr, const Point &point) const;
+  /// Emits the arithmetic of `roots` at `point`, and any loads that are not bound.
+  SmallVector<kir::Value> evaluate(ArrayRef<TermRef> roots, const Point &point,
+                                   const Bindings &bindings);
+  /// That `point` is inside the matrix along each of `axes`.
+  SmallVector<Condition, 2> boundsOf(const Point &point, ArrayRef<Axis> axes) const;
+  kir::ArrayPtr arrayOf(TermRef load);
+  kir::Address addressOf(TermRef load, const Point &point);
+
+  void labelProducts(const Twine &text);
+  void labelEpilogue();
+  /// Runs the epilogue on a patch of the tile. `sum(p, i, j)` is product `p` at its row `i` and
+  /// column `j`.
+  void storeResults(const Tile &tile, const Spread &rows, const Spread &columns,
+                    function_ref<kir::Value(unsigned, const Expr &, const Expr &)> sum);
+
+  const Group &group;
+  const MatmulSchedule &schedule;
+  const FusedProgram &program;
+  kir::Builder &b;
+  /// Gives the values of the reductions at a row.
+  std::function<Bindings(const Expr &)> bindReductions;
+
+private:
+  Generator &generator;
+};
+
+/// The plain loads of some terms over a patch, all issued before anything waits for one. Outside
+/// the matrix they give zero.
+class PatchLoads {
+public:
+  struct Side {
+    Axis axis;
+    Spread spread;
+  };
+  PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow, Side fast);
+
+  Point pointAt(const Expr &i, const Expr &j) const;
+  Bindings bindingsAt(const Expr &i, const Expr &j) const;
+  /// The registers of `load` if they cover the whole patch, as [slow][fast].
+  kir::ArrayPtr findWhole(TermRef load) const;
+
+  Side slow, fast;
+
+private:
+  Point origin;
+  SmallVector<std::pair<TermRef, kir::ArrayPtr>> loaded;
+};
+
+/// A thread's patch of an operand. Making one starts the loads; the prologue runs when it is used.
+class OperandPatch {
+public:
+  OperandPatch(MatmulBuilder &m, const MatmulOperand &operand, const Tile &tile, const Expr &depth,
+               const Share &share);
+
+  /// The values as `type`. Past the depth they are zero.
+  kir::ArrayPtr compute(DType type) const;
+  kir::Address at(const kir::ArrayPtr &values, const Expr &outer, const Expr &depth) const;
+  /// Computes the values and writes each to `tile[place(outer, depth)]`.
+  void writeTo(const kir::ArrayPtr &tile, bool depthIsLast,
+               function_ref<Index(const Expr &, const Expr &)> place) const;
+
+private:
+  MatmulBuilder &m;
+  const MatmulOperand &operand;
+  PatchLoads loads;
+};
+
+/// Two nested unrolled loops.
+void unrolled(kir::Builder &b, StringRef outer, int64_t outerCount, StringRef inner,
+              int64_t innerCount, function_ref<void(const Expr &, const Expr &)> body);
+void addProduct(kir::Builder &b, const kir::Address &sum, kir::Value left, kir::Value right);
+kir::Value boolean(bool value);
+
+void buildUntiledLoop(MatmulBuilder &m);
+void buildSimtLoop(MatmulBuilder &m);
+void buildMmaLoop(MatmulBuilder &m);
+void buildWgmmaLoop(MatmulBuilder &m);
+void buildThinLoop(MatmulBuilder &m);
+void buildThinMmaLoop(MatmulBuilder &m);
+
+} // namespace tcc::matmul

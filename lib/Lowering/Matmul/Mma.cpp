@@ -1,0 +1,138 @@
+// The main loop on `mma.sync`.
+//
+// Slices go round a ring in shared memory, several ahead of the one being multiplied. An operand
+// that is plain memory is copied asynchronously; any other passes through registers, where its
+// prologue runs. Each warp owns a rectangle of the tile, in pieces of 16 by 8.
+
+#include "Stages.h"
+
+namespace tcc::matmul {
+
+using namespace kir;
+
+namespace {
+
+class MmaLoop {
+public:
+  explicit MmaLoop(MatmulBuilder &m) : m(m), b(m.b), s(m.schedule) {}
+
+  void build() {
+    tile = m.locateTile(b.block());
+    lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
+    const Index warp = unflatten(floorDiv(b.thread(), WarpSize),
+                                 {s.tileRows / s.warpRows, s.tileColumns / s.warpColumns});
+    warpRow = b.letIndex("warpRow", warp[0] * s.warpRows);
+    warpColumn = b.letIndex("warpColumn", warp[1] * s.warpColumns);
+    for (const MatmulOperand &operand : m.operands)
+      stages.emplace_back(m, operand, m.tileExtent(operand));
+    sums = m.makeSums({s.warpRows / 16, s.warpColumns / 8, 4});
+
+    b.comment("Fill all the stages but one.");
+    b.loop("slice", 0, s.stages - 1, 1, [&](const Expr &slice) { loadSlice(slice, [] {}); });
+    m.labelProducts("Multiply each slice while later ones load. Past the depth, those are zeros.");
+    b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+      b.call(Intrinsic::AsyncWait, {}, {integer(s.stages - 2)});
+      b.call(Intrinsic::BlockBarrier);
+      loadSlice(slice + s.stages - 1,
+                [&] { multiply(b.letIndex("stage", floorMod(slice, s.stages))); });
+    });
+    b.call(Intrinsic::AsyncWait, {}, {integer(0)});
+    storeResults();
+  }
+
+private:
+  void loadSlice(const Expr &slice, function_ref<void()> meanwhile) {
+    const Expr stage = b.letIndex("target", floorMod(slice, s.stages));
+    const Expr depth = slice * s.tileDepth;
+    std::vector<std::pair<OperandPatch, const Stages *>> inRegisters;
+    for (size_t o = 0; o < stages.size(); ++o) {
+      const MatmulOperand &operand = m.operands[o];
+      const bool sameOrder = operand.alongDepth != stages[o].transposed;
+      if (operand.isPlain() && sameOrder && operand.vector * byteSize(operand.value->type) >= 4)
+        copyAsynchronously(operand, stages[o], stage, depth);
+      else
+        inRegisters.emplace_back(OperandPatch(m, operand, tile, depth, m.shareOfSlice(operand)),
+                                 &stages[o]);
+    }
+    b.call(Intrinsic::AsyncCommit);
+    meanwhile();
+    for (const auto &entry : inRegisters)
+      entry.first.writeTo(entry.second->array, !entry.second->transposed,
+                          [&](const Expr &outer, const Expr &k) {
+                            return entry.second->at(stage, outer, k).index;
+                          });
+  }
+
+  void copyAsynchronously(const MatmulOperand &operand, const Stages &to, const Expr &stage,
+                          const Expr &depth) {
+    const Share share = m.shareOfSlice(operand);
+    const Value bytes = integer(operand.vector * byteSize(operand.value->type));
+    unrolled(b, "i", share.outer.runs, "j", share.depth.runs, [&](const Expr &i, const Expr &j) {
+      const Expr outer = share.outer.only(i).first, k = share.depth.only(j).first;
+      const Point point = tile.point().moved(operand.outer, outer).moved(Axis::Depth, depth + k);
+      const Value inside = allOf(m.boundsOf(point, {operand.outer, Axis::Depth}));
+      b.call(Intrinsic::AsyncCopy, {to.at(stage, outer, k), m.addressOf(operand.value, point)},
+             {bytes, kir::apply(Op::Select, {inside, bytes, integer(0)})});
+    });
+  }
+
+  /// Reads 16 rows or columns at a time, as four matrices in the order that Mma wants them.
+  ArrayPtr readFragments(size_t o, const Expr &stage, const Expr &depth) {
+    const MatmulOperand &operand = m.operands[o];
+    const DType type = operand.value->type;
+    const bool isLeft = operand.outer == Axis::Row, transposed = stages[o].transposed;
+    const Index at = unflatten(lane, {2, 2, 8});
+    const Expr outer = (isLeft ? warpRow : warpColumn) + at[isLeft] * 8 + (transposed ? 0 : at[2]);
+    const Expr k = depth + at[!isLeft] * (stepDepth(type) / 2) + (transposed ? at[2] : 0);
+
+    const int64_t count = (isLeft ? s.warpRows : s.warpColumns) / 16;
+    ArrayPtr fragments =
+        b.registers(operand.name + "Part", type, {count, VectorBytes / byteSize(type)});
+    b.unrolled("i", count, [&](const Expr &i) {
+      b.call(Intrinsic::LoadMatrices, {{fragments, {i, 0}}, stages[o].at(stage, outer + i * 16, k)},
+             {boolean(transposed)});
+    });
+    return fragments;
+  }
+
+  void multiply(const Expr &stage) {
+    const int64_t step = stepDepth(m.operands[0].value->type);
+    b.unrolled("k", s.tileDepth / step, [&](const Expr &k) {
+      SmallVector<ArrayPtr> fragments;
+      for (size_t o = 0; o < stages.size(); ++o)
+        fragments.push_back(readFragments(o, stage, k * step));
+      unrolled(b, "i", s.warpRows / 16, "j", s.warpColumns / 8, [&](const Expr &i, const Expr &j) {
+        for (size_t p = 0; p < sums.size(); ++p)
+          b.call(Intrinsic::Mma,
+                 {{sums[p], {i, j, 0}},
+                  {fragments[m.products[p].left], {i, 0}},
+                  {fragments[m.products[p].right], {floorDiv(j, 2), floorMod(j, 2) * (step / 4)}}});
+      });
+    });
+  }
+
+  void storeResults() {
+    m.labelEpilogue();
+    const Spread columns{warpColumn + floorMod(lane, 4) * 2, s.warpColumns / 8, 2, 8};
+    b.unrolled("piece", s.warpRows / 16, [&](const Expr &piece) {
+      const Spread rows{warpRow + piece * 16 + floorDiv(lane, 4), 2, 1, 8};
+      m.storeResults(tile, rows, columns, [&](unsigned p, const Expr &i, const Expr &j) {
+        return read({sums[p], {piece, floorDiv(j, 2), i * 2 + floorMod(j, 2)}});
+      });
+    });
+  }
+
+  MatmulBuilder &m;
+  Builder &b;
+  const MatmulSchedule &s;
+  Tile tile;
+  Expr lane, warpRow, warpColumn;
+  std::vector<Stages> stages;
+  SmallVector<ArrayPtr> sums;
+};
+
+} // namespace
+
+void buildMmaLoop(MatmulBuilder &m) { MmaLoop(m).build(); }
+
+} // namespace tcc::matmul

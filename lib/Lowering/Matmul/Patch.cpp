@@ -1,0 +1,178 @@
+// A thread's loads, prologues and epilogue, each over a patch.
+
+#include "MatmulBuilder.h"
+
+namespace tcc::matmul {
+
+using namespace kir;
+
+std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_t slow,
+                                     int64_t fast, int64_t width) {
+  width = std::min({width, fast, slow * fast / threads});
+  const int64_t across = std::min(fast / width, threads), down = threads / across;
+  return {{floorDiv(thread, across), slow / down, 1, down},
+          {floorMod(thread, across) * width, fast / width / across, width, across * width}};
+}
+
+PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow,
+                       Side fast)
+    : slow(slow), fast(fast), origin(std::move(origin)) {
+  Builder &b = m.b;
+  for (TermRef load : collect(roots, isFold)) {
+    if (!isPlainLoad(load))
+      continue;
+    SmallVector<Axis, 2> axes;
+    auto extent = [&](const Side &side) {
+      if (!load->variesWith(side.axis))
+        return int64_t(1);
+      axes.push_back(side.axis);
+      return side.spread.size();
+    };
+    const int64_t down = extent(slow), across = extent(fast);
+    const int width = std::min<int64_t>(m.getVector(load, fast.axis), fast.spread.width);
+
+    const bool inside = llvm::all_of(m.boundsOf(pointAt(down - 1, across - 1), axes),
+                                     [](const Condition &bound) { return bound.prove() == true; });
+    const ArrayPtr values = b.registers(m.program.buffers[load->buffer].name + "s", load->type,
+                                        {down, across}, inside ? nullptr : zeroOf(load->type));
+    unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
+      const Point point = pointAt(i, j * width);
+      b.when(allOf(m.boundsOf(point, axes)), [&] {
+        b.copy({{values, {i, j * width}}, m.addressOf(load, point), width});
+      });
+    });
+    loaded.emplace_back(load, values);
+  }
+}
+
+Point PatchLoads::pointAt(const Expr &i, const Expr &j) const {
+  return origin.moved(slow.axis, slow.spread.at(i)).moved(fast.axis, fast.spread.at(j));
+}
+
+Bindings PatchLoads::bindingsAt(const Expr &i, const Expr &j) const {
+  Bindings bindings;
+  for (const auto &[load, values] : loaded)
+    bindings.emplace_back(
+        load, read({values, {values->shape[0] == 1 ? 0 : i, values->shape[1] == 1 ? 0 : j}}));
+  return bindings;
+}
+
+ArrayPtr PatchLoads::findWhole(TermRef wanted) const {
+  for (const auto &[load, values] : loaded)
+    if (load == wanted && values->shape[0] == slow.spread.size() &&
+        values->shape[1] == fast.spread.size())
+      return values;
+  return nullptr;
+}
+
+static PatchLoads loadOperand(MatmulBuilder &m, const MatmulOperand &operand, const Point &origin,
+                              const Share &share) {
+  const PatchLoads::Side outer{operand.outer, share.outer}, depth{Axis::Depth, share.depth};
+  return operand.alongDepth ? PatchLoads(m, operand.value, origin, outer, depth)
+                            : PatchLoads(m, operand.value, origin, depth, outer);
+}
+
+OperandPatch::OperandPatch(MatmulBuilder &m, const MatmulOperand &operand, const Tile &tile,
+                           const Expr &depth, const Share &share)
+    : m(m), operand(operand),
+      loads(loadOperand(m, operand, tile.point().moved(Axis::Depth, depth), share)) {}
+
+ArrayPtr OperandPatch::compute(DType type) const {
+  if (ArrayPtr raw = loads.findWhole(operand.value); raw && operand.isPlain() && raw->type == type)
+    return raw;
+  // A cast of a load is zero wherever the load is. Anything else must be kept inside the matrix.
+  TermRef source = operand.value;
+  while (source->kind == Term::Cast)
+    source = source->operands[0];
+  const bool keepsZero = isPlainLoad(source) && source->variesWith(Axis::Depth);
+
+  Builder &b = m.b;
+  const int64_t down = loads.slow.spread.size(), across = loads.fast.spread.size();
+  const ArrayPtr values = b.registers(operand.name + "Values", type, {down, across},
+                                      keepsZero ? nullptr : zeroOf(type));
+  const int64_t width = std::min<int64_t>(operand.vector, loads.fast.spread.width);
+  unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
+    const Value inside =
+        allOf(m.boundsOf(loads.pointAt(i, j * width), {operand.outer, Axis::Depth}));
+    b.when(keepsZero ? boolean(true) : inside, [&] {
+      b.unrolled("e", width, [&](const Expr &e) {
+        const Expr at = j * width + e;
+        const Point point = loads.pointAt(i, at);
+        Bindings bindings = loads.bindingsAt(i, at);
+        if (m.bindReductions && operand.outer == Axis::Row)
+          bindings.append(m.bindReductions(point[Axis::Row]));
+        b.assign({values, {i, at}}, convert(m.evaluate(operand.value, point, bindings)[0], type));
+      });
+    });
+  });
+  return values;
+}
+
+Address OperandPatch::at(const ArrayPtr &values, const Expr &outer, const Expr &depth) const {
+  return {values, operand.alongDepth ? Index{outer, depth} : Index{depth, outer}};
+}
+
+void OperandPatch::writeTo(const ArrayPtr &tile, bool depthIsLast,
+                           function_ref<Index(const Expr &, const Expr &)> place) const {
+  const ArrayPtr values = compute(tile->type);
+  const Spread &slow = loads.slow.spread, &fast = loads.fast.spread;
+  // Rows of the tile, padding included, must keep a vector aligned.
+  const int64_t pitch = tile->shape.back() + tile->padding;
+  const int width =
+      depthIsLast != operand.alongDepth
+          ? 1
+          : std::min<int64_t>({fast.width, pitch & -pitch, VectorBytes / byteSize(tile->type)});
+  unrolled(m.b, "i", slow.size(), "j", fast.size() / width, [&](const Expr &i, const Expr &j) {
+    const Expr down = slow.at(i), across = fast.at(j * width);
+    m.b.copy({{tile, operand.alongDepth ? place(down, across) : place(across, down)},
+              {values, {i, j * width}},
+              width});
+  });
+}
+
+/// What is held in registers for a store: a Copy does the last rounding, two elements at a time.
+static TermRef heldFor(const Store &store) {
+  const TermRef value = store.value;
+  const bool rounds = value->kind == Term::Cast && isNarrowFloat(value->type) &&
+                      value->operands[0]->type == DType::F32;
+  return rounds ? value->operands[0] : value;
+}
+
+void MatmulBuilder::storeResults(const Tile &tile, const Spread &rows, const Spread &columns,
+                                 function_ref<Value(unsigned, const Expr &, const Expr &)> sum) {
+  SmallVector<TermRef> held;
+  for (const Store &store : group.stores)
+    held.push_back(heldFor(store));
+  const PatchLoads loads(*this, held, tile.point(), {Axis::Row, rows}, {Axis::Column, columns});
+  const int64_t width = std::min<int64_t>(storeVector, columns.width);
+
+  auto storeRun = [&](const Expr &i, const Expr &first) {
+    SmallVector<ArrayPtr> results;
+    for (size_t n = 0; n < held.size(); ++n)
+      results.push_back(
+          b.registers(program.buffers[group.stores[n].buffer].name + "s", held[n]->type, {width}));
+    b.unrolled("e", width, [&](const Expr &e) {
+      Bindings bindings = loads.bindingsAt(i, first + e);
+      for (size_t p = 0; p < products.size(); ++p)
+        bindings.emplace_back(products[p].term, sum(p, i, first + e));
+      const SmallVector<Value> values = evaluate(held, loads.pointAt(i, first + e), bindings);
+      for (size_t n = 0; n < held.size(); ++n)
+        b.assign({results[n], {e}}, values[n]);
+    });
+    for (size_t n = 0; n < held.size(); ++n) {
+      const Store &store = group.stores[n];
+      const ArrayPtr array = b.buffer(store.buffer, program.buffers[store.buffer]);
+      const int piece = std::min<int64_t>(storeVectors[n], width);
+      b.unrolled("piece", width / piece, [&](const Expr &number) {
+        const Expr offset = evaluate(store.offset, loads.pointAt(i, first + number * piece));
+        b.copy({{array, {offset}}, {results[n], {number * piece}}, piece});
+      });
+    }
+  };
+  unrolled(b, "i", rows.size(), "j", columns.size() / width, [&](const Expr &i, const Expr &j) {
+    b.when(allOf(boundsOf(loads.pointAt(i, j * width), {Axis::Row, Axis::Column})),
+           [&] { storeRun(i, j * width); });
+  });
+}
+
+} // namespace tcc::matmul

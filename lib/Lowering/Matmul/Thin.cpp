@@ -1,0 +1,226 @@
+// The main loops for few rows, where the time goes into reading the right operand once.
+//
+// A block owns a few columns and its threads share out the depth. Nothing is staged: every load
+// goes from global memory to the registers of the thread that multiplies it, many at a time. The
+// warps' partial sums then meet in shared memory, and are added in a fixed order.
+
+#include "MatmulBuilder.h"
+
+#include "tcc/IR/Reducers.h"
+
+namespace tcc::matmul {
+
+using namespace kir;
+
+namespace {
+
+/// For each product, [warp][row][column].
+SmallVector<ArrayPtr> makePartials(MatmulBuilder &m) {
+  SmallVector<ArrayPtr> partials;
+  for (const Product &product : m.products)
+    partials.push_back(
+        m.b.shared("partial", product.term->type,
+                   {m.schedule.threads / WarpSize, m.schedule.tileRows, m.schedule.tileColumns}));
+  return partials;
+}
+
+void combineAndStore(MatmulBuilder &m, const Tile &tile, ArrayRef<ArrayPtr> partials) {
+  Builder &b = m.b;
+  const MatmulSchedule &s = m.schedule;
+  b.call(Intrinsic::BlockBarrier);
+  m.labelEpilogue();
+  b.loop("result", b.thread(), s.tileRows * s.tileColumns, s.threads, [&](const Expr &result) {
+    const Index at = unflatten(result, {s.tileRows, s.tileColumns});
+    const SmallVector<ArrayPtr> totals = m.makeSums({}, "total");
+    b.unrolled("w", s.threads / WarpSize, [&](const Expr &w) {
+      for (size_t p = 0; p < totals.size(); ++p)
+        b.assign({totals[p], {}}, kir::apply(Op::Add, {read({totals[p], {}}),
+                                                       read({partials[p], {w, at[0], at[1]}})}));
+    });
+    m.storeResults(tile, {at[0]}, {at[1]}, [&](unsigned p, const Expr &, const Expr &) {
+      return read({totals[p], {}});
+    });
+  });
+}
+
+/// One of the left operand's reductions, over a row, by a warp. Every lane gets the result.
+Value reduceRow(MatmulBuilder &m, TermRef reduction, const Point &row, const Bindings &earlier) {
+  // Enough loads in flight that a row of 4096 halves waits for memory twice.
+  constexpr int64_t Runs = 8;
+  Builder &b = m.b;
+  constexpr Op Ops[] = {Op::Add, Op::Mul, Op::Max, Op::Min};
+  const Address total{b.registers("total", reduction->type, {},
+                                  constant(identityOf(reduction->reducer, reduction->type))),
+                      {}};
+  auto fold = [&](const Value &value) {
+    b.assign(total, kir::apply(Ops[static_cast<int>(reduction->reducer)], {read(total), value}));
+  };
+  int64_t width = 1;
+  for (TermRef load : loadsAlong(reduction->operands, setOf(Axis::Depth)))
+    width = std::max<int64_t>(width, m.getVector(load, Axis::Depth));
+  const Spread spread{floorMod(b.thread(), WarpSize) * width, Runs, width, WarpSize * width};
+
+  const int64_t step = WarpSize * spread.size();
+  b.loop("step", 0, ceilDiv(m.group.depth, step), 1, [&](const Expr &number) {
+    const PatchLoads loads(m, reduction->operands, row.moved(Axis::Depth, number * step),
+                           {Axis::Row, {}}, {Axis::Depth, spread});
+    b.unrolled("j", Runs, [&](const Expr &j) {
+      b.when(allOf(m.boundsOf(loads.pointAt(0, j * width), Axis::Depth)), [&] {
+        b.unrolled("e", width, [&](const Expr &e) {
+          Bindings bindings = loads.bindingsAt(0, j * width + e);
+          bindings.append(earlier);
+          fold(m.evaluate(reduction->operands, loads.pointAt(0, j * width + e), bindings)[0]);
+        });
+      });
+    });
+  });
+  for (int mask = WarpSize / 2; mask > 0; mask /= 2)
+    fold(shuffleXor(read(total), integer(mask)));
+  return read(total);
+}
+
+/// Leaves the reductions of the tile's rows in shared memory. A barrier must follow.
+void reduceRows(MatmulBuilder &m, const Tile &tile) {
+  Builder &b = m.b;
+  SmallVector<ArrayPtr> results;
+  for (TermRef reduction : m.reductions)
+    results.push_back(b.shared("reduced", reduction->type, {m.schedule.tileRows}));
+  b.comment("Reduce the rows, a warp each.");
+  const Expr count = minOf(m.group.rows - tile.row, m.schedule.tileRows);
+  b.loop("row", floorDiv(b.thread(), WarpSize), count, m.schedule.threads / WarpSize,
+         [&](const Expr &row) {
+           Bindings known;
+           for (TermRef reduction : m.reductions)
+             known.emplace_back(reduction,
+                                reduceRow(m, reduction, tile.point().moved(Axis::Row, row), known));
+           b.when(allOf({{floorMod(b.thread(), WarpSize), Condition::Eq, 0}}), [&] {
+             for (size_t i = 0; i < results.size(); ++i)
+               b.assign({results[i], {row}}, known[i].second);
+           });
+         });
+  m.bindReductions = [&m, results, first = tile.row](const Expr &row) {
+    Bindings bindings;
+    for (size_t i = 0; i < results.size(); ++i)
+      bindings.emplace_back(m.reductions[i], read({results[i], {row - first}}));
+    return bindings;
+  };
+}
+
+/// Walks the depth. Each step loads every operand before it computes any.
+void forEachStep(MatmulBuilder &m, const Tile &tile, const Spread &rows, const Spread &columns,
+                 const Spread &depth, function_ref<void(ArrayRef<OperandPatch>)> multiply) {
+  if (!m.reductions.empty())
+    reduceRows(m, tile);
+  m.labelProducts("Stream the operands through registers.");
+  m.b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+    std::vector<OperandPatch> patches;
+    for (const MatmulOperand &operand : m.operands)
+      patches.emplace_back(m, operand, tile, slice * m.schedule.tileDepth,
+                           Share{operand.outer == Axis::Row ? rows : columns, depth});
+    // The other warps have their first loads in flight while the rows are reduced.
+    if (!m.reductions.empty())
+      m.b.when(allOf({{slice, Condition::Eq, 0}}), [&] { m.b.call(Intrinsic::BlockBarrier); });
+    multiply(patches);
+  });
+}
+
+} // namespace
+
+void buildThinLoop(MatmulBuilder &m) {
+  Builder &b = m.b;
+  const MatmulSchedule &s = m.schedule;
+  const Tile tile = m.locateTile(b.block());
+  const int64_t across = s.tileColumns / s.threadColumns, deep = s.threads / across;
+  const Index at = unflatten(b.thread(), {deep, across});
+  const int64_t run = s.tileDepth / deep / s.unroll;
+  const Spread rows{0, 1, s.tileRows}, columns{at[1] * s.threadColumns, 1, s.threadColumns};
+  const Spread depth{at[0] * run, s.unroll, run, deep * run};
+
+  const SmallVector<ArrayPtr> sums = m.makeSums({s.tileRows, s.threadColumns});
+  auto forEachSum = [&](function_ref<void(size_t, const Expr &, const Expr &)> body) {
+    unrolled(b, "i", s.tileRows, "j", s.threadColumns, [&](const Expr &i, const Expr &j) {
+      for (size_t p = 0; p < sums.size(); ++p)
+        body(p, i, j);
+    });
+  };
+  forEachStep(m, tile, rows, columns, depth, [&](ArrayRef<OperandPatch> patches) {
+    SmallVector<ArrayPtr> values;
+    for (size_t o = 0; o < patches.size(); ++o)
+      values.push_back(patches[o].compute(m.operands[o].value->type));
+    b.unrolled("k", depth.size(), [&](const Expr &k) {
+      forEachSum([&](size_t p, const Expr &i, const Expr &j) {
+        auto factor = [&](unsigned o, const Expr &outer) {
+          return convert(read(patches[o].at(values[o], outer, k)), sums[p]->type);
+        };
+        addProduct(b, {sums[p], {i, j}}, factor(m.products[p].left, i),
+                   factor(m.products[p].right, j));
+      });
+    });
+  });
+
+  b.comment("Add up the lanes that share a column.");
+  const SmallVector<ArrayPtr> partials = makePartials(m);
+  forEachSum([&](size_t p, const Expr &i, const Expr &j) {
+    const Address sum{sums[p], {i, j}};
+    for (int64_t mask = WarpSize / 2; mask >= across; mask /= 2)
+      b.assign(sum, kir::apply(Op::Add, {read(sum), shuffleXor(read(sum), integer(mask))}));
+    b.when(allOf({{floorMod(b.thread(), WarpSize), Condition::Lt, across}}), [&] {
+      b.assign({partials[p], {floorDiv(b.thread(), WarpSize), i, columns.at(j)}}, read(sum));
+    });
+  });
+  combineAndStore(m, tile, partials);
+}
+
+// The columns are the instruction's 16 rows, and the few rows its 8 columns. A sum does not care in
+// which order the depth comes, so a lane's 16 bytes stand for its share of two instructions.
+void buildThinMmaLoop(MatmulBuilder &m) {
+  Builder &b = m.b;
+  const MatmulSchedule &s = m.schedule;
+  const Tile tile = m.locateTile(b.block());
+  const DType type = m.operands[0].value->type;
+  const int64_t word = 4 / byteSize(type), run = s.tileDepth / (s.threads / 8) / s.unroll;
+  const Index at = unflatten(b.thread(), {s.threads / WarpSize, 8, 4});
+  const Expr warp = b.letIndex("warp", at[0]), g = b.letIndex("g", at[1]),
+             q = b.letIndex("q", at[2]);
+  const Spread rows{g, s.tileRows / 8, 1, 8}, columns{g, s.tileColumns / 8, 1, 8};
+  const Spread depth{(warp * s.unroll * 4 + q) * run, s.unroll, run, 4 * run};
+
+  const SmallVector<ArrayPtr> sums = m.makeSums({columns.runs / 2, rows.runs, 4});
+  forEachStep(m, tile, rows, columns, depth, [&](ArrayRef<OperandPatch> patches) {
+    SmallVector<ArrayPtr> values;
+    for (const OperandPatch &patch : patches)
+      values.push_back(patch.compute(type));
+    // Word `w` of a fragment of `words` comes from the run `outer(w)`.
+    auto gather = [&](unsigned o, int64_t words, const Expr &firstRun, const Expr &k) {
+      ArrayPtr fragment = b.registers(m.operands[o].name + "Part", type, {words * word});
+      unrolled(b, "w", words, "e", word, [&](const Expr &w, const Expr &e) {
+        const Index from = unflatten(w, {2, words / 2});
+        b.assign({fragment, {w * word + e}},
+                 read(patches[o].at(values[o], firstRun + from[1], (k * 2 + from[0]) * word + e)));
+      });
+      return Address{fragment, {0}};
+    };
+    unrolled(b, "k", depth.size() / (2 * word), "j", columns.runs / 2,
+             [&](const Expr &k, const Expr &j) {
+               b.unrolled("i", rows.runs, [&](const Expr &i) {
+                 for (size_t p = 0; p < sums.size(); ++p)
+                   b.call(Intrinsic::Mma, {{sums[p], {j, i, 0}},
+                                           gather(m.products[p].right, 4, j * 2, k),
+                                           gather(m.products[p].left, 2, i, k)});
+               });
+             });
+  });
+
+  b.comment("Add up the warps.");
+  const SmallVector<ArrayPtr> partials = makePartials(m);
+  unrolled(b, "j", columns.runs, "i", 2 * rows.runs, [&](const Expr &j, const Expr &i) {
+    const Expr row = floorDiv(i, 2) * 8 + q * 2 + floorMod(i, 2);
+    for (size_t p = 0; p < sums.size(); ++p)
+      b.assign(
+          {partials[p], {warp, row, columns.at(j)}},
+          read({sums[p], {floorDiv(j, 2), floorDiv(i, 2), floorMod(j, 2) * 2 + floorMod(i, 2)}}));
+  });
+  combineAndStore(m, tile, partials);
+}
+
+} // namespace tcc::matmul

@@ -1,0 +1,281 @@
+// The main loop on Hopper's `wgmma`: a persistent block whose warps form a production line.
+//
+//   one thread ─TMA─▶ ring of slices ─▶ multiplying warpgroups ─▶ finished tile ─▶ storing warps
+//
+// The stations meet only at mbarriers. A finished tile waits in shared memory, so the epilogue,
+// whatever it loads, computes and stores, runs while the tensor cores work on the next tile.
+// Products that share their left operand are one wide product, their right operands side by side.
+// The blocks of a cluster take tiles one above the other, and each loads part of the right operand
+// for all.
+
+#include "Stages.h"
+
+namespace tcc::matmul {
+
+using namespace kir;
+
+namespace {
+
+constexpr int Warpgroup = 4 * WarpSize;
+
+class WgmmaLoop {
+public:
+  explicit WgmmaLoop(MatmulBuilder &m)
+      : m(m), b(m.b), s(m.schedule), multipliers(s.tileRows / 64),
+        width(s.tileColumns * int64_t(m.products.size())),
+        left(m, m.operands[m.products[0].left], s.tileRows),
+        right(m, m.operands[m.products[0].right], width) {}
+
+  void build() {
+    // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
+    finished = b.shared("finished", m.stagedType, {s.tileRows, width}, 8);
+    sliceFull = b.shared("sliceFull", DType::I64, {s.stages});
+    sliceFree = b.shared("sliceFree", DType::I64, {s.stages});
+    tileFull = b.shared("tileFull", DType::I64, {1});
+    tileFree = b.shared("tileFree", DType::I64, {1});
+    rank = b.letIndex("rank", floorMod(b.block(), s.cluster));
+    initializeBarriers();
+
+    // The shuffle tells the assembler that a warp agrees on this, so it stays in uniform registers.
+    const Expr warp =
+        b.letIndex("warp", shuffleFrom(integer(floorDiv(b.thread(), WarpSize)), integer(0)), 0,
+                   s.threads / WarpSize - 1);
+    auto isBefore = [&](int64_t limit) { return allOf({{warp, Condition::Lt, limit}}); };
+    b.when(
+        isBefore(4 * multipliers), [&] { buildMultipliers(warp); },
+        [&] {
+          b.when(
+              isBefore(4 * multipliers + s.storeWarps), [&] { buildStorers(); },
+              [&] { buildLoader(); });
+        });
+    if (s.cluster > 1) {
+      b.comment("Stay until no other block can signal this one.");
+      meetCluster();
+    }
+  }
+
+private:
+  void meetCluster() {
+    b.call(Intrinsic::ClusterArrive);
+    b.call(Intrinsic::ClusterWait);
+  }
+
+  void initializeBarriers() {
+    b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
+      b.unrolled("stage", s.stages, [&](const Expr &stage) {
+        b.call(Intrinsic::BarrierInit, {{sliceFull, {stage}}}, {integer(1)});
+        b.call(Intrinsic::BarrierInit, {{sliceFree, {stage}}},
+               {integer(4 * multipliers * s.cluster)});
+      });
+      b.call(Intrinsic::BarrierInit, {{tileFull, {0}}}, {integer(multipliers * Warpgroup)});
+      b.call(Intrinsic::BarrierInit, {{tileFree, {0}}}, {integer(s.storeWarps * WarpSize)});
+    });
+    if (s.cluster > 1)
+      meetCluster();
+    else
+      b.call(Intrinsic::BlockBarrier);
+  }
+
+  /// Where an equal share of the registers cannot hold the accumulators, the other stations give
+  /// up theirs. All counts are multiples of 8.
+  struct Registers {
+    int64_t launch, loader, multiplier, storer;
+  };
+  int64_t launchRegisters() const { return 512 / (s.threads / Warpgroup) / 8 * 8; }
+  static int64_t registersFor(int64_t columns) { return columns / 2 + 32; }
+  std::optional<Registers> shareRegisters() const {
+    const int64_t groups = s.threads / Warpgroup, storers = s.storeWarps / 4;
+    const int64_t launch = launchRegisters(), loader = 24, multiplier = registersFor(width);
+    if (multiplier <= launch)
+      return std::nullopt;
+    const int64_t rest = launch * groups - loader - multiplier * multipliers;
+    return Registers{launch, loader, multiplier, std::min(rest / storers / 8 * 8, launch)};
+  }
+  void claimRegisters(int64_t Registers::*station) {
+    const std::optional<Registers> shares = shareRegisters();
+    if (shares && (*shares).*station != shares->launch)
+      b.call((*shares).*station > shares->launch ? Intrinsic::AcquireRegisters
+                                                 : Intrinsic::ReleaseRegisters,
+             {}, {integer((*shares).*station)});
+  }
+
+  /// Every station walks the same tiles. `round` counts this block's.
+  void forEachTile(function_ref<void(const Expr &round, const Expr &number)> body) {
+    const Expr clusters = floorDiv(b.getKernel().grid, s.cluster);
+    b.loop(
+        "number", floorDiv(b.block(), s.cluster), m.countTiles(), clusters,
+        [&](const Expr &number) { body(b.letIndex("round", floorDiv(number, clusters)), number); });
+  }
+
+  Expr stageOf(const Expr &step) { return floorMod(step, s.stages); }
+  Value lapOf(const Expr &step, int ahead = 0) {
+    return integer(floorMod(floorDiv(step, s.stages) + ahead, 2));
+  }
+
+  void buildLoader() {
+    b.comment("One thread keeps the ring of slices full.");
+    claimRegisters(&Registers::loader);
+    const int64_t bytes = (left.array->getBytes() + right.array->getBytes()) / s.stages;
+    b.when(allOf({{b.thread(), Condition::Eq, multipliers * Warpgroup + s.storeWarps * WarpSize}}),
+           [&] {
+             forEachTile([&](const Expr &round, const Expr &number) {
+               const Tile tile = m.locateTile(number, rank);
+               b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+                 const Expr step = b.letIndex("step", round * m.countSlices() + slice);
+                 const Expr stage = b.letIndex("stage", stageOf(step));
+                 b.call(Intrinsic::BarrierWait, {{sliceFree, {stage}}}, {lapOf(step, 1)});
+                 b.call(Intrinsic::BarrierExpect, {{sliceFull, {stage}}}, {integer(bytes)});
+                 const Point point = tile.point().moved(Axis::Depth, slice * s.tileDepth);
+                 loadSlice(m.operands[m.products[0].left], point, left.at(stage, 0, 0), 1);
+                 for (size_t p = 0; p < m.products.size(); ++p)
+                   loadSlice(m.operands[m.products[p].right], point,
+                             right.at(stage, int64_t(p) * s.tileColumns, 0), s.cluster);
+               });
+             });
+           });
+  }
+
+  /// Each of `blocks` blocks loads its part of the 128-byte rows, for them all.
+  void loadSlice(const MatmulOperand &operand, const Point &point, const Address &to,
+                 int64_t blocks) {
+    const bool transposed = !operand.alongDepth;
+    const int64_t extent = m.tileExtent(operand);
+    const int64_t rows = (transposed ? s.tileDepth : extent) / blocks;
+    const Expr firstRow = blocks > 1 ? rank * rows : 0;
+    const StridedView &view = *operand.strided;
+
+    std::vector<TensorMap> &maps = b.getKernel().tensorMaps;
+    TensorMap map{
+        operand.name + "Map", {m.arrayOf(operand.value), {view.origin}}, view.shape, view.strides};
+    map.box.assign(view.shape.size() - 2, 1);
+    map.box.append({rows, to.array->shape.back()});
+    maps.push_back(std::move(map));
+
+    b.unrolled("panel", transposed ? extent / Stages::Panel : 1, [&](const Expr &panel) {
+      Address target = to;
+      target.index[1] += panel;
+      target.index[target.index.size() - 2] += firstRow;
+      const Point first = point.moved(transposed ? Axis::Depth : operand.outer, firstRow)
+                              .moved(operand.outer, panel * Stages::Panel);
+      SmallVector<Value> values = {integer(int64_t(maps.size()) - 1),
+                                   integer(blocks > 1 ? (1 << blocks) - 1 : 0)};
+      for (const Expr &coordinate : view.coordinates)
+        values.push_back(integer(m.evaluate(coordinate, first)));
+      b.call(Intrinsic::TensorLoad, {target, {sliceFull, {to.index[0]}}}, values);
+    });
+  }
+
+  void buildMultipliers(const Expr &anyWarp) {
+    m.labelProducts("Each of these warpgroups multiplies 64 rows of the tile.");
+    claimRegisters(&Registers::multiplier);
+    const Expr warp = m.letBelow("multiplier", anyWarp, 4 * multipliers);
+    // The assembler wants each instruction to fit in the registers that a thread starts with.
+    const int64_t piece = registersFor(width) <= launchRegisters() ? width : width / 2;
+    const Expr lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
+    const DType type = left.array->type;
+    const ArrayPtr sums = b.registers("sums", sumTypeOf(type), {width / 2});
+    auto release = [&](const Expr &step) {
+      b.when(allOf({{lane, Condition::Lt, s.cluster}}), [&] {
+        b.call(Intrinsic::BarrierArrive, {{sliceFree, {stageOf(step)}}},
+               s.cluster > 1 ? SmallVector<Value>{integer(lane)} : SmallVector<Value>());
+      });
+    };
+
+    forEachTile([&](const Expr &round, const Expr &) {
+      b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+        const Expr step = b.letIndex("step", round * m.countSlices() + slice);
+        const Expr stage = b.letIndex("stage", stageOf(step));
+        b.call(Intrinsic::BarrierWait, {{sliceFull, {stage}}}, {lapOf(step)});
+        b.call(Intrinsic::WarpgroupFence);
+        unrolled(b, "k", s.tileDepth / stepDepth(type), "j", width / piece,
+                 [&](const Expr &k, const Expr &j) {
+                   const Expr depth = k * stepDepth(type);
+                   b.call(Intrinsic::WarpgroupMma,
+                          {{sums, {j * (piece / 2)}},
+                           left.at(stage, floorDiv(warp, 4) * 64, depth),
+                           right.at(stage, j * piece, depth)},
+                          {integer(piece), boolean(left.transposed), boolean(right.transposed),
+                           allOf({{0, Condition::Lt, slice + k}})});
+                 });
+        b.call(Intrinsic::WarpgroupCommit);
+        b.call(Intrinsic::WarpgroupWait, {}, {integer(1)});
+        b.when(allOf({{0, Condition::Lt, slice}}), [&] { release(step + s.stages - 1); });
+      });
+      b.call(Intrinsic::WarpgroupWait, {{sums, {0}}}, {integer(0)});
+      release((round + 1) * m.countSlices() + s.stages - 1);
+
+      b.comment("Hand the tile over.");
+      b.call(Intrinsic::BarrierWait, {{tileFree, {0}}}, {integer(floorMod(round + 1, 2))});
+      handOver(sums, warp * 16, lane);
+      b.call(Intrinsic::BarrierArrive, {{tileFull, {0}}});
+    });
+  }
+
+  void handOver(const ArrayPtr &sums, const Expr &row, const Expr &lane) {
+    if (finished->type != sums->type)
+      return b.unrolled("j", width / 16, [&](const Expr &j) {
+        b.call(Intrinsic::StoreMatrices,
+               {{finished, {row + floorMod(lane, 16), j * 16 + floorDiv(lane, 16) * 8}},
+                {sums, {j * 8}}});
+      });
+    unrolled(b, "j", width / 8, "i", 2, [&](const Expr &j, const Expr &i) {
+      b.copy({{finished, {row + i * 8 + floorDiv(lane, 4), j * 8 + floorMod(lane, 4) * 2}},
+              {sums, {j * 4 + i * 2}},
+              2});
+    });
+  }
+
+  void buildStorers() {
+    m.labelEpilogue();
+    claimRegisters(&Registers::storer);
+    const int64_t threads = s.storeWarps * WarpSize;
+    const Expr thread = m.letBelow("storer", b.thread() - multipliers * Warpgroup, threads);
+    auto [rows, columns] = shareAmong(thread, threads, s.tileRows, s.tileColumns, m.storeVector);
+    // So many vectors are in flight in a thread, where the epilogue loads any.
+    const int64_t perStep = std::clamp<int64_t>(s.unroll / columns.runs, 1, rows.runs);
+    const int64_t steps = rows.runs / perStep;
+    rows.runs = perStep;
+
+    forEachTile([&, rows = rows, columns = columns](const Expr &round, const Expr &number) {
+      const Tile tile = m.locateTile(number, rank);
+      b.call(Intrinsic::BarrierWait, {{tileFull, {0}}}, {integer(floorMod(round, 2))});
+      b.loop("step", 0, steps, 1, [&](const Expr &step) {
+        Spread now = rows;
+        now.first += step * perStep * rows.stride;
+        const SmallVector<ArrayPtr> sums = readFinished(now, columns);
+        m.storeResults(tile, now, columns, [&](unsigned p, const Expr &i, const Expr &j) {
+          return convert(read({sums[p], {i, j}}), m.products[p].term->type);
+        });
+      });
+      b.call(Intrinsic::BarrierArrive, {{tileFree, {0}}});
+    });
+  }
+
+  SmallVector<ArrayPtr> readFinished(const Spread &rows, const Spread &columns) {
+    SmallVector<ArrayPtr> sums;
+    for (size_t p = 0; p < m.products.size(); ++p) {
+      sums.push_back(b.registers("sums", finished->type, {rows.size(), columns.size()}));
+      unrolled(b, "i", rows.runs, "j", columns.runs, [&](const Expr &i, const Expr &j) {
+        const Expr column = int64_t(p) * s.tileColumns + columns.only(j).first;
+        b.copy({{sums[p], {i, j * columns.width}},
+                {finished, {rows.at(i), column}},
+                int(columns.width)});
+      });
+    }
+    return sums;
+  }
+
+  MatmulBuilder &m;
+  Builder &b;
+  const MatmulSchedule &s;
+  const int64_t multipliers, width;
+  const Stages left, right;
+  ArrayPtr finished, sliceFull, sliceFree, tileFull, tileFree;
+  Expr rank;
+};
+
+} // namespace
+
+void buildWgmmaLoop(MatmulBuilder &m) { WgmmaLoop(m).build(); }
+
+} // namespace tcc::matmul

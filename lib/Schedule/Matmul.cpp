@@ -1,0 +1,389 @@
+// Chooses a matmul's main loop by a table, and its tile by a small model of time.
+//
+// The loop, the split and a thin loop's shape fix the order of the sum, so they look only at size
+// classes. The tile of the other loops does not, so it may look at an extent that is a constant.
+
+#include "Families.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
+
+namespace tcc {
+
+using Loop = MatmulSchedule::Loop;
+
+static constexpr llvm::StringLiteral LoopNames[] = {"untiled", "simt", "mma",
+                                                    "wgmma",   "thin", "thin_mma"};
+
+namespace {
+
+/// A row of a tile that the tensor cores read.
+constexpr int SliceBytes = 128;
+
+/// The least power of two that is at least `extent`, up to `most`; `unknown` if nothing is known.
+int64_t classOf(const Expr &extent, int64_t most, int64_t unknown, Sizes &sizes) {
+  if (!sizes.knows(extent))
+    return unknown;
+  return sizes.atMost(extent, most / 2) ? std::max<int64_t>(*sizes.sizeClass(extent), 1) : most;
+}
+
+int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+bool fitsTensorCores(const Group &group, const ScheduleContext &context) {
+  const SmallVector<TermRef> products = group.getTerms(Term::Contract);
+  const DType type = products.front()->operands[0]->type;
+  if (llvm::any_of(products, [&](TermRef product) { return product->operands[0]->type != type; }))
+    return false;
+  if (type == DType::F8E4M3 || type == DType::F8E5M2)
+    return context.target.sm >= 89;
+  return context.target.sm >= 80 && (byteSize(type) <= 2 || (type == DType::F32 && context.tf32));
+}
+
+/// A candidate tile, and the clocks that a multiprocessor needs for a slice of it.
+struct TileShape {
+  int rows, columns;
+  double clocks;
+};
+
+class MatmulScheduler {
+public:
+  MatmulScheduler(const Group &group, ScheduleContext &context)
+      : group(group), context(context), choices(context.choices), target(context.target),
+        sizes(context.program.sizes), tensorCores(fitsTensorCores(group, context)) {}
+
+  MatmulSchedule run() {
+    s.vector = choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes);
+    s.problem = analyzeMatmul(group, context.program, s.vector);
+    products = static_cast<int>(s.problem.products.size());
+    operandBytes = byteSize(s.problem.operands[0].value->type);
+    for (const Product &product : s.problem.products)
+      sumBytes = std::max(sumBytes, byteSize(product.term->type));
+
+    s.loop = chooseLoop();
+    switch (s.loop) {
+    case Loop::Untiled:
+      s.tileRows = 8, s.tileColumns = WarpSize, s.tileDepth = 1, s.threads = 8 * WarpSize;
+      break;
+    case Loop::Simt:
+      shapeSimt();
+      break;
+    case Loop::Mma:
+      shapeMma();
+      break;
+    case Loop::Wgmma:
+      shapeWgmma();
+      break;
+    case Loop::Thin:
+      shapeThin();
+      break;
+    case Loop::ThinMma:
+      shapeThinMma();
+      break;
+    }
+    // The tiles of one wave then form a rough square, which the L2 cache holds a slice of.
+    s.band = choices.powerOfTwo("band", 16, 1, 1024);
+    return std::move(s);
+  }
+
+private:
+  bool rightRunsAlongDepth() const {
+    return s.problem.operands[s.problem.products[0].right].alongDepth;
+  }
+
+  bool fitsWgmma() const {
+    const MatmulProblem &problem = s.problem;
+    const DType type = problem.operands[0].value->type;
+    // On f8, wgmma keeps only about 14 bits of a sum.
+    if (!tensorCores || target.sm != 90 || (isFloat(type) && operandBytes == 1) ||
+        target.sharedPerBlock < Target().sharedPerBlock)
+      return false;
+    for (const Product &product : problem.products)
+      if (product.left != problem.products[0].left ||
+          problem.operands[product.right].alongDepth != rightRunsAlongDepth())
+        return false;
+    return llvm::all_of(problem.operands, [&](const MatmulOperand &operand) {
+      return operand.strided && (operand.alongDepth || operandBytes == 2);
+    });
+  }
+
+  Loop chooseLoop() {
+    // TX promises a sum of a million terms 32 partial sums, which only the thin loops keep.
+    constexpr int64_t LongSum = 1 << 19;
+    // Up to here ordinary cores keep up with memory.
+    const int64_t simtRows = tensorCores ? 4 : 8;
+    const bool deep = !sizes.atMost(group.depth, 128),
+               streams = tensorCores && rightRunsAlongDepth();
+
+    const bool reduces = !s.problem.reductions.empty();
+    Loop loop = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
+    if (sizes.knows(group.depth) && !sizes.atMost(group.depth, LongSum))
+      loop = Loop::Thin;
+    else if (streams && deep && sizes.atMost(group.rows, ThinRows))
+      loop = Loop::ThinMma;
+    else if (reduces || sizes.atMost(group.rows, simtRows))
+      loop = Loop::Thin;
+
+    SmallVector<StringRef> allowed;
+    for (Loop each : {Loop::Untiled, Loop::Simt, Loop::Mma, Loop::Wgmma, Loop::Thin, Loop::ThinMma})
+      if ((tensorCores || !MatmulSchedule::usesTensorCores(each)) &&
+          (each != Loop::Wgmma || fitsWgmma()) && (each >= Loop::Thin || !reduces))
+        allowed.push_back(LoopNames[each]);
+    return Loop(llvm::find(LoopNames, choices.oneOf("loop", LoopNames[loop], allowed)) - LoopNames);
+  }
+
+  int64_t estimate(const Expr &extent, int64_t unknown) {
+    return extent.getConstant() ? *extent.getConstant() : classOf(extent, 8192, unknown, sizes);
+  }
+
+  /// The candidate whose waves over the GPU take the least time. Among equals, the first.
+  void chooseTile(ArrayRef<TileShape> candidates, int least, int mostRows, int mostColumns) {
+    const int64_t batch = estimate(group.batch, 1), rows = estimate(group.rows, 4096),
+                  columns = estimate(group.columns, 4096);
+    auto time = [&](const TileShape &tile) {
+      const int64_t tiles =
+          batch * divideUp(rows, tile.rows) * divideUp(columns, tile.columns / products);
+      return double(divideUp(tiles, target.multiprocessors)) * tile.clocks;
+    };
+    const TileShape *best = nullptr;
+    for (const TileShape &tile : candidates)
+      if (tile.columns / products >= least && tile.columns / products <= mostColumns &&
+          (!best || time(tile) < time(*best)))
+        best = &tile;
+    s.tileRows = choices.powerOfTwo("tile_rows", best->rows, least, mostRows);
+    s.tileColumns =
+        choices.powerOfTwo("tile_columns", best->columns / products, least, mostColumns);
+  }
+
+  /// The elements in a slice of every operand, for each step of the depth.
+  int sumOfTileExtents() const {
+    int sum = 0;
+    for (const MatmulOperand &operand : s.problem.operands)
+      sum += operand.outer == Axis::Row ? s.tileRows : s.tileColumns;
+    return sum;
+  }
+
+  void shapeSimt() {
+    // A smaller tile reads more shared memory for each multiplication.
+    const TileShape tiles[] = {{128, 128, 1024}, {128, 64, 600}, {64, 64, 340}, {32, 32, 130}};
+    chooseTile(ArrayRef<TileShape>(tiles).drop_front(sumBytes == 8), 16, 256, 256);
+    // 256 threads where that leaves each at least 4 by 4 results, and never more than 1024.
+    const int results = s.tileRows * s.tileColumns;
+    const int each = std::clamp(results / 256, 16 / products, 64);
+    s.threadRows =
+        choices.powerOfTwo("thread_rows", each * products >= 32 ? 8 : 4,
+                           std::max(results / 1024 / 16, 1), std::min(s.tileRows / 4, 16));
+    const int rest = results / s.threadRows;
+    s.threadColumns =
+        choices.powerOfTwo("thread_columns", each / s.threadRows, std::max(rest / 1024, 1),
+                           std::min({rest / WarpSize, s.tileColumns, 16}));
+    s.threads = rest / s.threadColumns;
+    // Every thread must have an element of each slice to load.
+    const int leastDepth = std::max(s.threads / std::min(s.tileRows, s.tileColumns), 2);
+    s.tileDepth = choices.powerOfTwo("tile_depth", 64 / sumBytes, leastDepth, 64);
+    s.stages = choices.number("stages", 2, 1, 2);
+    s.pad = choices.flag("pad", true);
+    // A second block hides the barriers, if the accumulators leave room for it.
+    const int registers = s.threadRows * s.threadColumns * products * sumBytes / 4;
+    s.minBlocks = s.threads <= 256 && registers <= 64 ? 2 : 1;
+  }
+
+  void shapeMma() {
+    const TileShape tiles[] = {{128, 128, 1024}, {128, 64, 640}, {64, 128, 640}, {64, 64, 420}};
+    chooseTile(tiles, 64, 256, 256 / products);
+    s.tileDepth = SliceBytes / operandBytes;
+    s.warpRows = choices.powerOfTwo("warp_rows", s.tileRows / 2, std::max(s.tileRows / 4, 16), 64);
+    // Operands that pass through registers need more warps, and leave each fewer accumulators.
+    const bool copies = llvm::all_of(s.problem.operands, [](const MatmulOperand &operand) {
+      return operand.isPlain() && operand.vector > 1;
+    });
+    s.warpColumns = choices.powerOfTwo("warp_columns", s.tileColumns / (copies ? 2 : 4),
+                                       std::max(s.tileColumns / 4, 16), 64 / products);
+    s.threads = s.tileRows / s.warpRows * (s.tileColumns / s.warpColumns) * WarpSize;
+    const int room = target.sharedPerBlock / (sumOfTileExtents() * SliceBytes);
+    if (room < 2 && s.tileRows > 64 && !choices.isOverridden("tile_rows"))
+      s.tileRows = 64, s.warpRows = 32;
+    s.stages = choices.number("stages", copies ? 3 : 2, 2, std::min(room, 8));
+    s.minBlocks = 1;
+  }
+
+  void shapeWgmma() {
+    // The finished tile takes at most 64 KiB.
+    const int stagedBytes = byteSize(s.problem.stagedType);
+    // Only the first is bound by the tensor cores; the others wait for the L2 cache.
+    const TileShape tiles[] = {
+        {128, 256, 1024}, {128, 128, 600}, {64, 128, 400}, {128, 64, 410}, {64, 64, 290}};
+    chooseTile(tiles, 64, 128, std::max(512 / stagedBytes / products, 64));
+    s.tileDepth = SliceBytes / operandBytes;
+    const bool pairs = estimate(group.rows, 4096) > s.tileRows &&
+                       divideUp(estimate(group.rows, 4096), s.tileRows) % 2 == 0;
+    s.cluster = choices.powerOfTwo("cluster", pairs ? 2 : 1, 1, std::min(target.maxCluster, 2));
+    const int finished = s.tileRows * (s.tileColumns * products + 8) * stagedBytes;
+    const int room = (target.sharedPerBlock - finished - 256) / (sumOfTileExtents() * SliceBytes);
+    s.stages = choices.number("stages", 8, 2, std::min(room, 16));
+    // Two warps can move a tile. They also leave registers for the widest instruction.
+    const bool moves =
+        s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
+    s.storeWarps =
+        choices.powerOfTwo("store_warps", moves && s.tileColumns * products > 128 ? 2 : 8, 2, 8);
+    s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : 4, 1, 16);
+    // One more warp loads, and warpgroups are whole.
+    s.threads = static_cast<int>(llvm::alignTo(s.tileRows / 16 + s.storeWarps + 1, 4)) * WarpSize;
+    s.mostBlocks = choices.number("blocks", target.multiprocessors, s.cluster, INT32_MAX);
+    s.minBlocks = 1;
+  }
+
+  int widestVector() const {
+    int widest = 1;
+    for (const MatmulOperand &operand : s.problem.operands)
+      if (operand.alongDepth)
+        widest = std::max(widest, operand.vector);
+    return widest;
+  }
+
+  /// Left to itself, the assembler saves registers by waiting for each load before the next.
+  void allowRegisters(int count) {
+    s.minBlocks = choices.number(
+        "min_blocks", target.registersPerMultiprocessor / count / s.threads, 1,
+        std::min(target.threadsPerMultiprocessor / s.threads, target.blocksPerMultiprocessor));
+  }
+
+  void shapeThin() {
+    const int64_t depth = classOf(group.depth, 16384, 4096, sizes);
+    const int64_t columns = classOf(group.columns, 64, 64, sizes);
+    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 8, 8, sizes), 1, 8);
+    const MatmulOperand &right = s.problem.operands[s.problem.products[0].right];
+    // So many accumulators leave room for the loads in flight.
+    const int mostColumns = std::max(128 / sumBytes / products / s.tileRows, 1);
+    int across = 1, run = std::min(widestVector(), 4);
+    if (right.alongDepth) {
+      s.threadColumns = std::min<int64_t>({4 / products, mostColumns, columns});
+      run = widestVector();
+    } else {
+      // Threads side by side cover a 128-byte line.
+      s.threadColumns = std::min(right.vector, mostColumns);
+      const int line = std::min<int64_t>(SliceBytes / byteSize(right.value->type), columns);
+      across = std::clamp(line / s.threadColumns, 1, WarpSize);
+    }
+    s.tileColumns = across * s.threadColumns;
+    s.unroll = choices.powerOfTwo("unroll", s.tileRows > 2 ? 1 : std::max(4 / run, 2), 1, 16);
+    // Two slices a thread or more, and 32 partial sums in a long one.
+    const int64_t wanted = depth * across / (2 * run * s.unroll);
+    const int most = across == WarpSize && s.tileRows <= 2 ? 1024 : across > 1 ? 512 : 128;
+    s.threads = choices.powerOfTwo("threads", std::min<int64_t>(wanted, most), WarpSize, 1024);
+    s.tileDepth = s.threads / across * run * s.unroll;
+    allowRegisters(s.tileRows * s.threadColumns * products <= 4 ? 64 : 128);
+  }
+
+  void shapeThinMma() {
+    const int64_t depth = classOf(group.depth, 4096, 4096, sizes);
+    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 32, 32, sizes), 8, 32);
+    s.tileColumns = choices.powerOfTwo("tile_columns", s.tileRows > 16 ? 32 : 16, 16, 64);
+    const int run = std::max(widestVector(), VectorBytes / operandBytes);
+    const int vectors =
+        (s.tileRows + s.tileColumns * products) / 8 * run * operandBytes / VectorBytes;
+    s.unroll = choices.powerOfTwo("unroll", llvm::PowerOf2Ceil(16 / vectors + 1) / 2, 1, 8);
+    s.threads = choices.powerOfTwo("threads", std::min<int64_t>(depth * 8 / run / s.unroll, 256),
+                                   WarpSize, 512);
+    s.tileDepth = s.threads / 8 * run * s.unroll;
+    allowRegisters(vectors * s.unroll <= 12 ? 80 : 128);
+  }
+
+  const Group &group;
+  ScheduleContext &context;
+  Choices &choices;
+  const Target &target;
+  Sizes &sizes;
+  const bool tensorCores;
+  int products = 0, operandBytes = 0, sumBytes = 0;
+  MatmulSchedule s;
+};
+
+/// Splitting costs a second kernel, so it is for a GPU left mostly idle through a long depth.
+int64_t preferredParts(const Group &group, ScheduleContext &context) {
+  Sizes &sizes = context.program.sizes;
+  const bool thin = sizes.atMost(group.rows, ThinRows);
+  const int64_t leastDepth = thin ? 8192 : fitsTensorCores(group, context) ? 1024 : 256;
+  const int64_t depth = classOf(group.depth, 64 * leastDepth, 1, sizes);
+  if (depth < 4 * leastDepth)
+    return 1;
+  auto count = [&](const Expr &extent, int64_t tile) {
+    return divideUp(classOf(extent, 256 * tile, 256 * tile, sizes), tile);
+  };
+  const int64_t tiles =
+      count(group.batch, 1) * count(group.rows, 128) * count(group.columns, thin ? 16 : 128);
+  int64_t parts = 1;
+  while (2 * parts * tiles <= context.target.multiprocessors && 2 * parts * leastDepth <= depth)
+    parts *= 2;
+  return parts >= 4 ? parts : 1;
+}
+
+int chooseParts(const Group &group, ScheduleContext &context) {
+  if (!group.getTerms(Term::Reduce).empty())
+    return 1;
+  Sizes &sizes = context.program.sizes;
+  // Each part must start at an aligned address.
+  int64_t preferred = preferredParts(group, context);
+  while (preferred > 1 && !sizes.divides(preferred * VectorBytes, group.depth))
+    preferred /= 2;
+  const int parts = context.choices.number("split_depth", preferred, 1, 64);
+  if (parts == 1 || sizes.divides(parts, group.depth))
+    return parts;
+  context.choices.refuse("split_depth", "it must divide the depth");
+  return 1;
+}
+
+std::string describe(const MatmulSchedule &s) {
+  const std::string tile =
+      llvm::formatv("{0}x{1} tiles, {2} deep at a time", s.tileRows, s.tileColumns, s.tileDepth);
+  switch (s.loop) {
+  case Loop::Untiled:
+    return "A thread for each result, with nothing shared";
+  case Loop::Simt:
+    return llvm::formatv("{0}, through {1} shared memory; {2}x{3} results a thread", tile,
+                         s.stages > 1 ? "double-buffered" : "one buffer of", s.threadRows,
+                         s.threadColumns);
+  case Loop::Mma:
+    return llvm::formatv("{0}, on mma.sync through {1} stages; {2}x{3} results a warp", tile,
+                         s.stages, s.warpRows, s.warpColumns);
+  case Loop::Wgmma:
+    return llvm::formatv("{0}, on wgmma through {1} stages that TMA fills{2}; persistent, with {3} "
+                         "more warps for the epilogue",
+                         tile, s.stages, s.cluster > 1 ? " for pairs of blocks" : "", s.storeWarps);
+  case Loop::Thin:
+  case Loop::ThinMma:
+    return llvm::formatv("{0}, streamed through registers{1}; the threads share out the depth",
+                         tile, s.loop == Loop::ThinMma ? " into mma.sync" : "");
+  }
+  llvm_unreachable("unknown main loop");
+}
+
+} // namespace
+
+void scheduleMatmul(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled) {
+  group = orientMatmul(group, context.program);
+  if (context.prefersLibrary)
+    if (std::optional<LibraryMatmul> call = asLibraryMatmul(group, context.program, context.tf32)) {
+      MatmulSchedule schedule;
+      schedule.library = std::move(call);
+      scheduled.push_back({std::move(group), std::move(schedule), "matmul",
+                           "Nothing is fused into it, so cuBLAS runs it, as asked."});
+      return;
+    }
+
+  std::optional<Group> combining;
+  if (const int parts = chooseParts(group, context); parts > 1)
+    std::tie(group, combining) = splitDepth(group, parts, context.program);
+  MatmulSchedule schedule = MatmulScheduler(group, context).run();
+  std::string summary = describe(schedule) + ".";
+  scheduled.push_back({std::move(group), std::move(schedule), "matmul", std::move(summary),
+                       context.choices.takeFields()});
+  if (combining)
+    scheduleGroup(std::move(*combining), context, scheduled);
+}
+
+Expr MatmulSchedule::countTiles(const Group &group) const {
+  return group.batch * ceilDiv(group.rows, tileRows * cluster) *
+         ceilDiv(group.columns, tileColumns);
+}
+
+} // namespace tcc

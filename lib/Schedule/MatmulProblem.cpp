@@ -1,0 +1,154 @@
+// Finds a matmul's operands and their layouts, by looking at the offsets of its loads and stores.
+
+#include "tcc/Schedule/MatmulProblem.h"
+
+#include "tcc/Fusion/Digits.h"
+#include "tcc/IR/Target.h"
+#include "tcc/Schedule/Lanes.h"
+
+namespace tcc {
+
+bool isPlainLoad(TermRef term) {
+  return term->kind == Term::Load && term->conditions.empty() && term->operands.empty() &&
+         term->axes != 0;
+}
+
+bool MatmulOperand::isPlain() const { return isPlainLoad(value) && value->variesWith(Axis::Depth); }
+
+const Expr &extentOf(const Group &group, Axis axis) {
+  return axis == Axis::Batch    ? group.batch
+         : axis == Axis::Row    ? group.rows
+         : axis == Axis::Column ? group.columns
+                                : group.depth;
+}
+
+DType sumTypeOf(DType type) {
+  return isInteger(type) ? std::max(type, DType::I32) : computeType(type);
+}
+
+namespace {
+
+class Analysis {
+public:
+  Analysis(const Group &group, FusedProgram &program, int mostVector)
+      : group(group), program(program), buffers(program.buffers), sizes(program.sizes),
+        mostVector(mostVector) {}
+
+  MatmulProblem run() {
+    for (TermRef term : group.getTerms(Term::Contract)) {
+      const unsigned left = addOperand(term->operands[0], Axis::Row);
+      problem.products.push_back({term, left, addOperand(term->operands[1], Axis::Column)});
+    }
+    problem.reductions = group.getTerms(Term::Reduce);
+    for (TermRef reduction : problem.reductions)
+      noteVectors(reduction->operands, Axis::Depth);
+    noteVectors(group.getStoredValues(), Axis::Column);
+    for (const Store &store : group.stores) {
+      problem.storeVectors.push_back(vectorOf(store.buffer, store.offset, Axis::Column));
+      problem.storeVector = std::max(problem.storeVector, problem.storeVectors.back());
+    }
+    if (!problem.products.empty())
+      problem.stagedType = findStagedType();
+    return std::move(problem);
+  }
+
+private:
+  Expr variable(Axis axis) const { return axisVariable(axis, extentOf(group, axis)); }
+
+  int vectorOf(unsigned buffer, const Expr &offset, Axis axis) {
+    int width = std::min(mostVector, buffers[buffer].alignment / byteSize(buffers[buffer].type));
+    for (; width > 1; width /= 2) {
+      const LaneAnalysis lanes({axis, width}, program);
+      if (lanes.patternOf(offset) == Pattern::Consecutive &&
+          sizes.divides(width, extentOf(group, axis)) && lanes.isAligned(buffer, offset))
+        return width;
+    }
+    return 1;
+  }
+
+  void noteVectors(ArrayRef<TermRef> roots, Axis axis) {
+    for (TermRef term : collect(roots, isFold))
+      if (isPlainLoad(term))
+        problem.loadVectors[{term, static_cast<unsigned>(axis)}] =
+            vectorOf(term->buffer, term->expr, axis);
+  }
+
+  unsigned addOperand(TermRef value, Axis outer) {
+    for (const MatmulOperand &known : problem.operands)
+      if (known.value == value && known.outer == outer)
+        return &known - problem.operands.data();
+
+    MatmulOperand operand{value, outer, outer == Axis::Row ? "left" : "right"};
+    // The load that moves the most data decides the layout.
+    TermRef largest = nullptr;
+    auto size = [&](TermRef load) {
+      return load->variesWith(outer) + load->variesWith(Axis::Depth);
+    };
+    for (TermRef load : loadsAlong(value, setOf(outer) | setOf(Axis::Depth)))
+      if (!largest || size(load) > size(largest))
+        largest = load;
+    if (largest) {
+      operand.name = buffers[largest->buffer].name;
+      operand.alongDepth =
+          runsAlong(largest->expr, Axis::Depth) || !runsAlong(largest->expr, outer);
+    }
+    noteVectors(value, operand.getFastAxis());
+    operand.vector = std::max(problem.getVector(largest, operand.getFastAxis()), 1);
+    if (operand.isPlain() && operand.vector * byteSize(value->type) == VectorBytes)
+      operand.strided = findStridedView(operand);
+    problem.operands.push_back(std::move(operand));
+    return problem.operands.size() - 1;
+  }
+
+  std::optional<StridedView> findStridedView(const MatmulOperand &operand) {
+    constexpr size_t MostAxes = 5;
+    const Expr fast = variable(operand.getFastAxis());
+    const Expr slow = variable(operand.alongDepth ? operand.outer : Axis::Depth);
+    SmallVector<Digit> digits = findDigits(operand.value->expr);
+    auto rank = [&](const Digit &d) { return d.variable == fast ? 2 : d.variable == slow ? 1 : 0; };
+    llvm::stable_sort(digits, [&](const Digit &a, const Digit &b) { return rank(a) < rank(b); });
+
+    StridedView view{operand.value->expr};
+    for (const Digit &digit : digits) {
+      const Expr coordinate = digit.getValue();
+      view.origin = view.origin - coordinate * digit.weight;
+      view.coordinates.push_back(coordinate);
+      view.shape.push_back(digit.extent);
+      view.strides.push_back(digit.weight);
+    }
+    const size_t axes = digits.size();
+    if (axes < 2 || axes > MostAxes || hasVariables(view.origin) || view.strides.back() != 1 ||
+        view.coordinates[axes - 1] != fast || view.coordinates[axes - 2] != slow)
+      return std::nullopt;
+    const int64_t mostStride = (int64_t(1) << 40) / byteSize(operand.value->type) - 1;
+    for (auto [extent, stride] : llvm::zip(view.shape, view.strides))
+      if (!sizes.atMost(1, extent) || !sizes.atMost(extent, INT32_MAX / 2) ||
+          !sizes.atMost(1, stride) || !sizes.atMost(stride, mostStride))
+        return std::nullopt;
+    return view;
+  }
+
+  DType findStagedType() const {
+    const TermRef first = problem.products.front().term;
+    const bool alike = llvm::all_of(problem.products, [&](const Product &product) {
+      return product.term->mayRoundTo == first->mayRoundTo;
+    });
+    return alike && first->mayRoundTo && byteSize(*first->mayRoundTo) == 2 ? *first->mayRoundTo
+                                                                           : first->type;
+  }
+
+  const Group &group;
+  FusedProgram &program;
+  ArrayRef<Buffer> buffers;
+  Sizes &sizes;
+  const int mostVector;
+  MatmulProblem problem;
+};
+
+} // namespace
+
+MatmulProblem analyzeMatmul(const Group &group, FusedProgram &program, int mostVector) {
+  return Analysis(group, program, mostVector).run();
+}
+
+} // namespace tcc

@@ -1,0 +1,99 @@
+# RUN: %python %s sim
+"""Every main loop, forced, on every layout and type that it takes, against the f64 interpreter.
+
+The sizes are the smallest that reach each tail, reuse each stage and wrap a persistent grid.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+LAYOUTS = [
+    f"def f(a: T[{a}], b: T[{b}]): return a{at} @ b{bt}"
+    for (a, at), (b, bt) in itertools.product(
+        [("M, K", ""), ("K, M", ".T")], [("N, K", ".T"), ("K, N", "")]
+    )
+]
+LINEAR = LAYOUTS[0]
+GATED = "def f(a: T[M, K], g: T[N, K], u: T[N, K]): return silu(a @ g.T / 16) * (a @ u.T)"
+TWO_RESULTS = """def f(a: T[M, K], b: T[K, N], bias: T[N], scale: f32[M, 1], r: T[M, N], c: f32 = 2):
+    y = a @ b + bias
+    return tril(y * c) + r, (y * scale).float()"""
+BATCHED = "def f(a: T[2, 3, M, K], b: T[3, K, N]): return a @ b"
+SHARED_WEIGHTS = "def f(a: T[3, M, K], b: T[N, K]): return a @ b.T"
+HEADS = "def f(q: T[M, 2, K], k: T[N, 2, K]): return einsum('mhk,nhk->hmn', q, k)"
+TRANSPOSED_RESULT = "def f(a: T[M, K], b: T[K, N]): return (a @ b).T"
+WIDE_RESULT = "def f(a: T[M, K], b: T[N, K]): return matmul(a, b.T, dtype=f32)"
+EPILOGUES = [GATED, TWO_RESULTS, BATCHED, SHARED_WEIGHTS, HEADS, TRANSPOSED_RESULT, WIDE_RESULT]
+
+DEQUANTISED = "def f(a: T[M, K], w: i8[N, K], s: T[N]): return (a @ w.to(T).T) * s"
+# The padding of a slice must stay zero though the prologue maps zero to infinity.
+RECIPROCAL = "def f(a: T[M, K], b: T[K, N]): return a @ (1 / (abs(b) + (b != 0)))"
+JOINED = "def f(a: T[M, K], b: T[M, K], w: T[2 * K, N]): return concat([a, b], axis=1) @ w"
+GATHERED = "def f(a: T[M, K], w: T[K, N]): return a[arange(M) * 7 % M] @ w"
+STRIDED = "def f(a: T[M, 2 * K], w: T[K, N]): return a[::-1, ::2] @ w"
+PROLOGUES = [DEQUANTISED, RECIPROCAL, JOINED, GATHERED, STRIDED]
+NORMED = "def f(x: T[M, K], g: T[K], w: T[N, K]): return layer_norm(x, g) @ w.T"
+
+ODD, ALIGNED, WIDE = "M=67 N=131 K=135", "M=136 N=144 K=272", "M=264 N=272 K=272"
+FEW = ["M=1 N=40 K=1040", "M=13 N=37 K=1033"]
+LARGE = "tile_rows=128 tile_columns=128"
+
+
+def cases():
+    def each(programs, sizes, types, *settings):
+        return itertools.product(programs, sizes, types.split(), settings)
+
+    everything = LAYOUTS + EPILOGUES + PROLOGUES
+    yield from each(everything, [ODD], "f32", "loop=untiled", "loop=simt")
+    yield from each(LAYOUTS, [ODD, ALIGNED], "f32 f64 bf16 i8 i64", "loop=simt")
+    yield from each(
+        LAYOUTS,
+        [ALIGNED],
+        "f32",
+        LARGE,
+        f"{LARGE} stages=1 pad=0 vector=1",
+        "tile_rows=16 tile_columns=16 thread_rows=1 thread_columns=1 band=2",
+        "split_depth=4",
+        "--no-specialize",
+    )
+    yield from each(everything, [ODD, "M=48 N=80 K=144"], "bf16", "loop=mma")
+    yield from each(LAYOUTS, [ALIGNED], "f16 i8 u8 f8e4m3 f8e5m2", "loop=mma")
+    yield from each(LAYOUTS, [ALIGNED], "f32", "loop=mma --tf32")
+    yield from each(LAYOUTS, [ALIGNED], "f16", f"{LARGE} --arch=sm_80", "--no-specialize")
+
+    ring = "loop=wgmma blocks=2 stages=3"
+    yield from each(LAYOUTS + EPILOGUES, [ALIGNED], "bf16", f"{ring} cluster=1", f"{ring} cluster=2")
+    widest = f"{ring} tile_rows=128 tile_columns=256"
+    yield from each(LAYOUTS, [WIDE], "f16", f"{widest} cluster=2", f"{widest} store_warps=8")
+    yield from each([GATED], [WIDE], "bf16", f"{ring} {LARGE}")
+    yield from each([LINEAR], [ALIGNED, "M=70 N=67 K=16"], "bf16 i8 u8", ring)
+    yield from each([LINEAR], [ALIGNED], "f32", f"{ring} --tf32")
+    yield from each([LINEAR, GATED], ["M=72 N=72 K=256"], "bf16", "loop=wgmma split_depth=2")
+
+    yield from each([*everything, NORMED], FEW, "bf16", "loop=thin", "loop=thin_mma")
+    yield from each(LAYOUTS, FEW, "f32 f64 i32", "loop=thin")
+    yield from each([LINEAR], [*FEW, "M=30 N=70 K=528"], "f16 i8 f8e4m3", "loop=thin_mma")
+    edges = ["M=1 N=1 K=1", "M=5 N=1 K=1", "M=300 N=1 K=300", "M=40 N=40 K=0", "M=0 N=8 K=8"]
+    yield from each([LINEAR, BATCHED], edges, "f32 bf16", "", "--no-specialize")
+
+
+def check(case):
+    program, sizes, dtype, settings = case
+    command = ["tcc", "-", "--check", "--device", sys.argv[1]]
+    for word in [*sizes.split(), f"T={dtype}"]:
+        command += ["-D", word]
+    for word in settings.split():
+        command += [word] if word.startswith("--") else ["--schedule", word]
+    done = subprocess.run(command, input=program, text=True, capture_output=True, check=False)
+    passed = done.returncode == 0 and "check 0: ok" in done.stdout + done.stderr
+    return None if passed else f"{program}\n{' '.join(command)}\n{done.stdout}{done.stderr}"
+
+
+with ThreadPoolExecutor(os.cpu_count()) as pool:
+    outcomes = list(pool.map(check, cases()))
+failures = [outcome for outcome in outcomes if outcome]
+print(*failures, f"{len(outcomes) - len(failures)} of {len(outcomes)} cases pass", sep="\n")
+sys.exit(bool(failures))
