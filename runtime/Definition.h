@@ -10,7 +10,7 @@ namespace tcc::rt {
 
 /// Immutable, so threads may share it.
 struct Definition {
-  Definition(Source source, const tcc_options &options);
+  Definition(Source source, const tcc_options &given);
 
   std::shared_ptr<const Program> program;
   std::string name;

@@ -12,7 +12,7 @@ namespace tcc::tool {
 /// A file whose every read is checked against its size.
 class InputFile {
 public:
-  explicit InputFile(std::string path);
+  explicit InputFile(std::string name);
   ~InputFile();
   InputFile(const InputFile &) = delete;
   InputFile &operator=(const InputFile &) = delete;
