@@ -123,6 +123,10 @@ private:
     else if (reduces || sizes.atMost(group.rows, simtRows))
       loop = Loop::Thin;
 
+    // Tensor cores must be asked for until these loops have been checked on a GPU.
+    if (MatmulSchedule::usesTensorCores(loop))
+      loop = reduces || sizes.atMost(group.rows, 8) ? Loop::Thin : Loop::Simt;
+
     SmallVector<StringRef> allowed;
     for (Loop each : {Loop::Untiled, Loop::Simt, Loop::Mma, Loop::Wgmma, Loop::Thin, Loop::ThinMma})
       if ((tensorCores || !MatmulSchedule::usesTensorCores(each)) &&
