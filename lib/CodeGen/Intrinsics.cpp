@@ -139,6 +139,8 @@ void KernelPrinter::print(const Call &call) {
     return plain("__syncthreads");
   case Intrinsic::WarpBarrier:
     return plain("__syncwarp");
+  case Intrinsic::KeepPacked:
+    return statement(invoke("keepPacked", {holder(call.addresses[0]).first}));
   case Intrinsic::ClusterStart:
     return plain("clusterStart");
   case Intrinsic::ClusterArrive:

@@ -183,6 +183,13 @@ Code KernelPrinter::applyToIntegers(Op op, DType type, ArrayRef<Code> operands) 
   return isTest(op) ? result : cast(result, DType::I32, type);
 }
 
+/// Whether C++'s own `<<` is right: it has no answer for a count that is too large.
+static bool isSmallShift(const ValueNode &base, const ValueNode &count) {
+  const Range range = count.expr.getRange();
+  return base.kind == ValueNode::Constant && base.type == DType::I32 && base.constant.integer >= 0 &&
+         base.constant.integer < 256 && count.kind == ValueNode::Integer && range.min >= 0 && range.max < 16;
+}
+
 Code KernelPrinter::apply(const ValueNode &node) {
   SmallVector<Code, 3> operands;
   for (const Value &operand : node.operands)
@@ -190,6 +197,8 @@ Code KernelPrinter::apply(const ValueNode &node) {
   if (node.op == Op::Select)
     return conditional(operands[0], operands[1], operands[2]);
   const DType type = node.operands.front()->type;
+  if (node.op == Op::Shl && isSmallShift(*node.operands[0], *node.operands[1]))
+    return applyOperator("<<", operands);
   if (isFloat(type))
     return applyToFloats(node, operands);
   if (type == DType::Bool)

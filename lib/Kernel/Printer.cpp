@@ -210,6 +210,7 @@ StringRef nameOf(Intrinsic intrinsic) {
   case Intrinsic::AtomicAdd:        return "atomic_add";
   case Intrinsic::GridBarrier:      return "grid_barrier";
   case Intrinsic::AwaitPriorKernel: return "await_prior_kernel";
+  case Intrinsic::KeepPacked:       return "keep_packed";
   case Intrinsic::WarpBarrier:      return "warp_barrier";
   case Intrinsic::AsyncCopy:        return "async_copy";
   case Intrinsic::AsyncCommit:      return "async_commit";

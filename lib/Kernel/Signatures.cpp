@@ -69,7 +69,7 @@ private:
 int firstTargetOf(Intrinsic intrinsic) {
   using enum Intrinsic;
   if (intrinsic == BlockBarrier || intrinsic == WarpBarrier || intrinsic == AtomicAdd ||
-      intrinsic == GridBarrier || intrinsic == LoadMatrices)
+      intrinsic == GridBarrier || intrinsic == KeepPacked || intrinsic == LoadMatrices)
     return 75;
   return intrinsic == Mma || (intrinsic >= AsyncCopy && intrinsic <= AsyncWait) ? 80 : 90;
 }
@@ -140,6 +140,10 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
   case Intrinsic::AsyncCommit:
   case Intrinsic::WarpgroupFence:
   case Intrinsic::WarpgroupCommit:
+    break;
+  case Intrinsic::KeepPacked:
+    signature.address(Array::Register);
+    signature.needs(!signature.isMet() || byteSize(signature.array(0).type) < 4, "narrow elements");
     break;
   case Intrinsic::ClusterStore:
     signature.address(Array::Shared).element().value(DType::I32);

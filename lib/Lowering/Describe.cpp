@@ -75,9 +75,14 @@ void describe(const ScheduledGroup &scheduled, kir::Description &description) {
   llvm::append_range(description.notFused, scheduled.group.notFused);
   description.flops += countOperations(scheduled.group);
   std::vector<unsigned> &lines = description.sourceLines;
+  auto note = [&](Location location) {
+    if (location.line != 0 && !llvm::is_contained(lines, location.line))
+      lines.push_back(location.line);
+  };
   for (TermRef term : scheduled.group.getTerms())
-    if (term->location.line != 0 && !llvm::is_contained(lines, term->location.line))
-      lines.push_back(term->location.line);
+    note(term->location);
+  for (const Store &store : scheduled.group.stores)
+    note(store.location);
   llvm::sort(lines);
 }
 

@@ -67,6 +67,8 @@ kir::Address Generator::addressOf(unsigned buffer, const Expr &offset, TermRef u
 }
 
 void Generator::store(const Store &store, Value value) {
+  if (store.location.line != 0)
+    builder.setLocation(store.location);
   kir::Address address = addressOf(store.buffer, store.offset);
   if (store.accumulates)
     builder.call(kir::Intrinsic::AtomicAdd, address, value);

@@ -5,16 +5,20 @@
 
 namespace tcc {
 
+static Expr vectorsPerRow(const Group &group, const PointwiseSchedule &schedule) {
+  return ceilDiv(group.columns + (schedule.peelTo ? schedule.vector - 1 : 0), schedule.vector);
+}
+
 Expr countBlocks(const Group &group, const PointwiseSchedule &schedule) {
-  Expr vectors = group.rows * ceilDiv(group.columns, schedule.vector);
+  Expr vectors = group.rows * vectorsPerRow(group, schedule);
   return ceilDiv(vectors, int64_t(schedule.threads) * schedule.unroll);
 }
 
 void lowerBlock(const Group &group, const PointwiseSchedule &schedule, const Expr &block,
                 Generator &generator) {
   kir::Builder &builder = generator.builder;
-  Expr perRow = builder.letIndex("vectors_per_row", ceilDiv(group.columns, schedule.vector));
-  Strip strip(generator, {Axis::Column, schedule.vector}, schedule.unroll, [&](const Expr &slot) {
+  Expr perRow = builder.letIndex("vectors_per_row", vectorsPerRow(group, schedule));
+  Strip strip(generator, {Axis::Column, schedule.vector, schedule.peelTo}, schedule.unroll, [&](const Expr &slot) {
     Expr vector = (block * schedule.unroll + slot) * schedule.threads + builder.thread();
     Window window;
     if (group.rows != 1) {
@@ -24,9 +28,10 @@ void lowerBlock(const Group &group, const PointwiseSchedule &schedule, const Exp
       window.guard.push_back({row, Condition::Lt, group.rows});
       vector = floorMod(number, perRow);
     }
-    Expr column = builder.letIndex(group.rows == 1 ? "index" : "col", vector * schedule.vector);
+    Expr shift = schedule.peelTo ? floorMod(generator.at(*schedule.peelTo), schedule.vector) : 0;
+    Expr column = builder.letIndex(group.rows == 1 ? "index" : "col", vector * schedule.vector - shift);
     generator.bind(Axis::Column, column);
-    window.limit(column, group.columns, schedule.vector, generator.program.sizes);
+    if (schedule.peelTo) window.clip(column, group.columns); else window.limit(column, group.columns, schedule.vector, generator.program.sizes);
     return window;
   });
 

@@ -87,17 +87,15 @@ Strip RowLowering::stripFrom(const Expr &start, int slots, const Expr &columns) 
                                                       member * schedule.vector - shift);
             generator.bind(Axis::Column, column);
             Window window{present};
-            window.limit(column, columns, schedule.vector, sizes);
-            if (schedule.peelTo) {
-              window.first = -column;
-              window.last = columns - column;
-            }
+if (schedule.peelTo) window.clip(column, columns); else window.limit(column, columns, schedule.vector, sizes);
             return window;
           }};
 }
 
 void RowLowering::enterRow(const Expr &row, bool mayBeAbsent) {
   Expr index = builder.letIndex(mayBeAbsent ? "wanted" : "row", row);
+  if (index == builder.block())
+    index = builder.letIndex("row", kir::integer(index), 0, index.getRange().max);
   if (mayBeAbsent) {
     present.push_back({index, Condition::Lt, group.rows});
     index = builder.letIndex("row", minOf(index, group.rows - 1));

@@ -20,6 +20,12 @@ void Window::limit(const Expr &position, const Expr &extent, int width, Sizes &s
     last = extent - position;
 }
 
+void Window::clip(const Expr &position, const Expr &extent) {
+  guard.push_back({position, Condition::Lt, extent});
+  first = -position;
+  last = extent - position;
+}
+
 kir::Address Strip::Held::at(const Expr &slot, const Expr &lane) const {
   kir::Address address{array, {pattern == Pattern::Uniform ? Expr(0) : lane}};
   if (perSlot)
@@ -77,7 +83,7 @@ void Strip::loadVector(TermRef load, const kir::Address &target, const Window &w
   bool isOverwritten =
       llvm::any_of(program.buffers, [&](const Buffer &b) { return b.aliasOf == load->buffer; });
   if (lanes.anchor && copy.aligned && buffer.role == Buffer::Input && !isOverwritten &&
-      buffer.spanBegin() == 0) {
+      buffer.spanBegin() == 0 && load->conditions.empty()) {
     copy.first.reset();
     copy.last = buffer.spanEnd() - copy.source.index[0];
   }
@@ -189,7 +195,13 @@ void Strip::compute(ArrayRef<TermRef> roots, ArrayRef<Store> stores, Visitor vis
   SmallVector<TermRef> loads =
       collect(all, [&](TermRef term) { return isFold(term) || generator.isDefined(term); });
   llvm::erase_if(loads, [&](TermRef t) { return t->kind != Term::Load || generator.isDefined(t); });
+  // Up to this many elements, registers are cheaper than unpacking them twice.
+  constexpr int FewElements = 16;
+  bool repacks = std::exchange(used, true) && slots * lanes.width > FewElements;
   forEachSlot([&](const Expr &slot, const Window &window) {
+    for (const auto &[load, vector] : held)
+      if (repacks && vector.pattern == Pattern::Consecutive && byteSize(load->type) < 4 && llvm::is_contained(loads, load))
+        builder.call(kir::Intrinsic::KeepPacked, vector.at(slot, 0));
     computeSlot(slot, window, loads, stores, visit);
   });
 }

@@ -21,6 +21,8 @@ struct Window {
 
   /// Adds that `position`, that of the first lane, and the other lanes lie before `extent`.
   void limit(const Expr &position, const Expr &extent, int width, Sizes &sizes);
+  /// The same for a vector that may start anywhere, even before position 0.
+  void clip(const Expr &position, const Expr &extent);
 };
 
 class Strip {
@@ -67,6 +69,8 @@ private:
   int slots;
   Place place;
   Registers held;
+  /// Whether `compute` has run.
+  bool used = false;
 };
 
 SmallVector<TermRef> valuesOf(ArrayRef<Store> stores);

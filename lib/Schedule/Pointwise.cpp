@@ -6,13 +6,16 @@
 
 namespace tcc {
 
-/// Where the length of the last axis is not known, a flat vector may straddle two rows, and a
+/// Unless the last axis is a whole number of vectors, a flat vector may straddle two rows, and a
 /// broadcast or sliced operand would have to be read element by element. Rows avoid that.
-static void exposeUnknownRows(Group &group, FusedProgram &program) {
+static void exposeOddRows(Group &group, int vector, FusedProgram &program) {
+  // Shorter rows would be mostly partial vectors.
+  constexpr int64_t FewestVectors = 32;
   for (const Access &access : accessesAlong(group, setOf(Axis::Column))) {
     for (const Digit &digit : findDigits(access.offset)) {
       Expr length = digit.stride == 1 ? digit.extent : digit.stride;
-      if (axesIn(digit.variable) == 0 || length == group.columns || program.sizes.knows(length))
+      if (axesIn(digit.variable) == 0 || length == group.columns ||
+          program.sizes.divides(vector, length) || program.sizes.atMost(length, FewestVectors * vector))
         continue;
       Expr rows = *exactDiv(group.columns, length);
       Expr position = axisVariable(Axis::Row, rows) * length + axisVariable(Axis::Column, length);
@@ -24,7 +27,6 @@ static void exposeUnknownRows(Group &group, FusedProgram &program) {
 ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   FusedProgram &program = context.program;
   Choices &choices = context.choices;
-  exposeUnknownRows(group, program);
   SmallVector<Access> accesses = accessesAlong(group, setOf(Axis::Column));
 
   // Unrolling a long body costs compile time, and its arithmetic hides the latency anyway.
@@ -33,6 +35,11 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   int widest = widestVector(accesses, Axis::Column, program);
   PointwiseSchedule schedule{};
   schedule.vector = choices.powerOfTwo("vector", isLong ? std::min(widest, 2) : widest, 1, 16);
+  exposeOddRows(group, schedule.vector, program);
+  accesses = accessesAlong(group, setOf(Axis::Column));
+  if (group.rows != 1 && program.sizes.knows(group.columns))
+    if (std::optional<Expr> anchor = findAnchor(accesses, group.columns, program); anchor && choices.flag("peel", true))
+      schedule.peelTo = anchor;
   schedule.threads = choices.powerOfTwo("threads", 256, WarpSize, 1024);
 
   // 32 bytes in flight per thread cover the latency of memory, once there is work for every thread.

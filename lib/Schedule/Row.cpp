@@ -31,7 +31,6 @@ public:
 private:
   void chooseVectors();
   bool canStage() const;
-  std::optional<Expr> findAnchor() const;
   std::optional<int64_t> countVectors();
   Crowd classifyRows();
   bool readsRowOnce() const;
@@ -72,20 +71,6 @@ bool RowScheduler::canStage() const {
          sizes.atMost(extents[0], LongestRow);
 }
 
-/// The first access whose vectors a shift of each row's start would align.
-std::optional<Expr> RowScheduler::findAnchor() const {
-  if (extents.size() != 1 || reducesRows)
-    return std::nullopt;
-  for (const Access &access : accesses) {
-    Expr start = access.offset - axisVariable(Axis::Column, extents[0]);
-    if ((axesIn(start) & setOf(Axis::Column)) == 0 &&
-        (!access.load || access.load->operands.empty()) &&
-        program.buffers[access.buffer].alignment >= VectorBytes)
-      return access.offset;
-  }
-  return std::nullopt;
-}
-
 void RowScheduler::chooseVectors() {
   // Below this, the two partial vectors at a row's ends are too large a share of it.
   constexpr int64_t ShortestPeeled = 512;
@@ -98,7 +83,7 @@ void RowScheduler::chooseVectors() {
                                program) == widest;
   bool isShort = !aligned && sizes.atMost(group.columns, ShortestPeeled);
   schedule.stage = !aligned && canStage() && choices.flag("stage", isShort);
-  std::optional<Expr> anchor = aligned || schedule.stage ? std::nullopt : findAnchor();
+  std::optional<Expr> anchor = aligned || schedule.stage || extents.size() != 1 || reducesRows ? std::nullopt : findAnchor(accesses, extents[0], program);
   if (anchor && choices.flag("peel", !isShort))
     schedule.peelTo = anchor;
 

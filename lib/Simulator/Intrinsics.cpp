@@ -8,6 +8,8 @@ namespace tcc::sim {
 
 using kir::Intrinsic;
 
+static void doNothing(Warp &, const CallSite &) {}
+
 static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   // clang-format off
   switch (intrinsic) {
@@ -20,6 +22,7 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   case Intrinsic::GridBarrier:      return gridBarrier;
   case Intrinsic::AwaitPriorKernel: return awaitPriorKernel;
   case Intrinsic::WarpBarrier:      return warpBarrier;
+  case Intrinsic::KeepPacked:       return doNothing;
   case Intrinsic::AsyncCopy:        return asyncCopy;
   case Intrinsic::AsyncCommit:      return asyncCommit;
   case Intrinsic::AsyncWait:        return asyncWait;

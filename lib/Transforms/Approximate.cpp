@@ -17,6 +17,16 @@ bool hasApproximateForm(Op op) {
   return (op >= Op::Sqrt && op <= Op::Erf) || op == Op::Div || op == Op::Pow;
 }
 
+/// A mean is divided once a row, where the exact quotient costs nothing.
+bool dividesReduction(const Graph &graph, const Node &node) {
+  if (node.op != Op::Div)
+    return false;
+  const Node *dividend = &graph[node.operands[0]];
+  if (dividend->kind == Node::View)
+    dividend = &graph[dividend->operands[0]];
+  return dividend->kind == Node::Reduce && elementCount(dividend->shape) == elementCount(node.shape);
+}
+
 } // namespace
 
 void markApproximate(Graph &graph) {
@@ -26,7 +36,7 @@ void markApproximate(Graph &graph) {
   for (NodeId id = graph.nodes.size(); id-- > 0;) {
     Node &node = graph.nodes[id];
     node.approximate = !exact[id] && node.kind == Node::Elementwise && node.type == DType::F32 &&
-                       hasApproximateForm(node.op);
+                       hasApproximateForm(node.op) && !dividesReduction(graph, node);
     if (exact[id] || needsExactOperands(node))
       for (NodeId operand : node.operands)
         exact[operand] = true;

@@ -15,6 +15,7 @@ struct Store {
   Expr columns;
   /// Adds to the element atomically rather than writing it.
   bool accumulates = false;
+  Location location;
 };
 
 struct Group {

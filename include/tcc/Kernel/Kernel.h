@@ -161,6 +161,9 @@ enum class Intrinsic : uint8_t {
   AwaitPriorKernel,
   /// All 32 lanes meet here, which orders their accesses to shared memory.
   WarpBarrier,
+  /// (Register address of a vector of narrow elements): changes nothing, but hides that from the
+  /// assembler, which would otherwise keep the elements unpacked from one use to the next.
+  KeepPacked,
 
   // Below, a *run* is the bytes that start at an address, within the last axis and aligned to
   // their size (at most to 16), and a *word* is 4 bytes of a Register run. A value in CAPITALS is

@@ -15,6 +15,8 @@ namespace tcc {
 /// vector crosses from one to the next.
 struct PointwiseSchedule {
   int threads, vector, unroll;
+  /// If given, each row's vectors start where this offset is aligned, not at its first column.
+  std::optional<Expr> peelTo;
 };
 
 /// For a pointwise group that has been given batches and rows. The stores run along the columns;

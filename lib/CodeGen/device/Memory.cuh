@@ -24,6 +24,16 @@ __device__ float byteAsFloat(const Vec<Byte, N> &v, int i) {
   return __uint_as_float(bits) - (0x1p23f + Bias);
 }
 
+//: keepPacked
+// Does nothing, in a way that makes the compiler unpack the elements anew. Otherwise it keeps them
+// all widened between two passes, in two to four times the registers.
+template <typename T, int N>
+__device__ __forceinline__ void keepPacked(Vec<T, N> &v) {
+#pragma unroll
+  for (unsigned &word : v.words)
+    asm volatile("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(word));
+}
+
 //: setElement
 template <typename T, int N, typename Value>
 __device__ void setElement(Vec<T, N> &v, int i, Value value) {
