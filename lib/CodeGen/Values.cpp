@@ -186,8 +186,9 @@ Code KernelPrinter::applyToIntegers(Op op, DType type, ArrayRef<Code> operands) 
 /// Whether C++'s own `<<` is right: it has no answer for a count that is too large.
 static bool isSmallShift(const ValueNode &base, const ValueNode &count) {
   const Range range = count.expr.getRange();
-  return base.kind == ValueNode::Constant && base.type == DType::I32 && base.constant.integer >= 0 &&
-         base.constant.integer < 256 && count.kind == ValueNode::Integer && range.min >= 0 && range.max < 16;
+  return base.kind == ValueNode::Constant && base.type == DType::I32 &&
+         base.constant.integer >= 0 && base.constant.integer < 256 &&
+         count.kind == ValueNode::Integer && range.min >= 0 && range.max < 16;
 }
 
 Code KernelPrinter::apply(const ValueNode &node) {

@@ -12,6 +12,7 @@ static llvm::Error optimize(Graph &graph) {
   simplify(graph);
   formOnlineSoftmax(graph);
   simplify(graph);
+  splitWideJoins(graph);
   formFusedMultiplyAdds(graph);
   markApproximate(graph);
   return verify(graph);

@@ -108,7 +108,8 @@ std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &pla
   std::vector<Store> stores;
   for (const Placement &piece : splitAtJoins(root.id, placement))
     stores.push_back({root.buffer, program.buffers[root.buffer].offsetOf(piece.index),
-                      inlinerFor(stage).pull(root.id, piece.index), piece.columns, false, graph[root.id].location});
+                      inlinerFor(stage).pull(root.id, piece.index), piece.columns, false,
+                      graph[root.id].location});
   return stores;
 }
 

@@ -18,22 +18,29 @@ void lowerBlock(const Group &group, const PointwiseSchedule &schedule, const Exp
                 Generator &generator) {
   kir::Builder &builder = generator.builder;
   Expr perRow = builder.letIndex("vectors_per_row", vectorsPerRow(group, schedule));
-  Strip strip(generator, {Axis::Column, schedule.vector, schedule.peelTo}, schedule.unroll, [&](const Expr &slot) {
-    Expr vector = (block * schedule.unroll + slot) * schedule.threads + builder.thread();
-    Window window;
-    if (group.rows != 1) {
-      Expr number = builder.letIndex("number", vector);
-      Expr row = builder.letIndex("row", floorDiv(number, perRow));
-      generator.bind(Axis::Row, row);
-      window.guard.push_back({row, Condition::Lt, group.rows});
-      vector = floorMod(number, perRow);
-    }
-    Expr shift = schedule.peelTo ? floorMod(generator.at(*schedule.peelTo), schedule.vector) : 0;
-    Expr column = builder.letIndex(group.rows == 1 ? "index" : "col", vector * schedule.vector - shift);
-    generator.bind(Axis::Column, column);
-    if (schedule.peelTo) window.clip(column, group.columns); else window.limit(column, group.columns, schedule.vector, generator.program.sizes);
-    return window;
-  });
+  Strip strip(generator, {Axis::Column, schedule.vector, schedule.peelTo}, schedule.unroll,
+              [&](const Expr &slot) {
+                Expr vector =
+                    (block * schedule.unroll + slot) * schedule.threads + builder.thread();
+                Window window;
+                if (group.rows != 1) {
+                  Expr number = builder.letIndex("number", vector);
+                  Expr row = builder.letIndex("row", floorDiv(number, perRow));
+                  generator.bind(Axis::Row, row);
+                  window.guard.push_back({row, Condition::Lt, group.rows});
+                  vector = floorMod(number, perRow);
+                }
+                Expr shift =
+                    schedule.peelTo ? floorMod(generator.at(*schedule.peelTo), schedule.vector) : 0;
+                Expr column = builder.letIndex(group.rows == 1 ? "index" : "col",
+                                               vector * schedule.vector - shift);
+                generator.bind(Axis::Column, column);
+                if (schedule.peelTo)
+                  window.clip(column, group.columns);
+                else
+                  window.limit(column, group.columns, schedule.vector, generator.program.sizes);
+                return window;
+              });
 
   constexpr AxisSet Varying = setOf(Axis::Row) | setOf(Axis::Column);
   SmallVector<TermRef> values = group.getStoredValues();

@@ -87,7 +87,10 @@ Strip RowLowering::stripFrom(const Expr &start, int slots, const Expr &columns) 
                                                       member * schedule.vector - shift);
             generator.bind(Axis::Column, column);
             Window window{present};
-if (schedule.peelTo) window.clip(column, columns); else window.limit(column, columns, schedule.vector, sizes);
+            if (schedule.peelTo)
+              window.clip(column, columns);
+            else
+              window.limit(column, columns, schedule.vector, sizes);
             return window;
           }};
 }

@@ -200,7 +200,8 @@ void Strip::compute(ArrayRef<TermRef> roots, ArrayRef<Store> stores, Visitor vis
   bool repacks = std::exchange(used, true) && slots * lanes.width > FewElements;
   forEachSlot([&](const Expr &slot, const Window &window) {
     for (const auto &[load, vector] : held)
-      if (repacks && vector.pattern == Pattern::Consecutive && byteSize(load->type) < 4 && llvm::is_contained(loads, load))
+      if (repacks && vector.pattern == Pattern::Consecutive && byteSize(load->type) < 4 &&
+          llvm::is_contained(loads, load))
         builder.call(kir::Intrinsic::KeepPacked, vector.at(slot, 0));
     computeSlot(slot, window, loads, stores, visit);
   });

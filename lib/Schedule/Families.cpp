@@ -36,10 +36,12 @@ int alignedVector(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram 
   return width;
 }
 
-std::optional<Expr> findAnchor(ArrayRef<Access> accesses, const Expr &columns, const FusedProgram &program) {
+std::optional<Expr> findAnchor(ArrayRef<Access> accesses, const Expr &columns,
+                               const FusedProgram &program) {
   for (const Access &access : accesses) {
     Expr start = access.offset - axisVariable(Axis::Column, columns);
-    if ((axesIn(start) & setOf(Axis::Column)) == 0 && (!access.load || access.load->operands.empty()) &&
+    if ((axesIn(start) & setOf(Axis::Column)) == 0 &&
+        (!access.load || access.load->operands.empty()) &&
         program.buffers[access.buffer].alignment >= VectorBytes)
       return access.offset;
   }

@@ -31,7 +31,8 @@ int widestVector(ArrayRef<Access> accesses, Axis axis, const FusedProgram &progr
 /// The widest vector, up to `width`, for which the accesses that run along `axis` are aligned.
 int alignedVector(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram &program);
 /// The first offset whose vectors a shift of each row's start would align.
-std::optional<Expr> findAnchor(ArrayRef<Access> accesses, const Expr &columns, const FusedProgram &program);
+std::optional<Expr> findAnchor(ArrayRef<Access> accesses, const Expr &columns,
+                               const FusedProgram &program);
 /// The registers that one vector of each of the loads takes; at least 1.
 int registersPerSlot(ArrayRef<Access> accesses, int width, const FusedProgram &program);
 /// The largest power of two that is at most `value`, and at least 1.

@@ -15,7 +15,8 @@ static void exposeOddRows(Group &group, int vector, FusedProgram &program) {
     for (const Digit &digit : findDigits(access.offset)) {
       Expr length = digit.stride == 1 ? digit.extent : digit.stride;
       if (axesIn(digit.variable) == 0 || length == group.columns ||
-          program.sizes.divides(vector, length) || program.sizes.atMost(length, FewestVectors * vector))
+          program.sizes.divides(vector, length) ||
+          program.sizes.atMost(length, FewestVectors * vector))
         continue;
       Expr rows = *exactDiv(group.columns, length);
       Expr position = axisVariable(Axis::Row, rows) * length + axisVariable(Axis::Column, length);
@@ -38,7 +39,8 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   exposeOddRows(group, schedule.vector, program);
   accesses = accessesAlong(group, setOf(Axis::Column));
   if (group.rows != 1 && program.sizes.knows(group.columns))
-    if (std::optional<Expr> anchor = findAnchor(accesses, group.columns, program); anchor && choices.flag("peel", true))
+    if (std::optional<Expr> anchor = findAnchor(accesses, group.columns, program);
+        anchor && choices.flag("peel", true))
       schedule.peelTo = anchor;
   schedule.threads = choices.powerOfTwo("threads", 256, WarpSize, 1024);
 

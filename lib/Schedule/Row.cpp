@@ -83,7 +83,9 @@ void RowScheduler::chooseVectors() {
                                program) == widest;
   bool isShort = !aligned && sizes.atMost(group.columns, ShortestPeeled);
   schedule.stage = !aligned && canStage() && choices.flag("stage", isShort);
-  std::optional<Expr> anchor = aligned || schedule.stage || extents.size() != 1 || reducesRows ? std::nullopt : findAnchor(accesses, extents[0], program);
+  std::optional<Expr> anchor = aligned || schedule.stage || extents.size() != 1 || reducesRows
+                                   ? std::nullopt
+                                   : findAnchor(accesses, extents[0], program);
   if (anchor && choices.flag("peel", !isShort))
     schedule.peelTo = anchor;
 

@@ -24,7 +24,8 @@ bool dividesReduction(const Graph &graph, const Node &node) {
   const Node *dividend = &graph[node.operands[0]];
   if (dividend->kind == Node::View)
     dividend = &graph[dividend->operands[0]];
-  return dividend->kind == Node::Reduce && elementCount(dividend->shape) == elementCount(node.shape);
+  return dividend->kind == Node::Reduce &&
+         elementCount(dividend->shape) == elementCount(node.shape);
 }
 
 } // namespace

@@ -16,6 +16,9 @@ void simplify(Graph &graph);
 /// Turns `sum(exp(a - max(a)) * g)` into a SumExp reduction, which needs no pass of its own.
 void formOnlineSoftmax(Graph &graph);
 
+/// Turns a concatenation of very many pieces into a tree of smaller ones.
+void splitWideJoins(Graph &graph);
+
 /// Makes an Fma of each sum with a product that nothing else uses.
 void formFusedMultiplyAdds(Graph &graph);
 

@@ -1,0 +1,28 @@
+// Fusion bounds a kernel by cutting operands out of it, which cannot help a node that has thousands.
+
+#include "Rewrite.h"
+
+#include "tcc/Transforms/Passes.h"
+
+namespace tcc {
+
+void splitWideJoins(Graph &graph) {
+  constexpr size_t MostPieces = 64;
+  rewriteGraph(graph, [&](Node node, NodeId) {
+    while (node.kind == Node::Concat && node.operands.size() > MostPieces) {
+      SmallVector<NodeId, 3> pieces = std::exchange(node.operands, {});
+      for (size_t first = 0; first < pieces.size(); first += MostPieces) {
+        ArrayRef<NodeId> some = ArrayRef<NodeId>(pieces).drop_front(first).take_front(MostPieces);
+        Node join = makeNode(Node::Concat, node, some);
+        join.axes = node.axes;
+        Expr &extent = join.shape[node.axes[0]] = 0;
+        for (NodeId piece : some)
+          extent += graph[piece].shape[node.axes[0]];
+        node.operands.push_back(some.size() == 1 ? some[0] : graph.add(std::move(join)));
+      }
+    }
+    return graph.add(std::move(node));
+  });
+}
+
+} // namespace tcc
