@@ -62,7 +62,7 @@ public:
     s.loop = chooseLoop();
     switch (s.loop) {
     case Loop::Untiled:
-      s.tileRows = 8, s.tileColumns = WarpSize, s.tileDepth = 1, s.threads = 8 * WarpSize;
+      s.threads = 256;
       break;
     case Loop::Simt:
       shapeSimt();
@@ -118,6 +118,9 @@ private:
     Loop loop = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
     if (sizes.knows(group.depth) && !sizes.atMost(group.depth, LongSum))
       loop = Loop::Thin;
+    else if (!reduces && sizes.atMost(group.rows, 16) && sizes.atMost(group.columns, 16) &&
+             sizes.atMost(group.depth, 64))
+      loop = Loop::Untiled;
     else if (streams && deep && sizes.atMost(group.rows, ThinRows))
       loop = Loop::ThinMma;
     else if (reduces || sizes.atMost(group.rows, simtRows))
@@ -186,9 +189,12 @@ private:
     s.tileDepth = choices.powerOfTwo("tile_depth", 64 / sumBytes, leastDepth, 64);
     s.stages = choices.number("stages", 2, 1, 2);
     s.pad = choices.flag("pad", true);
-    // A second block hides the barriers, if the accumulators leave room for it.
+    // A second block hides the barriers, if the accumulators and the loads leave room for it.
     const int registers = s.threadRows * s.threadColumns * products * sumBytes / 4;
-    s.minBlocks = s.threads <= 256 && registers <= 64 ? 2 : 1;
+    const bool lean = llvm::all_of(s.problem.operands, [](const MatmulOperand &operand) {
+      return operand.aligned && operand.getSource();
+    });
+    allowRegisters(registers <= (lean ? 64 : 32) ? 128 : 256);
   }
 
   void shapeMma() {
@@ -198,7 +204,7 @@ private:
     s.warpRows = choices.powerOfTwo("warp_rows", s.tileRows / 2, std::max(s.tileRows / 4, 16), 64);
     // Operands that pass through registers need more warps, and leave each fewer accumulators.
     const bool copies = llvm::all_of(s.problem.operands, [](const MatmulOperand &operand) {
-      return operand.isPlain() && operand.vector > 1;
+      return operand.isPlain() && operand.aligned && operand.vector > 1;
     });
     s.warpColumns = choices.powerOfTwo("warp_columns", s.tileColumns / (copies ? 2 : 4),
                                        std::max(s.tileColumns / 4, 16), 64 / products);
@@ -386,6 +392,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
 }
 
 Expr MatmulSchedule::countTiles(const Group &group) const {
+  if (loop == Untiled)
+    return ceilDiv(group.batch * group.rows * group.columns, threads);
   return group.batch * ceilDiv(group.rows, tileRows * cluster) *
          ceilDiv(group.columns, tileColumns);
 }

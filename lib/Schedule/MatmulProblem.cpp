@@ -13,7 +13,14 @@ bool isPlainLoad(TermRef term) {
          term->axes != 0;
 }
 
-bool MatmulOperand::isPlain() const { return isPlainLoad(value) && value->variesWith(Axis::Depth); }
+TermRef MatmulOperand::getSource() const {
+  TermRef source = value;
+  while (source->kind == Term::Cast)
+    source = source->operands[0];
+  return isPlainLoad(source) && source->variesWith(Axis::Depth) ? source : nullptr;
+}
+
+bool MatmulOperand::isPlain() const { return getSource() == value; }
 
 const Expr &extentOf(const Group &group, Axis axis) {
   return axis == Axis::Batch    ? group.batch
@@ -96,8 +103,24 @@ private:
     operand.vector = std::max(problem.getVector(largest, operand.getFastAxis()), 1);
     if (operand.isPlain() && operand.vector * byteSize(value->type) == VectorBytes)
       operand.strided = findStridedView(operand);
+    if (operand.vector == 1 && operand.getSource())
+      tryUnalignedVectors(operand);
     problem.operands.push_back(std::move(operand));
     return problem.operands.size() - 1;
+  }
+
+  /// They pay where sizes are unknown, and so mostly aligned after all; and for elements so narrow
+  /// that even pieces of a vector beat one register for each.
+  void tryUnalignedVectors(MatmulOperand &operand) {
+    const TermRef load = operand.getSource();
+    const Axis axis = operand.getFastAxis();
+    const int width = std::min(mostVector, VectorBytes / byteSize(load->type));
+    const Expr rest = load->expr - variable(axis);
+    if (variable(axis) == 0 || rest.uses(variable(axis)) || width == 1 ||
+        (byteSize(load->type) >= 4 && sizes.knows(extentOf(group, axis))))
+      return;
+    operand.vector = width;
+    operand.aligned = false;
   }
 
   std::optional<StridedView> findStridedView(const MatmulOperand &operand) {

@@ -85,7 +85,10 @@ Handler findOp(Op op) {
 
 template <DType To, typename From>
 Lane<To> convert(From value) {
-  if constexpr (isNarrowFloat(To)) {
+  if constexpr (isNarrowFloat(To) && std::is_same_v<From, int64_t>) {
+    // Going through a double would round twice.
+    return NarrowFloat<To>::encode(Scalar::ofInteger(To, value).real);
+  } else if constexpr (isNarrowFloat(To)) {
     return NarrowFloat<To>::encode(value);
   } else if constexpr (To == DType::Bool) {
     return value != 0;

@@ -199,8 +199,6 @@ private:
       return value;
     if (isNarrowFloat(from) && to != DType::F32)
       return cast(cast(value, from, DType::F32), DType::F32, to, into);
-    if (isNarrowFloat(to) && !isFloat(from))
-      return cast(cast(value, from, DType::F64), DType::F64, to, into);
     return emit(castHandler(from, to), into, value);
   }
 

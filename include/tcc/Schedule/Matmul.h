@@ -9,7 +9,7 @@ namespace tcc {
 
 struct MatmulSchedule {
   enum Loop : uint8_t {
-    /// A thread for each result, and no shared memory. Only ever asked for.
+    /// A thread for each result, and no shared memory. For matrices smaller than any tile.
     Untiled,
     Simt,
     Mma,

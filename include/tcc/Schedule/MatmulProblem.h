@@ -24,11 +24,16 @@ struct MatmulOperand {
   std::string name;
   /// Whether its neighbours in memory lie along the depth, or else along `outer`.
   bool alongDepth = true;
-  /// How many of those one aligned access moves.
+  /// How many of those one access moves.
   int vector = 1;
+  /// If not, the operand is a load or a cast of one, whose vectors look at their address as they
+  /// run, and may reach past the matrix.
+  bool aligned = true;
   std::optional<StridedView> strided;
 
   bool isPlain() const;
+  /// The plain load along the depth of which it is at most a cast, or null.
+  TermRef getSource() const;
   Axis getFastAxis() const { return alongDepth ? Axis::Depth : outer; }
 };
 

@@ -108,7 +108,9 @@ public:
     Axis axis;
     Spread spread;
   };
-  PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow, Side fast);
+  /// If `unaligned` is not 0, loads take so many elements whatever is known of their addresses.
+  PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow, Side fast,
+             int unaligned = 0);
 
   Point pointAt(const Expr &i, const Expr &j) const;
   Bindings bindingsAt(const Expr &i, const Expr &j) const;

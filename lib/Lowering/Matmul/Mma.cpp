@@ -48,7 +48,8 @@ private:
     for (size_t o = 0; o < stages.size(); ++o) {
       const MatmulOperand &operand = m.operands[o];
       const bool sameOrder = operand.alongDepth != stages[o].transposed;
-      if (operand.isPlain() && sameOrder && operand.vector * byteSize(operand.value->type) >= 4)
+      if (operand.isPlain() && operand.aligned && sameOrder &&
+          operand.vector * byteSize(operand.value->type) >= 4)
         copyAsynchronously(operand, stages[o], stage, depth);
       else
         inRegisters.emplace_back(OperandPatch(m, operand, tile, depth, m.shareOfSlice(operand)),

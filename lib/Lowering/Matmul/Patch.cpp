@@ -15,7 +15,7 @@ std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_
 }
 
 PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow,
-                       Side fast)
+                       Side fast, int unaligned)
     : slow(slow), fast(fast), origin(std::move(origin)) {
   Builder &b = m.b;
   for (TermRef load : collect(roots, isFold)) {
@@ -29,7 +29,8 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
       return side.spread.size();
     };
     const int64_t down = extent(slow), across = extent(fast);
-    const int width = std::min<int64_t>(m.getVector(load, fast.axis), fast.spread.width);
+    const int width =
+        std::min<int64_t>(std::max(m.getVector(load, fast.axis), unaligned), fast.spread.width);
 
     const bool inside = llvm::all_of(m.boundsOf(pointAt(down - 1, across - 1), axes),
                                      [](const Condition &bound) { return bound.prove() == true; });
@@ -37,9 +38,12 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
                                         {down, across}, inside ? nullptr : zeroOf(load->type));
     unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
       const Point point = pointAt(i, j * width);
-      b.when(allOf(m.boundsOf(point, axes)), [&] {
-        b.copy({{values, {i, j * width}}, m.addressOf(load, point), width});
-      });
+      Copy copy{{values, {i, j * width}}, m.addressOf(load, point), width};
+      if (unaligned != 0 && width > 1) {
+        copy.aligned = false;
+        copy.last = extentOf(m.group, fast.axis) - point[fast.axis];
+      }
+      b.when(allOf(m.boundsOf(point, axes)), [&] { b.copy(std::move(copy)); });
     });
     loaded.emplace_back(load, values);
   }
@@ -68,8 +72,12 @@ ArrayPtr PatchLoads::findWhole(TermRef wanted) const {
 static PatchLoads loadOperand(MatmulBuilder &m, const MatmulOperand &operand, const Point &origin,
                               const Share &share) {
   const PatchLoads::Side outer{operand.outer, share.outer}, depth{Axis::Depth, share.depth};
-  return operand.alongDepth ? PatchLoads(m, operand.value, origin, outer, depth)
-                            : PatchLoads(m, operand.value, origin, depth, outer);
+  return {m,
+          operand.value,
+          origin,
+          operand.alongDepth ? outer : depth,
+          operand.alongDepth ? depth : outer,
+          operand.aligned ? 0 : operand.vector};
 }
 
 OperandPatch::OperandPatch(MatmulBuilder &m, const MatmulOperand &operand, const Tile &tile,
@@ -81,10 +89,7 @@ ArrayPtr OperandPatch::compute(DType type) const {
   if (ArrayPtr raw = loads.findWhole(operand.value); raw && operand.isPlain() && raw->type == type)
     return raw;
   // A cast of a load is zero wherever the load is. Anything else must be kept inside the matrix.
-  TermRef source = operand.value;
-  while (source->kind == Term::Cast)
-    source = source->operands[0];
-  const bool keepsZero = isPlainLoad(source) && source->variesWith(Axis::Depth);
+  const bool keepsZero = operand.getSource() != nullptr;
 
   Builder &b = m.b;
   const int64_t down = loads.slow.spread.size(), across = loads.fast.spread.size();

@@ -148,23 +148,25 @@ void buildSimtLoop(MatmulBuilder &m) { SimtLoop(m).build(); }
 
 void buildUntiledLoop(MatmulBuilder &m) {
   Builder &b = m.b;
-  const Tile tile = m.locateTile(b.block());
-  const Index at = unflatten(b.thread(), {m.schedule.tileRows, m.schedule.tileColumns});
-  const Spread row{at[0]}, column{at[1]};
+  const Shape results = {m.group.batch, m.group.rows, m.group.columns};
+  const Expr result = b.block() * m.schedule.threads + b.thread();
+  b.returnIf(allOf({{elementCount(results), Condition::Le, result}}));
+  const Index at = unflatten(m.letBelow("result", result, elementCount(results)), results);
+  const Tile tile{m.letBelow("batch", at[0], results[0]), m.letBelow("row", at[1], results[1]),
+                  m.letBelow("column", at[2], results[2])};
   const SmallVector<ArrayPtr> sums = m.makeSums({});
   m.labelProducts("Multiply a row by a column, straight from global memory.");
   b.loop("k", 0, m.group.depth, 1, [&](const Expr &k) {
     SmallVector<Value> factors;
     for (const MatmulOperand &operand : m.operands) {
-      const OperandPatch patch(m, operand, tile, k,
-                               {operand.outer == Axis::Row ? row : column, {}});
+      const OperandPatch patch(m, operand, tile, k, {});
       factors.push_back(read(patch.at(patch.compute(sumTypeOf(operand.value->type)), 0, 0)));
     }
     for (size_t p = 0; p < sums.size(); ++p)
       addProduct(b, {sums[p], {}}, factors[m.products[p].left], factors[m.products[p].right]);
   });
   m.labelEpilogue();
-  m.storeResults(tile, row, column, [&](unsigned p, const Expr &, const Expr &) {
+  m.storeResults(tile, {}, {}, [&](unsigned p, const Expr &, const Expr &) {
     return read({sums[p], {}});
   });
 }
