@@ -12,6 +12,10 @@
 #include <cstring>
 #include <random>
 
+#ifndef DECODER_TX
+#define DECODER_TX "decoder.tx"
+#endif
+
 namespace {
 
 constexpr int64_t Tokens = 16, Width = 512, Hidden = 1376;

@@ -42,7 +42,9 @@ def load(path):
     whole = Path(path).read_bytes()
     end = start = 8 + int.from_bytes(whole[:8], "little")
     tensors = {}
-    for key, entry in sorted(json.loads(whole[8:start]).items(), key=lambda e: e[1]["data_offsets"]):
+    for key, entry in sorted(
+        json.loads(whole[8:start]).items(), key=lambda e: e[1]["data_offsets"]
+    ):
         dtype = np.dtype(NAMES[entry["dtype"]])
         begin = start + entry["data_offsets"][0]
         assert begin == end and begin % dtype.itemsize == 0
