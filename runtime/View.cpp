@@ -192,8 +192,8 @@ Layout::Layout(const tcc_tensor &tensor) {
   int64_t innerSpan = 0;
   for (unsigned axis : fastestFirst(tensor)) {
     int64_t stride = std::abs(tensor.strides[axis]);
-    unsigned rule = stride == 0           ? Zero
-                    : stride == 1         ? One
+    unsigned rule = stride == 0           ? unsigned(Zero)
+                    : stride == 1         ? unsigned(One)
                     : stride == innerSpan ? Spans + inner
                                           : unsigned(Free);
     rules[axis] = tensor.strides[axis] < 0 ? rule | Negative : rule;

@@ -44,6 +44,7 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
       accumulators.publish({lane});
     return Index{lane};
   };
+  auto visit = [&](const Expr &slot, const Expr &lane) { enter(slot, lane); };
 
   constexpr AxisSet Varying = setOf(Axis::Row) | setOf(Axis::Column);
   for (const Pass &pass : orderPasses(group)) {
@@ -66,7 +67,7 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
         strip.fetch(streamed);
         accumulators.add(strip, enter);
         if (!sweep.stores.empty())
-          strip.compute({}, sweep.stores, enter);
+          strip.compute({}, sweep.stores, visit);
       });
       if (sweep.reduces.empty())
         continue;
@@ -84,7 +85,7 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
     Window window = placeRows();
     window.guard.push_back({team.member, Condition::Eq, 0});
     return window;
-  }).compute({}, stores, enter);
+  }).compute({}, stores, visit);
 }
 
 } // namespace tcc
