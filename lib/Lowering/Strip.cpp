@@ -3,6 +3,8 @@
 
 #include "Strip.h"
 
+#include "tcc/IR/Target.h"
+
 namespace tcc {
 
 using kir::Value;
@@ -84,7 +86,10 @@ void Strip::loadVector(TermRef load, const kir::Address &target, const Window &w
       llvm::any_of(program.buffers, [&](const Buffer &b) { return b.aliasOf == load->buffer; });
   if (lanes.anchor && copy.aligned && buffer.role == Buffer::Input && !isOverwritten &&
       buffer.spanBegin() == 0 && load->conditions.empty()) {
+    // Only a vector wider than its alignment can straddle the tensor's start.
     copy.first.reset();
+    if (lanes.width * byteSize(buffer.type) > VectorBytes)
+      copy.first = -copy.source.index[0];
     copy.last = buffer.spanEnd() - copy.source.index[0];
   }
   builder.when(generator.holds(load), [&] { builder.copy(copy); });
