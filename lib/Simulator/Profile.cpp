@@ -103,6 +103,29 @@ void sampleBlocks(Launch &launch, Counters &counters, int64_t effort) {
   run(others);
 }
 
+/// Whether an index is made of something that was loaded from memory.
+bool indexesWithData(const kir::Kernel &kernel) {
+  llvm::SmallPtrSet<const kir::Array *, 32> holdData;
+  bool found = false;
+  kir::walk(kernel.body, [&](const kir::Stmt &stmt) {
+    bool usesData = false;
+    SmallVector<const kir::Array *> arrays;
+    kir::walkOperands(stmt, nullptr, [&](const kir::Address &address) {
+      arrays.push_back(address.array.get());
+      usesData |= address.array->space != kir::Array::Register || holdData.contains(arrays.back());
+    });
+    if (!usesData)
+      return;
+    // Any other statement that writes an array names it first.
+    if (const auto *let = std::get_if<kir::Let>(&stmt.node))
+      holdData.insert(let->array.get());
+    else
+      holdData.insert(arrays.front());
+    found |= std::holds_alternative<kir::LetIndex>(stmt.node);
+  });
+  return found;
+}
+
 void countTensorLoad(Warp &warp, const CallSite &site) {
   const kir::Array &array = *warp.launch.kernel.tensorMaps[site.getConstant(0)].origin.array;
   const int size = byteSize(array.type);
@@ -226,7 +249,7 @@ Expected<Counters> profile(const Plan &plan, const kir::Kernel &kernel, const Si
     sim::Device device{plan, sizes};
     if (int64_t grid = device.evaluate(kernel.grid); grid > 0) {
       sim::Launch launch{device, kernel, translate(kernel, sizes, {}, sim::Purpose::Count), grid};
-      counters.dependsOnData = launch.program.dependsOnData;
+      counters.dependsOnData = sim::indexesWithData(kernel);
       sim::sampleBlocks(launch, counters, effort);
     }
   } catch (const sim::Fault &fault) {

@@ -103,7 +103,6 @@ struct Program {
   /// As a warp starts: the constants are in place.
   std::vector<int64_t> frame, scalars;
   uint32_t threadLanes = 0, blockScalar = 0;
-  bool dependsOnData = false;
   std::vector<std::shared_ptr<const void>> details;
 };
 

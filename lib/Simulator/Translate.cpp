@@ -328,7 +328,6 @@ private:
                      indices.translate(atom->rhs).range.max};
       indices.bind(let.variable, value);
     }
-    code.program.dependsOnData = true;
   }
 
   void translate(const Assign &assign) {

@@ -79,6 +79,16 @@ TEST_F(CountersTest, ASampleScalesToAnySizeAndKeepsTheRaggedEdges) {
   EXPECT_NEAR(loads.sectors / loads.requests, 4 + 7.0 / 8, 1e-3);
 }
 
+TEST_F(CountersTest, OnlyAnIndexFromMemoryDependsOnData) {
+  for (bool isLoaded : {false, true}) {
+    launch(1, 32);
+    ArrayPtr x = input(32, I32);
+    Value value = b->let("value", isLoaded ? at(x, thread) : integer(thread));
+    use(at(x, b->letIndex("row", shuffleFrom(value, integer(0)), 0, 31)));
+    EXPECT_EQ(count().dependsOnData, isLoaded);
+  }
+}
+
 TEST_F(CountersTest, DeepLoopsAreSampledCoarselyRatherThanSlowly) {
   launch(1, 32);
   ArrayPtr x = input(32);

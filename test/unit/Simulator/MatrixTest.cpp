@@ -154,7 +154,6 @@ protected:
     ArrayPtr w = input(Depth * 128, F16, [](int n) { return entryOfB(n % 128, n / 128); });
     b->getKernel().tensorMaps = {{"a", {x, {0}}, {128, Depth}, {Pitch, 1}, {64, 64}},
                                  {"b", {w, {0}}, {Depth, 128}, {128, 1}, {64, 64}}};
-    use(apply(Op::Select, {equal(thread, 0), at(x, 0), at(w, 0)}));
     a = swizzled("a", F16, {64, 64});
     bs = swizzled("b", F16, {2, 64, 64});
     ArrayPtr barriers = b->shared("barriers", I64, {2}), y = result(128 * 128);
@@ -233,7 +232,7 @@ TEST_F(WgmmaTest, GivesTheProduct) {
 TEST_F(WgmmaTest, CountsEachByteOfTheOperandsOnce) {
   build(None);
   Counters counters = count();
-  EXPECT_EQ(total(counters.loads).usefulBytes, 2 * 128 * Depth * 2 + /* use() */ 2 * (2 + 8 * 2));
+  EXPECT_EQ(total(counters.loads).usefulBytes, 2 * 128 * Depth * 2);
   EXPECT_EQ(counters.tensorInstructions, 2 * 4 * Steps * 4);
 }
 
