@@ -64,7 +64,7 @@ Value Accumulators::rebase(const State &state, Value payload, const Value &from,
   if (findsPosition(state.fold)) {
     Value stands = kir::apply(Op::Eq, {from, key});
     if (isFloat(key->type))
-      stands = kir::apply(Op::Or, {stands, kir::apply(Op::IsNan, {from})});
+      stands = kir::apply(Op::Or, {stands, kir::apply(Op::Ne, {from, from})});
     return kir::apply(Op::Select, {stands, payload, identityOf(Op::Min, payload->type)});
   }
   // What has seen only -inf must add nothing, where -inf - -inf would give NaN.

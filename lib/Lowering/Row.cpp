@@ -41,6 +41,7 @@ private:
   void fetchHeads();
   void lowerSweep(const Sweep &sweep, Accumulators &accumulators);
   void visit(const Sweep &sweep, Strip &strip, Accumulators &accumulators);
+  Window windowOf(const Expr &slot, const Expr &column, const Expr &columns, int64_t wholeSlots);
   Strip stripFrom(const Expr &start, int slots, const Expr &columns);
   int64_t reach(const Expr &columns) const;
   int headSlots(const Expr &columns) const;
@@ -81,17 +82,42 @@ int RowLowering::headSlots(const Expr &columns) const {
       schedule.resident, (std::max<int64_t>(reach(columns), 1) - 1) / slotWidth + 1));
 }
 
+/// Only the slots at a row's ends can be partial. Saying so in terms of the slot's number lets the
+/// masks of all others fold away when the loop is unrolled.
+Window RowLowering::windowOf(const Expr &slot, const Expr &column, const Expr &columns,
+                             int64_t wholeSlots) {
+  Window window{present};
+  window.limit(column, columns, schedule.vector, sizes);
+  auto choose = [&](const Twine &name, const Condition &inside, int64_t whole, const Expr &edge) {
+    if (std::optional<bool> known = inside.prove())
+      return *known ? Expr(whole) : builder.letIndex(name, edge);
+    kir::Value value =
+        kir::apply(Op::Select, {kir::allOf(inside), kir::integer(whole), kir::integer(edge)});
+    return builder.letIndex(name, value, std::min(whole, edge.getRange().min),
+                            std::max(whole, edge.getRange().max));
+  };
+  if (schedule.peelTo)
+    window.first = choose("first", {0, Condition::Lt, slot}, 0, maxOf(-column, 0));
+  bool hasTail = window.last || schedule.peelTo;
+  if (hasTail || (wholeSlots > 0 && window.guard.back().prove() != true)) {
+    Expr left = columns - column;
+    if (!columns.getConstant())
+      left = maxOf(minOf(left, schedule.vector), 0);
+    Expr count = choose("count", {slot, Condition::Lt, wholeSlots}, schedule.vector, left);
+    window.guard.back() = {0, Condition::Lt, count};
+    if (hasTail)
+      window.last = count;
+  }
+  return window;
+}
+
 Strip RowLowering::stripFrom(const Expr &start, int slots, const Expr &columns) {
-  return {generator, lanes, slots, [this, start, columns](const Expr &slot) {
+  int64_t wholeSlots = start == 0 ? columns.getConstant().value_or(0) / slotWidth : 0;
+  return {generator, lanes, slots, [this, start, columns, wholeSlots](const Expr &slot) {
             Expr column = builder.letIndex("col", start + slot * slotWidth +
                                                       member * schedule.vector - shift);
             generator.bind(Axis::Column, column);
-            Window window{present};
-            if (schedule.peelTo)
-              window.clip(column, columns);
-            else
-              window.limit(column, columns, schedule.vector, sizes);
-            return window;
+            return windowOf(slot, column, columns, wholeSlots);
           }};
 }
 
@@ -122,7 +148,11 @@ void RowLowering::fetchHeads() {
           elements.append(sweep.getElements());
     SmallVector<TermRef> loads = loadsAlong(elements, setOf(Axis::Column));
     if (group.rows != 1 && (schedule.resident > FewSlots || tiles || columnTotals))
-      llvm::erase_if(loads, [](TermRef load) { return !load->variesWith(Axis::Row); });
+      llvm::erase_if(loads, [&](TermRef load) {
+        return !load->variesWith(Axis::Row) ||
+               (schedule.vector > 1 &&
+                LaneAnalysis(lanes, generator.program).patternOf(load) == Pattern::Uniform);
+      });
 
     Strip &head = heads.emplace_back(columns, stripFrom(0, slots, columns)).second;
     if (tiles)

@@ -90,7 +90,8 @@ void Strip::loadVector(TermRef load, const kir::Address &target, const Window &w
     copy.first.reset();
     if (lanes.width * byteSize(buffer.type) > VectorBytes)
       copy.first = -copy.source.index[0];
-    copy.last = buffer.spanEnd() - copy.source.index[0];
+    if (window.last)
+      copy.last = maxOf(*window.last, buffer.spanEnd() - copy.source.index[0]);
   }
   builder.when(generator.holds(load), [&] { builder.copy(copy); });
 }

@@ -69,7 +69,8 @@ ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool coope
       cooperative ? CooperativeThreads : choices.powerOfTwo("threads", Threads, WarpSize, 1024);
   schedule.lanes = choices.powerOfTwo("lanes", preferredLanes(group, schedule.vector, context), 1,
                                       schedule.threads);
-  int perSlot = registersPerSlot(accessesAlong(group, BothAxes), schedule.vector, program);
+  int perSlot =
+      registersPerSlot(accessesAlong(group, BothAxes), {Axis::Row, schedule.vector}, program);
   schedule.unroll = choices.number("unroll", std::min(floorPowerOfTwo(16 / perSlot), 8), 1, 16);
   schedule.blockReduce = chooseBlockReduce(choices);
   std::string summary = "Each block takes " + std::to_string(schedule.lanes * schedule.vector) +

@@ -48,11 +48,13 @@ std::optional<Expr> findAnchor(ArrayRef<Access> accesses, const Expr &columns,
   return std::nullopt;
 }
 
-int registersPerSlot(ArrayRef<Access> accesses, int width, const FusedProgram &program) {
+int registersPerSlot(ArrayRef<Access> accesses, const Lanes &lanes, FusedProgram &program) {
+  LaneAnalysis analysis(lanes, program);
   int registers = 0;
   for (const Access &access : accesses)
-    if (access.load)
-      registers += (width * byteSize(program.buffers[access.buffer].type) + 3) / 4;
+    if (access.load && (runsAlong(access.offset, lanes.axis) || lanes.width == 1 ||
+                        analysis.patternOf(access.load) != Pattern::Uniform))
+      registers += (lanes.width * byteSize(program.buffers[access.buffer].type) + 3) / 4;
   return std::max(registers, 1);
 }
 

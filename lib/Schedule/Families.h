@@ -34,7 +34,7 @@ int alignedVector(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram 
 std::optional<Expr> findAnchor(ArrayRef<Access> accesses, const Expr &columns,
                                const FusedProgram &program);
 /// The registers that one vector of each of the loads takes; at least 1.
-int registersPerSlot(ArrayRef<Access> accesses, int width, const FusedProgram &program);
+int registersPerSlot(ArrayRef<Access> accesses, const Lanes &lanes, FusedProgram &program);
 /// The largest power of two that is at most `value`, and at least 1.
 int floorPowerOfTwo(int64_t value);
 /// Writes a pointwise group in new axes. `position` is its old column in those.

@@ -49,7 +49,8 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   int64_t oneWave = int64_t(context.target.multiprocessors) *
                     context.target.threadsPerMultiprocessor * schedule.vector;
   bool isSmall = program.sizes.atMost(group.rows * group.columns, oneWave);
-  int unroll = RegistersInFlight / registersPerSlot(accesses, schedule.vector, program);
+  int unroll =
+      RegistersInFlight / registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
   schedule.unroll = choices.number("unroll", isSmall || isLong ? 1 : unroll, 1, 16);
   return {std::move(group), schedule, "pointwise",
           "Each thread takes " + describeVectors(schedule.unroll, schedule.vector) + "."};

@@ -133,7 +133,7 @@ int RowScheduler::largestCluster() const {
 
 Team RowScheduler::holdRow(int64_t vectors) {
   // 16 registers of data leave room for a full multiprocessor of threads; 32 for half of one.
-  int perSlot = registersPerSlot(accesses, schedule.vector, program);
+  int perSlot = registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
   int light = std::min(floorPowerOfTwo(16 / perSlot), 16), heavy = floorPowerOfTwo(32 / perSlot);
   if (schedule.stage) {
     int threads = floorPowerOfTwo(vectors / 32);
@@ -158,8 +158,9 @@ Team RowScheduler::holdRow(int64_t vectors) {
 }
 
 Team RowScheduler::streamRow(std::optional<int64_t> vectors) {
-  int slots =
-      std::min(floorPowerOfTwo(16 / registersPerSlot(accesses, schedule.vector, program)), 8);
+  int slots = std::min(
+      floorPowerOfTwo(16 / registersPerSlot(accesses, {Axis::Column, schedule.vector}, program)),
+      8);
   if (group.parts != 1)
     return {256, 1, 2 * slots, true};
   Crowd crowd = classifyRows();
