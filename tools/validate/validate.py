@@ -104,6 +104,12 @@ def output_of(command: list[str]) -> str:
     return done.stdout
 
 
+def parse_count(text: str | None) -> float:
+    """NaN for a metric that this GPU or this ncu does not give."""
+    number = re.match(r"[\d,]+", text or "")
+    return float(number[0].replace(",", "")) if number else math.nan
+
+
 def profile(options: argparse.Namespace, case: Case) -> list[dict[str, float]]:
     """The metrics of each kernel that the case launches."""
     metrics = {name for c in COUNTERS for name in (c.metric, c.baseline) if name}
@@ -112,11 +118,8 @@ def profile(options: argparse.Namespace, case: Case) -> list[dict[str, float]]:
     tcc = [options.tcc, *case.arguments(), "--run", "--device=cuda"]
     report = output_of([*ncu, "--metrics", ",".join(metrics), *tcc])
     rows = csv.DictReader(line for line in report.splitlines() if line.startswith('"'))
-    return [
-        {name: float(row[name].replace(",", "")) for name in metrics if name in row}
-        for row in rows
-        if row["ID"]  # The row of units has none.
-    ]
+    # The row of units has no ID.
+    return [{name: parse_count(row.get(name)) for name in metrics} for row in rows if row["ID"]]
 
 
 def compare(options: argparse.Namespace, case: Case) -> tuple[str, bool]:
