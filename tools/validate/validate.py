@@ -187,7 +187,7 @@ def sanitize(title: str, tool: str, command: list[str]) -> bool:
 
 
 def check_examples(options: argparse.Namespace) -> bool:
-    examples = sorted((ROOT / "examples").glob(f"*{options.k}*.tx"))
+    examples = [path for path in sorted(ROOT.glob("examples/*.tx")) if options.k in path.name]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
         runs = []
         for example, sizes in itertools.product(examples, SIZES):
