@@ -154,7 +154,7 @@ class Executor:
         arch = None if self.device == "cuda" else program.arch or "sm_90"
         return tccrt.Function(self.library, program.source(), program.settings, arch=arch)
 
-    def check(self, program: Program) -> None:
+    def check(self, function: tccrt.Function, program: Program) -> None:
         values, rough = program.values(), program.values(approximate=True)
         inputs, returned = draw_inputs(program, values), [values[i] for i in program.results]
         specs = [(value.dtype, [extent.size for extent in value.shape]) for value in returned]
@@ -165,7 +165,7 @@ class Executor:
         for buffer in inputs if program.in_place else []:
             if (buffer.dtype, list(buffer.shape)) == specs[0] and buffer.layout != "repeated":
                 results[0] = buffer
-        self.run(self.compile(program), self.device, inputs, results)
+        self.run(function, self.device, inputs, results)
         for position, got, want in zip(program.results, results, expected):
             if got.was_overrun():
                 raise Mismatch("memory outside a result was written")
@@ -174,7 +174,9 @@ class Executor:
     def judge(self, program: Program) -> Verdict:
         try:
             with np.errstate(all="ignore"):
-                self.check(program)
+                function = self.compile(program)
+                for call in program.calls():
+                    self.check(function, call)
         except Mismatch as error:
             return Verdict(FAILED, str(error))
         except tccrt.TccError as error:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from dataclasses import replace
 from random import Random
 
 from tccrt import DTYPES, NO_SPECIALIZE
@@ -28,6 +30,8 @@ class Generator:
         self.dtype = random.choice(COMMON_TYPES)
         self.unbound = random.random() < 0.3
         self.layouts = ["offset"] if self.unbound else list(LAYOUTS)
+        # A program that favours a few operations combines them in more ways than one with all.
+        self.weights = [op.weight * random.choice([0.02, 0.02, 1, 4]) for op in OPERATIONS.values()]
         self.sizes: dict[str, int] = {}
         self.steps: list[Step] = []
         self.values: list[Value] = []
@@ -116,12 +120,24 @@ class Generator:
             return None
 
     def add_operation(self) -> int:
-        weights = [operation.weight for operation in OPERATIONS.values()]
         while True:
-            name = self.random.choices(list(OPERATIONS), weights)[0]
+            name = self.random.choices(list(OPERATIONS), self.weights)[0]
             for _ in range(6):
                 if (position := self.try_operation(name)) is not None:
                     return position
+
+
+def add_calls(program: Program, random: Random) -> Program:
+    """At nearby sizes, where a guard that is missing lets the wrong kernel through."""
+    for _ in range(4):
+        name, size = random.choice(list(program.sizes.items()))
+        changes = {
+            name: random.choice([size + 1, size + 8, max(size - 1, 0), size // 2, 2 * size, 1])
+        }
+        longer = replace(program, later_sizes=(*program.later_sizes, changes))
+        with contextlib.suppress(Unsuitable):
+            program = longer.calls()[0]
+    return program
 
 
 def generate(seed: int, large: bool) -> Program:
@@ -132,7 +148,7 @@ def generate(seed: int, large: bool) -> Program:
     used = {i for step in generator.steps if isinstance(step, Apply) for i in step.operands}
     results = [i for i in reversed(made) if i not in used][:3]
     results += random.choices(made, k=random.random() < 0.25)
-    return Program(
+    program = Program(
         seed,
         generator.sizes,
         tuple(generator.steps),
@@ -142,3 +158,4 @@ def generate(seed: int, large: bool) -> Program:
         result_layout=generator.pick_layout(0.1).replace("repeated", DENSE),
         in_place=random.random() < 0.15,
     )
+    return add_calls(program, random) if program.sizes and random.random() < 0.15 else program

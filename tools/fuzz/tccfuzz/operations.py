@@ -28,6 +28,9 @@ from .values import (
     unit,
 )  # fmt: skip
 
+#: A run-time scalar, which the programs that use it have as a parameter with a default.
+SCALAR, SCALAR_VALUE = "factor", 0.75
+
 
 class Choices(Random):
     def __init__(self, seed: int, approximate: bool) -> None:
@@ -107,10 +110,10 @@ def binary(choices: Choices, a: Value, b: Value) -> Value:
 
 @operation(3)
 def with_scalar(choices: Choices, x: Value) -> Value:
-    number = choices.choice([1, 2, 3, 0.5, 0.75, -1.5, 0.1])
+    number = choices.choice([1, 2, 3, 0.5, SCALAR_VALUE, -1.5, 0.1])
     dtype = real(x.dtype) if isinstance(number, float) else x.dtype
     grid = {0.1: 0}.get(number, 1 if isinstance(number, int) else 0.25)
-    scalar = Value(str(number), dtype, (), abs(number), grid)
+    scalar = Value(SCALAR if number == SCALAR_VALUE else str(number), dtype, (), abs(number), grid)
     return arithmetic(choices.choice("+-*"), *choices.sample([x, scalar], 2))
 
 

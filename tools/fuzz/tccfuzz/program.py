@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .operations import OPERATIONS, Choices
+from .operations import OPERATIONS, SCALAR, SCALAR_VALUE, Choices
 from .values import Extent, Value, count, require
 
 DENSE = "dense"
@@ -66,6 +66,14 @@ class Program:
     result_layout: str = DENSE
     #: Whether the first result overwrites an input, if one has its type and shape.
     in_place: bool = False
+    #: Changes to `sizes` for further calls of the same function, which may reuse its kernels.
+    later_sizes: tuple[Mapping[str, int], ...] = ()
+
+    def calls(self) -> list[Program]:
+        """Raises Unsuitable unless the program reads the same at all its sizes."""
+        later = [replace(self, sizes={**self.sizes, **changes}) for changes in self.later_sizes]
+        require(all(call.source() == self.source() for call in later))
+        return [self, *later]
 
     def live_steps(self) -> list[int]:
         live = set(self.results)
@@ -93,9 +101,11 @@ class Program:
 
     def source(self) -> str:
         inputs = self.inputs()
-        parameters = (f"v{i}: {x.dtype}[{', '.join(x.shape) or '()'}]" for i, x in inputs.items())
-        lines = [f"def f({', '.join(parameters)}):"]
-        lines += [f"    v{i} = {value}" for i, value in self.values().items() if i not in inputs]
+        parameters = [f"v{i}: {x.dtype}[{', '.join(x.shape) or '()'}]" for i, x in inputs.items()]
+        lines = [f"    v{i} = {value}" for i, value in self.values().items() if i not in inputs]
+        if SCALAR in "".join(lines):
+            parameters.append(f"{SCALAR}: f32 = {SCALAR_VALUE}")
+        lines.insert(0, f"def f({', '.join(parameters)}):")
         return "\n".join([*lines, f"    return {', '.join(f'v{i}' for i in self.results)}\n"])
 
     def describe(self) -> str:
@@ -103,7 +113,10 @@ class Program:
         source, flags = self.source(), [f"--arch={self.arch}"] if self.arch else []
         flags += [f"--schedule={word}" if "=" in word else f"--{word}" for word in self.settings]
         signature = source.partition("\n")[0]
-        sizes = " ".join(f"{name}={size}" for name, size in self.sizes.items() if name in signature)
+        checks = "".join(
+            f"# check: {' '.join(f'{k}={v}' for k, v in call.sizes.items() if k in signature)}\n"
+            for call in self.calls()
+        )
         layouts = [f"v{i} {x.layout}" for i, x in self.inputs().items() if x.layout != DENSE]
         layouts += [f"results {self.result_layout}"] * (self.result_layout != DENSE)
         layouts += ["in place"] * self.in_place
@@ -114,4 +127,4 @@ class Program:
             "NaN in": ", ".join(with_nan),
         }
         header = "".join(f"# {name}: {text}\n" for name, text in notes.items() if text)
-        return f"# check: {sizes}\n{header}{source}"
+        return checks + header + source

@@ -40,6 +40,10 @@ def edits(program: Program) -> Iterator[Program]:
             yield with_step(program, position, replace(step, dtype="f32"))
     for i in range(len(program.settings)):
         yield replace(program, settings=program.settings[:i] + program.settings[i + 1 :])
+    later = program.later_sizes
+    for i, changes in enumerate(later):
+        yield replace(program, sizes={**program.sizes, **changes}, later_sizes=())
+        yield replace(program, later_sizes=later[:i] + later[i + 1 :])
     yield replace(program, arch=None)
     yield replace(program, result_layout=DENSE)
     yield replace(program, in_place=False)
