@@ -15,7 +15,7 @@ DTYPES = ("bool", "i8", "u8", "i32", "i64", "f8e4m3", "f8e5m2", "f16", "bf16", "
 DEVICES = ("cpu", "cuda", "sim")
 ERROR_PROGRAM = 1
 ARGUMENT_TENSOR, MATMUL_TCC = 1, 1
-OUTPUT_SCHEDULED, OUTPUT_EXPLAIN_JSON = 7, 10
+OUTPUT_CUBIN, OUTPUT_SCHEDULED, OUTPUT_EXPLAIN_JSON = 4, 7, 10
 MAX_RANK, MAX_RESULTS = 8, 32
 
 
@@ -142,10 +142,10 @@ class Function:
     def run(self, call: Call) -> None:
         self.library.call("function_run", self.handle, byref(call))
 
-    def emit(self, call: Call, output: int) -> str:
+    def emit(self, call: Call, output: int) -> bytes:
         text = Text()
         self.library.call("function_emit", self.handle, byref(call), output, byref(text))
-        result = ctypes.string_at(text.data, text.size).decode()
+        result = ctypes.string_at(text.data, text.size)
         self.library.c.tcc_text_free(text)
         return result
 

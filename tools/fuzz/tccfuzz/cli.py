@@ -34,7 +34,9 @@ class Sandbox:
     def serve(self, connection: Connection, log: int) -> None:
         self.connection.close()
         os.dup2(log, sys.stderr.fileno())
-        executor = Executor(tccrt.Library(self.options.library), self.options.device)
+        executor = Executor(
+            tccrt.Library(self.options.library), self.options.device, self.options.nvrtc
+        )
         while True:
             method, program = connection.recv()
             connection.send(getattr(executor, method)(program))
@@ -119,6 +121,7 @@ def main() -> int:
     add("--seed", type=int, default=0, help="of the first program")
     add("--count", type=int, default=300)
     add("--large", action="store_true", help="let every program have large tensors; slower")
+    add("--nvrtc", action="store_true", help="also compile the CUDA of what is simulated")
     add("--jobs", type=int, default=1)
     add("--library", type=Path, default=tccrt.DEFAULT_LIBRARY)
     add("--timeout", type=float, default=120, help="seconds for one program")

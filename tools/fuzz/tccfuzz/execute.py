@@ -124,8 +124,8 @@ def compare(got: Any, want: Any, value: Value) -> None:
 
 
 class Executor:
-    def __init__(self, library: tccrt.Library, device: str) -> None:
-        self.library, self.device = library, device
+    def __init__(self, library: tccrt.Library, device: str, nvrtc: bool) -> None:
+        self.library, self.device, self.nvrtc = library, device, nvrtc
 
     @contextlib.contextmanager
     def placed(self, buffer: Buffer, device: str) -> Iterator[tccrt.Tensor]:
@@ -154,6 +154,12 @@ class Executor:
         arch = None if self.device == "cuda" else program.arch or "sm_90"
         return tccrt.Function(self.library, program.source(), program.settings, arch=arch)
 
+    def emit(self, program: Program, output: int) -> bytes:
+        # Nothing is read through these addresses. Only their alignment counts.
+        buffers = draw_inputs(program, program.values())
+        call = tccrt.make_call([b.describe(self.device, b.bytes.ctypes.data) for b in buffers])
+        return self.compile(program).emit(call, output)
+
     def check(self, function: tccrt.Function, program: Program) -> None:
         values, rough = program.values(), program.values(approximate=True)
         inputs, returned = draw_inputs(program, values), [values[i] for i in program.results]
@@ -177,6 +183,8 @@ class Executor:
                 function = self.compile(program)
                 for call in program.calls():
                     self.check(function, call)
+            if self.nvrtc:
+                self.emit(program, tccrt.OUTPUT_CUBIN)
         except Mismatch as error:
             return Verdict(FAILED, str(error))
         except tccrt.TccError as error:
@@ -189,10 +197,7 @@ class Executor:
 
     def force_schedule(self, program: Program) -> Program:
         """Changes one or two of the fields that the program's schedules print."""
-        inputs = [b.describe(self.device, 0) for b in draw_inputs(program, program.values())]
-        for view in inputs:
-            view.data = None
-        text = self.compile(program).emit(tccrt.make_call(inputs), tccrt.OUTPUT_SCHEDULED)
+        text = self.emit(program, tccrt.OUTPUT_SCHEDULED).decode()
         choices = " ".join(re.findall(r"^\s*(?:target|schedule) .*", text, re.MULTILINE))
         fields = {"fuse": "1", **dict(re.findall(r"\b([a-z_]+)=(\w+)", choices))}
         random, forced = Random(program.seed), []
