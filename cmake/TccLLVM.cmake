@@ -18,5 +18,8 @@ endif()
 add_library(TccLLVM INTERFACE)
 target_include_directories(TccLLVM SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 # LLVMSupport names Z3, zlib and others that the parts in use here never call.
-target_link_options(TccLLVM INTERFACE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+target_link_options(TccLLVM INTERFACE LINKER:--as-needed)
+# A program exports nothing anyway, but for a sanitizer's runtime, which it must.
+target_link_options(TccLLVM INTERFACE
+  $<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>:LINKER:--exclude-libs,ALL>)
 target_link_libraries(TccLLVM INTERFACE LLVMSupport)

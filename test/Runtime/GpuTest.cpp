@@ -16,7 +16,7 @@ using namespace tcc::testing;
 
 namespace {
 
-constexpr int64_t Rows = 700, Columns = 520;
+constexpr int64_t Rows = 6000, Columns = 72;
 
 CUcontext primaryContext() {
   static CUcontext context = [] {
