@@ -28,7 +28,7 @@ private:
   std::vector<Root> assignBuffers(ArrayRef<unsigned> destinations);
   std::vector<Placement> splitAtJoins(NodeId id, const Placement &whole);
   std::vector<Store> storesOf(const Root &root, const Placement &placement, unsigned stage);
-  std::vector<Store> storesOfRuns(const Root &root, const Expr &rows, const Expr &columns);
+  std::vector<Store> storesAt(const Root &root, const Expr &position, const Expr &columns);
   void addToSpace(const Home &home, ArrayRef<Store> stores, const std::string &reason);
   void addRoot(const Root &root);
   void addPartials(NodeId id);
@@ -113,9 +113,9 @@ std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &pla
   return stores;
 }
 
-std::vector<Store> GroupBuilder::storesOfRuns(const Root &root, const Expr &rows,
-                                              const Expr &columns) {
-  Expr position = axisVariable(Axis::Row, rows) * columns + axisVariable(Axis::Column, columns);
+std::vector<Store> GroupBuilder::storesAt(const Root &root, const Expr &position,
+                                          const Expr &columns) {
+
   return storesOf(root, {unflatten(position, graph[root.id].shape), columns},
                   partition.stageOf(root.id));
 }
@@ -151,7 +151,9 @@ void GroupBuilder::addRoot(const Root &root) {
       stores[0].columns = space.group.columns;
     return addToSpace(*plan.home, stores, reason);
   }
-  Group group{.kind = Group::Pointwise, .stores = storesOfRuns(root, 1, elementCount(shape))};
+  Expr count = elementCount(shape);
+  Group group{.kind = Group::Pointwise,
+              .stores = storesAt(root, axisVariable(Axis::Column, count), count)};
   group.columns = group.stores[0].columns;
   if (!reason.empty())
     group.notFused.push_back(reason);
@@ -190,8 +192,8 @@ void GroupBuilder::run(ArrayRef<unsigned> destinations, bool mergesSiblings) {
       staged.group.parts = 1;
 
   if (mergesSiblings)
-    mergeSiblings(groups, [&](size_t index, const Expr &rows, const Expr &columns) {
-      return storesOfRuns(rootOfPointwise[index], rows, columns);
+    mergeSiblings(groups, [&](size_t index, const Expr &position, const Expr &columns) {
+      return storesAt(rootOfPointwise[index], position, columns);
     });
   llvm::stable_sort(groups,
                     [](const StagedGroup &a, const StagedGroup &b) { return a.stage < b.stage; });

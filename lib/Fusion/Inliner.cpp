@@ -22,6 +22,10 @@ TermRef Inliner::like(NodeId id, Term term) {
 TermRef Inliner::pull(Element element) {
   const Shape &shape = graph[element.id].shape;
   element.index.resize(shape.size());
+  // Wherever the value is used, an axis of size 1 has one index.
+  for (auto [at, extent] : llvm::zip(element.index, shape))
+    if (extent == 1)
+      at = 0;
   // An index that is in range anyway needs no conditions, and the element can be shared.
   bool inRange = true;
   for (auto [at, extent] : llvm::zip(element.index, shape))
@@ -29,10 +33,6 @@ TermRef Inliner::pull(Element element) {
                           (at.isNonNegative() && (extent - 1 - at).isNonNegative()));
   if (inRange)
     element.conditions.clear();
-  // Within the range, an axis of size 1 has one index.
-  for (auto [at, extent] : llvm::zip(element.index, shape))
-    if (extent == 1)
-      at = 0;
 
   if (auto found = pulled.find(element); found != pulled.end())
     return found->second;

@@ -64,7 +64,11 @@ bool Merger::absorb(size_t host, size_t guest) {
   if (added.kind == Group::Pointwise && merged.kind == Group::Reduction) {
     if (merged.rows * merged.columns != added.columns * static_cast<int64_t>(added.stores.size()))
       return false;
-    added.stores = restate(guest, merged.rows, merged.columns);
+    Expr row = axisVariable(Axis::Row, merged.rows),
+         column = axisVariable(Axis::Column, merged.columns);
+    added.stores = restate(guest, row * merged.columns + column, merged.columns);
+    if (!shareLoad(merged, added))
+      added.stores = restate(guest, column * merged.rows + row, merged.columns);
   } else if (added.kind != merged.kind || added.rows != merged.rows ||
              added.columns != merged.columns) {
     return false;

@@ -11,9 +11,10 @@ struct StagedGroup {
   unsigned stage;
 };
 
-/// Gives the stores of the pointwise group `index`, done by a group with these rows and columns.
+/// Gives the stores of the pointwise group `index`, done by a group of `columns` that is at its
+/// element number `position`.
 using Restate =
-    function_ref<std::vector<Store>(size_t index, const Expr &rows, const Expr &columns)>;
+    function_ref<std::vector<Store>(size_t index, const Expr &position, const Expr &columns)>;
 
 /// Whether one kernel can take all of the group.
 bool fitsOneKernel(const Group &group);

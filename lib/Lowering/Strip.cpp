@@ -35,14 +35,31 @@ kir::Address Strip::Held::at(const Expr &slot, const Expr &lane) const {
   return address;
 }
 
-Strip::Held Strip::declare(TermRef load, Pattern pattern, bool perSlot) {
-  SmallVector<int64_t, 2> shape = {pattern == Pattern::Uniform ? 1 : lanes.width};
-  if (perSlot)
+/// Whether a load may touch elements of its tensor that it does not use.
+bool Strip::mayOverread(TermRef load) const {
+  const std::vector<Buffer> &buffers = generator.program.buffers;
+  return buffers[load->buffer].role == Buffer::Input && buffers[load->buffer].spanBegin() == 0 &&
+         load->conditions.empty() &&
+         llvm::none_of(buffers, [&](const Buffer &other) { return other.aliasOf == load->buffer; });
+}
+
+Strip::Held Strip::classify(TermRef load, bool perSlot) const {
+  Held vector{nullptr, analysis.patternOf(load), perSlot};
+  if (vector.pattern == Pattern::Scattered && mayOverread(load))
+    vector.nearby = analysis.neighbourhoodOf(load);
+  return vector;
+}
+
+Strip::Held Strip::declare(TermRef load, Held vector) {
+  int width = vector.nearby ? vector.nearby->width : lanes.width;
+  SmallVector<int64_t, 2> shape = {vector.pattern == Pattern::Uniform ? 1 : width};
+  if (vector.perSlot)
     shape.insert(shape.begin(), slots);
   // A load that its conditions skip still feeds arithmetic, whose result is then dropped.
   Value fill = load->conditions.empty() ? nullptr : zeroOf(load->type);
   const std::string &name = generator.program.buffers[load->buffer].name;
-  return {builder.registers(name + "_reg", load->type, shape, fill), pattern, perSlot};
+  vector.array = builder.registers(name + "_reg", load->type, shape, fill);
+  return vector;
 }
 
 void Strip::forEachSlot(function_ref<void(const Expr &, const Window &)> body) {
@@ -69,38 +86,51 @@ void Strip::forEachLane(const Window &window, bool masked, function_ref<void(con
 
 /// Without a lane, defines only what is the same for all of them.
 void Strip::define(const Registers &registers, const Expr &slot, const std::optional<Expr> &lane) {
-  for (const auto &[load, vector] : registers)
+  for (const auto &[load, vector] : registers) {
+    Expr position = lane.value_or(0);
+    if (vector.nearby)
+      position = vector.nearby->position.substitute(vector.nearby->lane, position);
     if (lane || vector.pattern == Pattern::Uniform)
-      generator.define(load, kir::read(vector.at(slot, lane.value_or(0))));
+      generator.define(load, kir::read(vector.at(slot, position)));
+  }
 }
 
-void Strip::loadVector(TermRef load, const kir::Address &target, const Window &window) {
-  const FusedProgram &program = generator.program;
-  const Buffer &buffer = program.buffers[load->buffer];
-  kir::Copy copy{target,       generator.addressOf(load->buffer, load->expr, load),
-                 lanes.width,  analysis.isAligned(load->buffer, load->expr),
-                 window.first, window.last};
-  // A vector that sticks out of its row but not out of the tensor is loaded whole: assembling a
-  // partial one would wait for memory before the next load could start.
-  bool isOverwritten =
-      llvm::any_of(program.buffers, [&](const Buffer &b) { return b.aliasOf == load->buffer; });
-  if (lanes.anchor && copy.aligned && buffer.role == Buffer::Input && !isOverwritten &&
-      buffer.spanBegin() == 0 && load->conditions.empty()) {
-    // Only a vector wider than its alignment can straddle the tensor's start.
+void Strip::loadVector(TermRef load, const Held &vector, const Expr &slot, const Window &window) {
+  const Buffer &buffer = generator.program.buffers[load->buffer];
+  kir::Copy copy{vector.at(slot, 0),
+                 generator.addressOf(load->buffer, load->expr, load),
+                 static_cast<int>(vector.array->shape.back()),
+                 vector.nearby || analysis.isAligned(load->buffer, load->expr),
+                 window.first,
+                 window.last};
+  Expr &offset = copy.source.index[0];
+  if (vector.nearby) {
+    offset = offset - vector.nearby->before;
+    copy.last.reset();
+    if (!generator.program.sizes.divides(copy.width, buffer.spanEnd()))
+      copy.last = buffer.spanEnd() - offset;
+  } else if (lanes.anchor && copy.aligned && mayOverread(load)) {
+    // A vector that sticks out of its row but not out of the tensor is loaded whole: assembling a
+    // partial one would wait for memory before the next load could start.
     copy.first.reset();
-    if (lanes.width * byteSize(buffer.type) > VectorBytes)
-      copy.first = -copy.source.index[0];
     if (window.last)
-      copy.last = maxOf(*window.last, buffer.spanEnd() - copy.source.index[0]);
+      copy.last = maxOf(*window.last, buffer.spanEnd() - offset);
+  } else {
+    return builder.when(generator.holds(load), [&] { builder.copy(copy); });
   }
-  builder.when(generator.holds(load), [&] { builder.copy(copy); });
+  // A vector that is wider than its alignment, or that serves lanes past the end, can lie anywhere.
+  if (copy.width * byteSize(buffer.type) > VectorBytes || (vector.nearby && window.last)) {
+    copy.first = -offset;
+    copy.last = buffer.spanEnd() - offset;
+  }
+  builder.copy(copy);
 }
 
 void Strip::fetch(ArrayRef<TermRef> loads) {
   Registers fetched;
   for (TermRef load : loads)
     if (load->passes == 0 && held.count(load) == 0)
-      fetched[load] = declare(load, analysis.patternOf(load), slots > 1);
+      fetched[load] = declare(load, classify(load, slots > 1));
   if (fetched.empty())
     return;
 
@@ -111,8 +141,8 @@ void Strip::fetch(ArrayRef<TermRef> loads) {
       auto loadElement = [&](const Expr &lane) {
         builder.assign(vector.at(slot, lane), generator.evaluate(load));
       };
-      if (vector.pattern == Pattern::Consecutive)
-        loadVector(load, vector.at(slot, 0), window);
+      if (vector.isVector())
+        loadVector(load, vector, slot, window);
       else if (vector.pattern == Pattern::Uniform)
         loadElement(0);
       else
@@ -124,7 +154,7 @@ void Strip::fetch(ArrayRef<TermRef> loads) {
 }
 
 void Strip::fetchFrom(TermRef load, function_ref<Value()> source) {
-  Held vector = held[load] = declare(load, Pattern::Scattered, slots > 1);
+  Held vector = held[load] = declare(load, {nullptr, Pattern::Scattered, slots > 1});
   forEachSlot([&](const Expr &slot, const Window &window) {
     forEachLane(window, /*masked=*/true,
                 [&](const Expr &lane) { builder.assign(vector.at(slot, lane), source()); });
@@ -145,14 +175,13 @@ void Strip::computeSlot(const Expr &slot, const Window &window, ArrayRef<TermRef
   define(held, slot, std::nullopt);
   Registers late;
   for (TermRef load : loads) {
-    Pattern pattern = analysis.patternOf(load);
+    Held vector = classify(load, /*perSlot=*/false);
     masked |= !load->operands.empty();
     if (held.count(load) != 0)
       continue;
-    if (pattern == Pattern::Consecutive) {
-      late[load] = declare(load, pattern, /*perSlot=*/false);
-      loadVector(load, late[load].at(0, 0), window);
-    } else if (pattern == Pattern::Uniform && load->passes == 0) {
+    if (vector.isVector()) {
+      loadVector(load, late[load] = declare(load, vector), slot, window);
+    } else if (vector.pattern == Pattern::Uniform && load->passes == 0) {
       generator.evaluate(load);
     } else {
       masked = true;

@@ -49,16 +49,22 @@ private:
     Pattern pattern;
     /// Whether the array has an axis for the slots.
     bool perSlot;
+    /// Of a Scattered load that is made as one vector all the same.
+    std::optional<Neighbourhood> nearby;
+
+    bool isVector() const { return pattern == Pattern::Consecutive || nearby; }
 
     kir::Address at(const Expr &slot, const Expr &lane) const;
   };
   using Registers = llvm::MapVector<TermRef, Held>;
 
-  Held declare(TermRef load, Pattern pattern, bool perSlot);
+  Held classify(TermRef load, bool perSlot) const;
+  Held declare(TermRef load, Held vector);
+  bool mayOverread(TermRef load) const;
   void forEachSlot(function_ref<void(const Expr &slot, const Window &)> body);
   void forEachLane(const Window &window, bool masked, function_ref<void(const Expr &lane)> body);
   void define(const Registers &registers, const Expr &slot, const std::optional<Expr> &lane);
-  void loadVector(TermRef load, const kir::Address &target, const Window &window);
+  void loadVector(TermRef load, const Held &vector, const Expr &slot, const Window &window);
   void computeSlot(const Expr &slot, const Window &window, ArrayRef<TermRef> loads,
                    ArrayRef<Store> stores, Visitor visit);
 

@@ -9,7 +9,7 @@ static constexpr int Threads = 256;
 
 bool isColumnReduction(const Group &group) {
   int lead = 0;
-  for (const Access &access : accessesAlong(group, BothAxes))
+  for (const Access &access : withoutBroadcasts(accessesAlong(group, BothAxes)))
     lead += runsAlong(access.offset, Axis::Column) ? -1 : runsAlong(access.offset, Axis::Row);
   return lead > 0 && group.getTerms(Term::ReduceRows).empty();
 }

@@ -2,15 +2,41 @@
 
 #include "Families.h"
 
+#include "tcc/Fusion/Digits.h"
+
 #include "llvm/Support/MathExtras.h"
 
 namespace tcc {
+
+/// Whether the offset is made of digits that leave some of an axis out.
+static bool repeats(const Expr &offset) {
+  SmallVector<Digit> digits = findDigits(offset);
+  Expr rest = offset;
+  for (const Digit &digit : digits)
+    rest = rest - digit.weight * digit.getValue();
+  return llvm::any_of(digits, [&](const Digit &digit) {
+    Expr covered = 1;
+    for (const Digit &other : digits)
+      covered *= other.variable == digit.variable ? other.extent : 1;
+    return !rest.uses(digit.variable) && covered != digit.variable.getAtom()->rhs + 1;
+  });
+}
+
+SmallVector<Access> withoutBroadcasts(ArrayRef<Access> accesses) {
+  SmallVector<Access> once(accesses.begin(), accesses.end());
+  auto isBroadcast = [](const Access &access) {
+    return access.load && access.load->operands.empty() && repeats(access.offset);
+  };
+  if (!llvm::all_of(once, isBroadcast))
+    llvm::erase_if(once, isBroadcast);
+  return once;
+}
 
 int widestVector(ArrayRef<Access> accesses, Axis axis, const FusedProgram &program) {
   // Two loads side by side share their sectors in L1, but two stores each write half of every one.
   int widestStore = 1, narrowestLoad = 0;
   bool runs = false;
-  for (const Access &access : accesses) {
+  for (const Access &access : withoutBroadcasts(accesses)) {
     if (!runsAlong(access.offset, axis))
       continue;
     runs = true;

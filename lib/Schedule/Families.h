@@ -25,6 +25,8 @@ Expr chooseColumnParts(const Group &group, ScheduleContext &context);
 ScheduledGroup scheduleRows(Group group, ScheduleContext &context, bool cooperative);
 ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool cooperative);
 
+/// Those accesses that touch each element once, and so go to device memory; all, if none does.
+SmallVector<Access> withoutBroadcasts(ArrayRef<Access> accesses);
 /// The elements per vector that make the accesses along `axis` 16 bytes wide, or 1 if none runs
 /// along it.
 int widestVector(ArrayRef<Access> accesses, Axis axis, const FusedProgram &program);

@@ -5,6 +5,8 @@
 #include "tcc/Fusion/Digits.h"
 #include "tcc/IR/Target.h"
 
+#include "llvm/Support/MathExtras.h"
+
 namespace tcc {
 
 bool LaneAnalysis::isMultiple(const Expr &expr, int64_t of) const {
@@ -90,6 +92,40 @@ bool LaneAnalysis::isAligned(unsigned buffer, const Expr &offset) const {
   int size = byteSize(program.buffers[buffer].type);
   int bytes = std::min(VectorBytes, lanes.width * size);
   return program.buffers[buffer].alignment >= bytes && isMultiple(offset, bytes / size);
+}
+
+std::optional<Neighbourhood> LaneAnalysis::neighbourhoodOf(TermRef load) const {
+  constexpr int MostBytes = 2 * VectorBytes;
+  if (lanes.anchor || !load->operands.empty() || !load->conditions.empty())
+    return std::nullopt;
+  Expr lane = Expr::index("lane", lanes.width);
+  auto offsetAt = [&](const Expr &within) {
+    return load->expr.substitute([&](const AtomRef &atom) -> std::optional<Expr> {
+      if (getAxis(*atom) != lanes.axis)
+        return std::nullopt;
+      return Expr::index("vector", ceilDiv(atom->rhs + 1, lanes.width)) * lanes.width + within;
+    });
+  };
+  Expr first = offsetAt(0), distance = offsetAt(lane) - first;
+  bool onlyLanes = true;
+  distance.walk([&](const AtomRef &atom) { onlyLanes &= !atom->isLeaf() || Expr(atom) == lane; });
+  if (!onlyLanes)
+    return std::nullopt;
+  int64_t lowest = 0, highest = 0;
+  for (int i = 1; i < lanes.width; ++i) {
+    int64_t step = distance.substitute(lane, Expr(i)).getOffset();
+    if (std::abs(step) >= MostBytes)
+      return std::nullopt;
+    lowest = std::min(lowest, step);
+    highest = std::max(highest, step);
+  }
+  auto width = static_cast<int>(llvm::PowerOf2Ceil(highest - lowest + 1));
+  auto before =
+      static_cast<int>(*floorMod(first.getOffset() + lowest, width).getConstant() - lowest);
+  if (before + highest >= width || width * byteSize(load->type) > MostBytes ||
+      !LaneAnalysis({lanes.axis, width}, program).isAligned(load->buffer, first - before))
+    return std::nullopt;
+  return Neighbourhood{before, width, lane, distance + before};
 }
 
 bool runsAlong(const Expr &offset, Axis axis) {

@@ -17,6 +17,15 @@ struct Lanes {
 
 enum class Pattern : uint8_t { Uniform, Consecutive, Scattered };
 
+/// An aligned vector of `width` elements that holds those of all lanes, in another order or among
+/// others: what a reversed, interleaved or unpacked operand reads.
+struct Neighbourhood {
+  /// The load's offset at the first lane lies `before` elements into the vector.
+  int before, width;
+  /// Where in the vector the element of lane number `lane` is.
+  Expr lane, position;
+};
+
 class LaneAnalysis {
 public:
   LaneAnalysis(Lanes lanes, FusedProgram &program) : lanes(std::move(lanes)), program(program) {}
@@ -25,6 +34,8 @@ public:
   Pattern patternOf(const Expr &offset) const;
   /// Scattered too if its conditions or lookups differ among the lanes.
   Pattern patternOf(TermRef load) const;
+  /// Of a Scattered load.
+  std::optional<Neighbourhood> neighbourhoodOf(TermRef load) const;
   /// Whether all lanes have the same value.
   bool isUniform(TermRef term) const;
   /// Whether a consecutive access starts at an address that allows whole vectors.
