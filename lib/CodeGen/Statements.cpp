@@ -73,10 +73,12 @@ void KernelPrinter::printFill(const Address &filled, const Value &fill) {
     return printWrite(filled, value(fill));
   const int64_t extent = filled.array->shape[axis];
   Address inner = filled;
+  if (extent == 1) {
+    inner.index.push_back(0);
+    return printFill(inner, fill);
+  }
   // The underscores keep it apart from the kernel's own variables, and are not printed.
   inner.index.push_back(Expr::index(std::string(axis + 1, '_') + char('i' + axis), extent));
-  if (extent == 1)
-    return printFill(inner, fill);
   names.nested([&] {
     const std::string declaration = declare(inner.index.back());
     const std::string name = index(inner.index.back()).text;
