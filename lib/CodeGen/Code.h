@@ -42,7 +42,7 @@ public:
   /// Any text at all, as `//` lines that cannot reach the code below them.
   void comment(const Twine &prose);
   /// The same for a quotation, which is cut short rather than wrapped.
-  void quote(const Twine &text);
+  void quote(const Twine &quoted);
   /// An empty line, unless a block has just begun or there is one already.
   void separate();
   void indented(function_ref<void()> body);

@@ -1,4 +1,4 @@
-// Assembles a CUDA file: a heading, the device helpers that the kernels use, and the kernels.
+// Assembles a CUDA file: a heading, the kernels, and around them the device helpers that they use.
 
 #include "tcc/CodeGen/EmitCuda.h"
 
@@ -43,7 +43,10 @@ static CudaSource emit(const Plan &plan, const kir::Kernel *only) {
     source.kernelNames.push_back(std::move(name));
   }
   source.arch = "sm_" + std::to_string(plan.target.sm) + (usesWarpgroups ? "a" : "");
-  source.text = heading(plan, source.arch) + helpers.print() + out.getText();
+  const Helpers::Text support = helpers.print();
+  source.text = heading(plan, source.arch) + support.before + out.getText();
+  if (!support.after.empty())
+    source.text += "\n// The device helpers.\n" + support.after;
   return source;
 }
 

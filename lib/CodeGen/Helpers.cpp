@@ -2,6 +2,7 @@
 
 #include "Helpers.h"
 
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 
@@ -58,20 +59,54 @@ void forEachIdentifier(StringRef code, function_ref<void(StringRef)> visit) {
   }
 }
 
+/// A piece that is a single function.
+struct Function {
+  StringRef comment, signature, body;
+
+  static std::optional<Function> parse(StringRef piece) {
+    StringRef code = piece;
+    while (code.take_front(2) == "//")
+      code = code.split('\n').second;
+    const size_t end = code.find(") {");
+    if (code.count("__device__") != 1 || code.back() != '}' || end == StringRef::npos)
+      return std::nullopt;
+    return Function{piece.drop_back(code.size()), code.take_front(end + 1),
+                    code.drop_front(end + 1)};
+  }
+
+  /// Default arguments may be given only once.
+  std::string withoutDefaults() const {
+    SmallVector<StringRef> parts;
+    signature.split(parts, " = ");
+    std::string text = parts.front().str();
+    for (StringRef part : llvm::drop_begin(parts))
+      text += part.substr(part.find_first_of(",)"));
+    return text + body.str();
+  }
+};
+
 } // namespace
 
-void Helpers::add(size_t position, const std::string &name, std::string text) {
-  auto [entry, isNew] = used.try_emplace({position, name}, std::move(text));
+Helpers::Instance &Helpers::add(size_t position, const std::string &name, std::string text) {
+  auto [entry, isNew] = used.try_emplace({position, name}, Instance{std::move(text)});
   if (isNew)
-    forEachIdentifier(entry->second, [&](StringRef word) { use(word); });
+    forEachIdentifier(entry->second.text, [&](StringRef word) { need(word); });
+  return entry->second;
+}
+
+Helpers::Instance *Helpers::need(StringRef name) {
+  auto found = getPieces().find(name);
+  if (found == getPieces().end())
+    return nullptr;
+  const Piece &piece = found->second;
+  if (auto known = used.find({piece.position, ""}); known != used.end())
+    return &known->second;
+  return piece.text.contains("${") ? nullptr : &add(piece.position, "", piece.text.str());
 }
 
 void Helpers::use(StringRef name) {
-  auto found = getPieces().find(name);
-  if (found == getPieces().end() || used.count({found->second.position, ""}))
-    return;
-  if (!found->second.text.contains("${"))
-    add(found->second.position, "", found->second.text.str());
+  if (Instance *instance = need(name))
+    instance->calledByKernel = true;
 }
 
 void Helpers::instantiate(StringRef pattern, const Holes &holes) {
@@ -83,13 +118,31 @@ void Helpers::instantiate(StringRef pattern, const Holes &holes) {
     auto [hole, rest] = part.split('}');
     text.append(holes.at(hole.str())).append(rest);
   }
-  add(piece.position, holes.at("name"), std::move(text));
+  add(piece.position, holes.at("name"), std::move(text)).calledByKernel = true;
 }
 
-std::string Helpers::print() const {
-  std::string text;
+Helpers::Text Helpers::print() const {
+  // What stands whole before the kernels, such as a type, needs its own callees there too.
+  llvm::DenseSet<size_t> mentioned;
   for (const auto &entry : used)
-    text.append(entry.second).append("\n\n");
+    if (!Function::parse(entry.second.text))
+      forEachIdentifier(entry.second.text, [&](StringRef word) {
+        if (auto found = getPieces().find(word); found != getPieces().end())
+          mentioned.insert(found->second.position);
+      });
+
+  Text text;
+  for (const auto &[key, instance] : used) {
+    const std::optional<Function> function = Function::parse(instance.text);
+    if (!function) {
+      text.before += instance.text + "\n\n";
+    } else if (instance.calledByKernel || mentioned.contains(key.first)) {
+      text.before += (function->comment + function->signature + ";\n\n").str();
+      text.after += "\n" + function->withoutDefaults() + "\n";
+    } else {
+      text.after += "\n" + instance.text + "\n";
+    }
+  }
   return text;
 }
 

@@ -17,14 +17,23 @@ public:
   /// Adds a copy of the piece `pattern` with its holes filled, once for each `${name}`.
   void instantiate(StringRef pattern, const Holes &holes);
 
-  /// The pieces used and those that they need, in order, each followed by an empty line.
-  std::string print() const;
+  /// The pieces used and those that they need. So that the kernels come early, a function is only
+  /// declared before them, and one that they do not call themselves is not even that.
+  struct Text {
+    std::string before, after;
+  };
+  Text print() const;
 
 private:
+  struct Instance {
+    std::string text;
+    bool calledByKernel = false;
+  };
   /// By the piece's position, then by the name of the instance.
-  std::map<std::pair<size_t, std::string>, std::string> used;
+  std::map<std::pair<size_t, std::string>, Instance> used;
 
-  void add(size_t position, const std::string &name, std::string text);
+  Instance *need(StringRef name);
+  Instance &add(size_t position, const std::string &name, std::string text);
 };
 
 } // namespace tcc::cuda

@@ -2,6 +2,7 @@
 
 #include "KernelPrinter.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace tcc::cuda {
@@ -27,7 +28,10 @@ static SmallVector<Monomial> orderedTerms(const Expr &expr) {
   return terms;
 }
 
-static Code widened(const Code &code) { return prefix("(long long)", code); }
+static Code widened(const Code &code) {
+  return llvm::all_of(code.text, llvm::isDigit) ? Code{code.text + "LL"}
+                                                : prefix("(long long)", code);
+}
 
 bool KernelPrinter::needsWide(Range range) const {
   return kernel.wideIndices && (range.min < INT32_MIN || range.max > INT32_MAX);

@@ -39,6 +39,7 @@ private:
 
   // Statements.cpp
   void print(const kir::Block &block);
+  bool printInitialized(const kir::Stmt &first, const kir::Stmt &second);
   void printBody(const Twine &head, const kir::Block &block);
   void print(const kir::Let &let);
   void print(const kir::LetIndex &let);
@@ -47,8 +48,8 @@ private:
   void print(const kir::If &branch);
   void print(const kir::Return &);
   void print(const kir::Comment &comment);
-  void printFill(const kir::Address &filled, const kir::Value &value);
-  void printWrite(const kir::Address &target, const Code &value);
+  void printFill(const kir::Address &filled, const kir::Value &fill);
+  void printWrite(const kir::Address &target, const Code &code);
   void statement(const Code &code) { out.line(code.text + ";"); }
 
   // Accesses.cpp

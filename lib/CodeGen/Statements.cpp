@@ -24,9 +24,28 @@ static bool isOneLine(const Block &block) {
 
 void KernelPrinter::print(const Block &block) {
   names.nested([&] {
-    for (const Stmt &stmt : block)
-      std::visit([this](const auto &node) { this->print(node); }, stmt.node);
+    for (size_t i = 0; i < block.size(); ++i) {
+      if (i + 1 < block.size() && printInitialized(block[i], block[i + 1]))
+        ++i;
+      else
+        std::visit([this](const auto &node) { this->print(node); }, block[i].node);
+    }
   });
+}
+
+/// Prints a vector and the load that fills it as one declaration, if that is what they are.
+bool KernelPrinter::printInitialized(const Stmt &first, const Stmt &second) {
+  const auto *let = std::get_if<Let>(&first.node);
+  const auto *copy = std::get_if<Copy>(&second.node);
+  if (!let || !copy || copy->target.array != let->array || copy->width == 1 ||
+      let->array->shape.size() != 1 || let->array->shape[0] != copy->width)
+    return false;
+  helpers.use("Vec");
+  const std::string name = declare(let->array);
+  out.line(Twine(usage.of(let->array).writtenTwice ? "" : "const ") + "Vec<" +
+           typeName(let->array->type) + ", " + Twine(copy->width) + "> " + name + " = " +
+           loadVector(*copy).text + ";");
+  return true;
 }
 
 void KernelPrinter::printBody(const Twine &head, const Block &block) {

@@ -50,7 +50,7 @@ private:
   ArrayUsage &of(const Address &address) { return usage.arrays[address.array.get()]; }
 
   void write(const Address &address, int width) {
-    of(address).written = true;
+    of(address).writtenTwice = std::exchange(of(address).written, true);
     int &narrowest = narrowestWrite.try_emplace(address.array.get(), width).first->second;
     narrowest = std::min(narrowest, width);
     if (width > 1)

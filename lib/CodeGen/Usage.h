@@ -12,7 +12,7 @@ namespace tcc::cuda {
 struct ArrayUsage {
   bool read = false;
   /// After its Let.
-  bool written = false;
+  bool written = false, writtenTwice = false;
   /// Of a Register array: if not 0, its last axis is cut into `Vec`s of this many elements.
   int vector = 0;
   /// Whether elements are inserted into those `Vec`s, which must then start with a value.

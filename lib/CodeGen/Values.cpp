@@ -137,7 +137,7 @@ Code KernelPrinter::cast(const Code &code, DType from, DType to) {
   if (to == DType::Bool)
     return infix(code, "!=", literal(Scalar::ofInteger(from, 0)));
   if (isFloat(from) && isInteger(to)) {
-    const Code whole = invoke(to == DType::I64 ? "truncateToLong" : "truncateToInt", {code});
+    Code whole = invoke(to == DType::I64 ? "truncateToLong" : "truncateToInt", {code});
     if (byteSize(to) > 1)
       return whole;
     const int lowest = to == DType::I8 ? INT8_MIN : 0;

@@ -17,7 +17,8 @@ llvm::Error checkNames(const Overrides &overrides) {
       "block_reduce", "min_blocks", "split", "combine", "lanes", "tile", "pad",
       // Matmul.
       "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",
-      "warp_rows", "warp_columns", "stages", "store_warps", "band", "split_depth", "blocks",
+      "warp_rows", "warp_columns", "stages", "store_warps", "band", "split_depth",
+      "tensor_cores", "blocks",
       // clang-format on
   };
   for (const auto &[name, value] : overrides)

@@ -20,12 +20,21 @@ namespace {
 /// A row of a tile that the tensor cores read.
 constexpr int SliceBytes = 128;
 
-/// The least power of two that is at least `extent`, up to `most`; `unknown` if nothing is known.
-int64_t classOf(const Expr &extent, int64_t most, int64_t unknown, Sizes &sizes) {
+/// TX promises a sum of a million terms 32 partial sums. From here on, a split or a thin loop
+/// provides them.
+constexpr int64_t LongSum = 1 << 19, PartialSums = 32;
+
+/// `extent` rounded up to a power of two in [least, most], which keeps the classes few; `unknown`
+/// if nothing is known of it.
+int64_t classOf(const Expr &extent, int64_t least, int64_t most, int64_t unknown, Sizes &sizes) {
   if (!sizes.knows(extent))
     return unknown;
-  return sizes.atMost(extent, most / 2) ? std::max<int64_t>(*sizes.sizeClass(extent), 1) : most;
+  if (sizes.atMost(extent, least))
+    return least;
+  return sizes.atMost(extent, most / 2) ? *sizes.sizeClass(extent) : most;
 }
+
+bool isLong(const Group &group, Sizes &sizes) { return sizes.atMost(LongSum, group.depth); }
 
 int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -49,9 +58,12 @@ class MatmulScheduler {
 public:
   MatmulScheduler(const Group &group, ScheduleContext &context)
       : group(group), context(context), choices(context.choices), target(context.target),
-        sizes(context.program.sizes), tensorCores(fitsTensorCores(group, context)) {}
+        sizes(context.program.sizes) {}
 
   MatmulSchedule run() {
+    // The tensor-core loops have run only in the simulator, so they must be asked for.
+    tensorCores = fitsTensorCores(group, context) &&
+                  choices.flag("tensor_cores", choices.isOverridden("loop"));
     s.vector = choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes);
     s.problem = analyzeMatmul(group, context.program, s.vector);
     products = static_cast<int>(s.problem.products.size());
@@ -107,8 +119,6 @@ private:
   }
 
   Loop chooseLoop() {
-    // TX promises a sum of a million terms 32 partial sums, which only the thin loops keep.
-    constexpr int64_t LongSum = 1 << 19;
     // Up to here ordinary cores keep up with memory.
     const int64_t simtRows = tensorCores ? 4 : 8;
     const bool deep = !sizes.atMost(group.depth, 128),
@@ -116,7 +126,7 @@ private:
 
     const bool reduces = !s.problem.reductions.empty();
     Loop loop = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
-    if (sizes.knows(group.depth) && !sizes.atMost(group.depth, LongSum))
+    if (isLong(group, sizes))
       loop = Loop::Thin;
     else if (!reduces && sizes.atMost(group.rows, 16) && sizes.atMost(group.columns, 16) &&
              sizes.atMost(group.depth, 64))
@@ -125,10 +135,6 @@ private:
       loop = Loop::ThinMma;
     else if (reduces || sizes.atMost(group.rows, simtRows))
       loop = Loop::Thin;
-
-    // Tensor cores must be asked for until these loops have been checked on a GPU.
-    if (MatmulSchedule::usesTensorCores(loop))
-      loop = reduces || sizes.atMost(group.rows, 8) ? Loop::Thin : Loop::Simt;
 
     SmallVector<StringRef> allowed;
     for (Loop each : {Loop::Untiled, Loop::Simt, Loop::Mma, Loop::Wgmma, Loop::Thin, Loop::ThinMma})
@@ -139,7 +145,8 @@ private:
   }
 
   int64_t estimate(const Expr &extent, int64_t unknown) {
-    return extent.getConstant() ? *extent.getConstant() : classOf(extent, 8192, unknown, sizes);
+    return extent.getConstant() ? *extent.getConstant()
+                                : classOf(extent, unknown == 1 ? 1 : 128, 8192, unknown, sizes);
   }
 
   /// The candidate whose waves over the GPU take the least time. Among equals, the first.
@@ -210,8 +217,6 @@ private:
                                        std::max(s.tileColumns / 4, 16), 64 / products);
     s.threads = s.tileRows / s.warpRows * (s.tileColumns / s.warpColumns) * WarpSize;
     const int room = target.sharedPerBlock / (sumOfTileExtents() * SliceBytes);
-    if (room < 2 && s.tileRows > 64 && !choices.isOverridden("tile_rows"))
-      s.tileRows = 64, s.warpRows = 32;
     s.stages = choices.number("stages", copies ? 3 : 2, 2, std::min(room, 8));
     s.minBlocks = 1;
   }
@@ -258,9 +263,9 @@ private:
   }
 
   void shapeThin() {
-    const int64_t depth = classOf(group.depth, 16384, 4096, sizes);
-    const int64_t columns = classOf(group.columns, 64, 64, sizes);
-    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 8, 8, sizes), 1, 8);
+    const int64_t depth = classOf(group.depth, 256, 16384, 4096, sizes);
+    const int64_t columns = classOf(group.columns, 1, 64, 64, sizes);
+    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 1, 8, 8, sizes), 1, 8);
     const MatmulOperand &right = s.problem.operands[s.problem.products[0].right];
     // So many accumulators leave room for the loads in flight.
     const int mostColumns = std::max(128 / sumBytes / products / s.tileRows, 1);
@@ -272,11 +277,12 @@ private:
       // Threads side by side cover a 128-byte line.
       s.threadColumns = std::min(right.vector, mostColumns);
       const int line = std::min<int64_t>(SliceBytes / byteSize(right.value->type), columns);
-      across = std::clamp(line / s.threadColumns, 1, WarpSize);
+      across =
+          std::clamp(line / s.threadColumns, 1, isLong(group, sizes) ? WarpSize / 2 : WarpSize);
     }
     s.tileColumns = across * s.threadColumns;
     s.unroll = choices.powerOfTwo("unroll", s.tileRows > 2 ? 1 : std::max(4 / run, 2), 1, 16);
-    // Two slices a thread or more, and 32 partial sums in a long one.
+    // Two slices a thread or more.
     const int64_t wanted = depth * across / (2 * run * s.unroll);
     const int most = across == WarpSize && s.tileRows <= 2 ? 1024 : across > 1 ? 512 : 128;
     s.threads = choices.powerOfTwo("threads", std::min<int64_t>(wanted, most), WarpSize, 1024);
@@ -285,8 +291,8 @@ private:
   }
 
   void shapeThinMma() {
-    const int64_t depth = classOf(group.depth, 4096, 4096, sizes);
-    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 32, 32, sizes), 8, 32);
+    const int64_t depth = classOf(group.depth, 256, 4096, 4096, sizes);
+    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 8, 32, 32, sizes), 8, 32);
     s.tileColumns = choices.powerOfTwo("tile_columns", s.tileRows > 16 ? 32 : 16, 16, 64);
     const int run = std::max(widestVector(), VectorBytes / operandBytes);
     const int vectors =
@@ -303,7 +309,7 @@ private:
   Choices &choices;
   const Target &target;
   Sizes &sizes;
-  const bool tensorCores;
+  bool tensorCores = false;
   int products = 0, operandBytes = 0, sumBytes = 0;
   MatmulSchedule s;
 };
@@ -313,11 +319,11 @@ int64_t preferredParts(const Group &group, ScheduleContext &context) {
   Sizes &sizes = context.program.sizes;
   const bool thin = sizes.atMost(group.rows, ThinRows);
   const int64_t leastDepth = thin ? 8192 : fitsTensorCores(group, context) ? 1024 : 256;
-  const int64_t depth = classOf(group.depth, 64 * leastDepth, 1, sizes);
+  const int64_t depth = classOf(group.depth, 2 * leastDepth, 64 * leastDepth, 1, sizes);
   if (depth < 4 * leastDepth)
     return 1;
   auto count = [&](const Expr &extent, int64_t tile) {
-    return divideUp(classOf(extent, 256 * tile, 256 * tile, sizes), tile);
+    return divideUp(classOf(extent, tile, 256 * tile, 256 * tile, sizes), tile);
   };
   const int64_t tiles =
       count(group.batch, 1) * count(group.rows, 128) * count(group.columns, thin ? 16 : 128);
@@ -335,6 +341,8 @@ int chooseParts(const Group &group, ScheduleContext &context) {
   int64_t preferred = preferredParts(group, context);
   while (preferred > 1 && !sizes.divides(preferred * VectorBytes, group.depth))
     preferred /= 2;
+  if (preferred < PartialSums && isLong(group, sizes) && !sizes.atMost(group.rows, ThinRows))
+    preferred = sizes.divides(PartialSums * VectorBytes, group.depth) ? PartialSums : 1;
   const int parts = context.choices.number("split_depth", preferred, 1, 64);
   if (parts == 1 || sizes.divides(parts, group.depth))
     return parts;

@@ -42,7 +42,7 @@ def integers(dtype):
 
 
 def cases():
-    """The type, the values of which all pairs are tried, the results, and whether they are exact."""
+    """The type, the values of which all pairs are tried, the results, and if those are exact."""
     yield "bool", np.array([False, True]), ", ".join([*CASTS, BITS, "a == b"]), True
     for name, dtype in INTEGERS.items():
         operations = [*CASTS, SHARED, TESTS, BITS, "a << b, a >> b, a ** b, a * b + a"]

@@ -114,8 +114,8 @@ public:
 
   Point pointAt(const Expr &i, const Expr &j) const;
   Bindings bindingsAt(const Expr &i, const Expr &j) const;
-  /// The registers of `load` if they cover the whole patch, as [slow][fast].
-  kir::ArrayPtr findWhole(TermRef load) const;
+  /// The registers of a load, if they cover the whole patch, as [slow][fast].
+  kir::ArrayPtr findWhole(TermRef wanted) const;
 
   Side slow, fast;
 

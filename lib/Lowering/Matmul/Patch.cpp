@@ -93,8 +93,8 @@ ArrayPtr OperandPatch::compute(DType type) const {
 
   Builder &b = m.b;
   const int64_t down = loads.slow.spread.size(), across = loads.fast.spread.size();
-  const ArrayPtr values = b.registers(operand.name + "Values", type, {down, across},
-                                      keepsZero ? nullptr : zeroOf(type));
+  ArrayPtr values = b.registers(operand.name + "Values", type, {down, across},
+                                keepsZero ? nullptr : zeroOf(type));
   const int64_t width = std::min<int64_t>(operand.vector, loads.fast.spread.width);
   unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
     const Value inside =

@@ -18,9 +18,9 @@ LAYOUTS = [
 ]
 LINEAR = LAYOUTS[0]
 GATED = "def f(a: T[M, K], g: T[N, K], u: T[N, K]): return silu(a @ g.T / 16) * (a @ u.T)"
-TWO_RESULTS = """def f(a: T[M, K], b: T[K, N], bias: T[N], scale: f32[M, 1], r: T[M, N], c: f32 = 2):
+TWO_RESULTS = """def f(a: T[M, K], b: T[K, N], bias: T[N], s: f32[M, 1], r: T[M, N], c: f32 = 2):
     y = a @ b + bias
-    return tril(y * c) + r, (y * scale).float()"""
+    return tril(y * c) + r, (y * s).float()"""
 BATCHED = "def f(a: T[2, 3, M, K], b: T[3, K, N]): return a @ b"
 SHARED_WEIGHTS = "def f(a: T[3, M, K], b: T[N, K]): return a @ b.T"
 HEADS = "def f(q: T[M, 2, K], k: T[N, 2, K]): return einsum('mhk,nhk->hmn', q, k)"
@@ -65,7 +65,9 @@ def cases():
     yield from each(LAYOUTS, [ALIGNED], "f16", f"{LARGE} --arch=sm_80", "--no-specialize")
 
     ring = "loop=wgmma blocks=2 stages=3"
-    yield from each(LAYOUTS + EPILOGUES, [ALIGNED], "bf16", f"{ring} cluster=1", f"{ring} cluster=2")
+    yield from each(
+        LAYOUTS + EPILOGUES, [ALIGNED], "bf16", f"{ring} cluster=1", f"{ring} cluster=2"
+    )
     widest = f"{ring} tile_rows=128 tile_columns=256"
     yield from each(LAYOUTS, [WIDE], "f16", f"{widest} cluster=2", f"{widest} store_warps=8")
     yield from each([GATED], [WIDE], "bf16", f"{ring} {LARGE}")
