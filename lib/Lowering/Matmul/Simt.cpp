@@ -116,12 +116,10 @@ private:
     readFragments(0, 0, 0);
 
     m.labelProducts("Multiply each slice while the next one loads.");
-    const Expr count = m.countSlices();
-    b.loop("slice", 0, count, 1, [&](const Expr &slice) {
+    b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
       const Expr stage = b.letIndex("stage", floorMod(slice, 2));
-      // The last round fetches its own slice again, which costs less than a branch.
-      const std::vector<OperandPatch> next =
-          fetch(b.letIndex("next", minOf(slice + 1, count - 1)) * s.tileDepth);
+      // The last round fetches zeros, from past the depth.
+      const std::vector<OperandPatch> next = fetch((slice + 1) * s.tileDepth);
       b.unrolled("k", s.tileDepth - 1, [&](const Expr &k) {
         readFragments(floorMod(k + 1, 2), stage, k + 1);
         multiply(floorMod(k, 2));
