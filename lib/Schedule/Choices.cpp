@@ -18,7 +18,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       // Matmul.
       "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",
       "warp_rows", "warp_columns", "stages", "store_warps", "band", "split_depth",
-      "tensor_cores", "blocks",
+      "blocks",
       // clang-format on
   };
   for (const auto &[name, value] : overrides)

@@ -49,16 +49,18 @@ int widestVector(ArrayRef<Access> accesses, Axis axis, const FusedProgram &progr
   return runs ? VectorBytes / std::max(widestStore, narrowestLoad) : 1;
 }
 
+bool areAligned(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram &program) {
+  LaneAnalysis lanes({axis, width}, program);
+  return width == 1 || llvm::all_of(accesses, [&](const Access &access) {
+           return !runsAlong(access.offset, axis) ||
+                  (lanes.patternOf(access.offset) == Pattern::Consecutive &&
+                   lanes.isAligned(access.buffer, access.offset));
+         });
+}
+
 int alignedVector(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram &program) {
-  for (; width > 1; width /= 2) {
-    LaneAnalysis lanes({axis, width}, program);
-    if (llvm::all_of(accesses, [&](const Access &access) {
-          return !runsAlong(access.offset, axis) ||
-                 (lanes.patternOf(access.offset) == Pattern::Consecutive &&
-                  lanes.isAligned(access.buffer, access.offset));
-        }))
-      break;
-  }
+  while (!areAligned(accesses, axis, width, program))
+    width /= 2;
   return width;
 }
 

@@ -30,7 +30,9 @@ SmallVector<Access> withoutBroadcasts(ArrayRef<Access> accesses);
 /// The elements per vector that make the accesses along `axis` 16 bytes wide, or 1 if none runs
 /// along it.
 int widestVector(ArrayRef<Access> accesses, Axis axis, const FusedProgram &program);
-/// The widest vector, up to `width`, for which the accesses that run along `axis` are aligned.
+/// Whether the accesses that run along `axis` are aligned vectors of `width`.
+bool areAligned(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram &program);
+/// The widest such vector, up to `width`. Each width that it tries may cost the JIT a class.
 int alignedVector(ArrayRef<Access> accesses, Axis axis, int width, FusedProgram &program);
 /// The first offset whose vectors a shift of each row's start would align.
 std::optional<Expr> findAnchor(ArrayRef<Access> accesses, const Expr &columns,

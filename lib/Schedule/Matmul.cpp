@@ -61,9 +61,7 @@ public:
         sizes(context.program.sizes) {}
 
   MatmulSchedule run() {
-    // The tensor-core loops have run only in the simulator, so they must be asked for.
-    tensorCores = fitsTensorCores(group, context) &&
-                  choices.flag("tensor_cores", choices.isOverridden("loop"));
+    tensorCores = fitsTensorCores(group, context);
     s.vector = choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes);
     s.problem = analyzeMatmul(group, context.program, s.vector);
     products = static_cast<int>(s.problem.products.size());

@@ -78,9 +78,8 @@ void RowScheduler::chooseVectors() {
   if (choices.isOverridden("vector"))
     widest = choices.powerOfTwo("vector", widest, 1, 16);
   bool known = llvm::all_of(extents, [&](const Expr &extent) { return sizes.knows(extent); });
-  bool aligned = !known || widest == 1 ||
-                 alignedVector(ArrayRef<Access>(accesses).take_front(1), Axis::Column, widest,
-                               program) == widest;
+  bool aligned =
+      !known || areAligned(ArrayRef<Access>(accesses).take_front(1), Axis::Column, widest, program);
   bool isShort = !aligned && sizes.atMost(group.columns, ShortestPeeled);
   schedule.stage = !aligned && canStage() && choices.flag("stage", isShort);
   std::optional<Expr> anchor = aligned || schedule.stage || extents.size() != 1 || reducesRows

@@ -42,6 +42,20 @@ TEST(Specialization, AThousandRowLengthsCostThirtyCompiles) {
   EXPECT_LE(rmsnorm.counters().compiles, 30U);
 }
 
+TEST(Specialization, CountsHoldFor16BitRows) {
+  Function byCount = Function::fromSource(RmsNorm), byLength = Function::fromSource(RmsNorm);
+  auto prepare = [](const Function &rmsnorm, int64_t rows, int64_t columns) {
+    rmsnorm.prepare({TensorView(nullptr, DType::BF16, {rows, columns}, testDevice()),
+                     TensorView(nullptr, DType::BF16, {columns}, testDevice())});
+  };
+  for (int64_t size = 1; size <= 1000; ++size) {
+    prepare(byCount, size, 4096);
+    prepare(byLength, 16, size);
+  }
+  EXPECT_LE(byCount.counters().compiles, 6U);
+  EXPECT_LE(byLength.counters().compiles, 30U);
+}
+
 TEST(Specialization, LeavesTheBitsAsAFirstCallGivesThem) {
   Function seasoned = Function::fromSource(RmsNorm);
   Floats values = inexactValues(100'000);
