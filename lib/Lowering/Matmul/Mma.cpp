@@ -43,65 +43,25 @@ public:
 private:
   void loadSlice(const Expr &slice, function_ref<void()> meanwhile) {
     const Expr stage = b.letIndex("target", floorMod(slice, s.stages));
-    const Expr depth = slice * s.tileDepth;
-    std::vector<std::pair<OperandPatch, const Stages *>> inRegisters;
-    for (size_t o = 0; o < stages.size(); ++o) {
-      const MatmulOperand &operand = m.operands[o];
-      const bool sameOrder = operand.alongDepth != stages[o].transposed;
-      if (operand.isPlain() && operand.aligned && sameOrder &&
-          operand.vector * byteSize(operand.value->type) >= 4)
-        copyAsynchronously(operand, stages[o], stage, depth);
-      else
-        inRegisters.emplace_back(OperandPatch(m, operand, tile, depth, m.shareOfSlice(operand)),
-                                 &stages[o]);
-    }
+    std::vector<std::optional<OperandPatch>> patches;
+    for (const Stages &ring : stages)
+      patches.push_back(ring.startLoading(tile, stage, slice * s.tileDepth));
     b.call(Intrinsic::AsyncCommit);
     meanwhile();
-    for (const auto &entry : inRegisters)
-      entry.first.writeTo(entry.second->array, !entry.second->transposed,
-                          [&](const Expr &outer, const Expr &k) {
-                            return entry.second->at(stage, outer, k).index;
-                          });
-  }
-
-  void copyAsynchronously(const MatmulOperand &operand, const Stages &to, const Expr &stage,
-                          const Expr &depth) {
-    const Share share = m.shareOfSlice(operand);
-    const Value bytes = integer(operand.vector * byteSize(operand.value->type));
-    unrolled(b, "i", share.outer.runs, "j", share.depth.runs, [&](const Expr &i, const Expr &j) {
-      const Expr outer = share.outer.only(i).first, k = share.depth.only(j).first;
-      const Point point = tile.point().moved(operand.outer, outer).moved(Axis::Depth, depth + k);
-      const Value inside = allOf(m.boundsOf(point, {operand.outer, Axis::Depth}));
-      b.call(Intrinsic::AsyncCopy, {to.at(stage, outer, k), m.addressOf(operand.value, point)},
-             {bytes, kir::apply(Op::Select, {inside, bytes, integer(0)})});
-    });
-  }
-
-  /// Reads 16 rows or columns at a time, as four matrices in the order that Mma wants them.
-  ArrayPtr readFragments(size_t o, const Expr &stage, const Expr &depth) {
-    const MatmulOperand &operand = m.operands[o];
-    const DType type = operand.value->type;
-    const bool isLeft = operand.outer == Axis::Row, transposed = stages[o].transposed;
-    const Index at = unflatten(lane, {2, 2, 8});
-    const Expr outer = (isLeft ? warpRow : warpColumn) + at[isLeft] * 8 + (transposed ? 0 : at[2]);
-    const Expr k = depth + at[!isLeft] * (stepDepth(type) / 2) + (transposed ? at[2] : 0);
-
-    const int64_t count = (isLeft ? s.warpRows : s.warpColumns) / 16;
-    ArrayPtr fragments =
-        b.registers(operand.name + "Part", type, {count, VectorBytes / byteSize(type)});
-    b.unrolled("i", count, [&](const Expr &i) {
-      b.call(Intrinsic::LoadMatrices, {{fragments, {i, 0}}, stages[o].at(stage, outer + i * 16, k)},
-             {boolean(transposed)});
-    });
-    return fragments;
+    for (size_t o = 0; o < stages.size(); ++o)
+      stages[o].finishLoading(patches[o], stage);
   }
 
   void multiply(const Expr &stage) {
     const int64_t step = stepDepth(m.operands[0].value->type);
     b.unrolled("k", s.tileDepth / step, [&](const Expr &k) {
       SmallVector<ArrayPtr> fragments;
-      for (size_t o = 0; o < stages.size(); ++o)
-        fragments.push_back(readFragments(o, stage, k * step));
+      for (size_t o = 0; o < stages.size(); ++o) {
+        const bool isLeft = m.operands[o].outer == Axis::Row;
+        fragments.push_back(stages[o].readFragments(stage, isLeft ? warpRow : warpColumn,
+                                                    (isLeft ? s.warpRows : s.warpColumns) / 16,
+                                                    k * step, lane));
+      }
       unrolled(b, "i", s.warpRows / 16, "j", s.warpColumns / 8, [&](const Expr &i, const Expr &j) {
         for (size_t p = 0; p < sums.size(); ++p)
           b.call(Intrinsic::Mma,

@@ -6,36 +6,45 @@
 
 namespace tcc::matmul {
 
+constexpr int Warpgroup = 4 * WarpSize;
+
 /// The depth of one tensor-core instruction.
 inline int64_t stepDepth(DType type) { return 32 / byteSize(type); }
 
-/// A ring of slices, each `extent` rows or columns by the schedule's depth.
-struct Stages {
+/// A ring of slices, each `extent` rows or columns by the schedule's depth. A slice that is wider
+/// than a row lies in *panels*, one after the other.
+class Stages {
+public:
+  Stages(MatmulBuilder &m, const MatmulOperand &operand, int64_t extent);
+
+  kir::Address at(const Expr &stage, const Expr &outer, const Expr &depth) const;
+  int64_t getSliceBytes() const { return array->getBytes() / array->shape.front(); }
+
+  /// One thread has TMA bring the slice of `source` that starts at `point` to `at(stage, outer,
+  /// 0)`. Each of `blocks` blocks loads its part of the rows, for them all.
+  void loadWithTma(const MatmulOperand &source, const Point &point, const Expr &stage,
+                   const Expr &outer, const kir::Address &barrier, int64_t blocks = 1,
+                   const Expr &rank = 0) const;
+
+  /// The whole block starts to load a slice. Plain memory is copied asynchronously; any other
+  /// operand comes to registers, and `finishLoading` then runs its prologue.
+  std::optional<OperandPatch> startLoading(const Tile &tile, const Expr &stage,
+                                           const Expr &depth) const;
+  void finishLoading(const std::optional<OperandPatch> &patch, const Expr &stage) const;
+
+  /// A warp reads `count` times 16 rows or columns from `first` on, one instruction deep, each as
+  /// four matrices in the order that Mma wants them.
+  kir::ArrayPtr readFragments(const Expr &stage, const Expr &first, int64_t count,
+                              const Expr &depth, const Expr &lane) const;
+
   kir::ArrayPtr array;
-  /// Whether a 128-byte row runs along the outer axis rather than the depth. Only 16-bit elements
-  /// can be read so; they then lie in panels of 64.
+  /// Whether a row runs along the outer axis rather than the depth. Only 16-bit elements can be
+  /// read so.
   bool transposed;
 
-  Stages(MatmulBuilder &m, const MatmulOperand &operand, int64_t extent)
-      : transposed(!operand.alongDepth && byteSize(operand.value->type) == 2) {
-    const MatmulSchedule &s = m.schedule;
-    kir::Array wanted{operand.name + "Tile", kir::Array::Shared, operand.value->type};
-    if (transposed)
-      wanted.shape = {s.stages, extent / Panel, s.tileDepth, Panel};
-    else
-      wanted.shape = {s.stages, extent, s.tileDepth};
-    wanted.alignment = 1024;
-    wanted.swizzled = true;
-    array = m.b.getKernel().shared.emplace_back(std::make_shared<kir::Array>(std::move(wanted)));
-  }
-
-  kir::Address at(const Expr &stage, const Expr &outer, const Expr &depth) const {
-    if (transposed)
-      return {array, {stage, floorDiv(outer, Panel), depth, floorMod(outer, Panel)}};
-    return {array, {stage, outer, depth}};
-  }
-
-  static constexpr int64_t Panel = 64;
+private:
+  MatmulBuilder &m;
+  const MatmulOperand &operand;
 };
 
 } // namespace tcc::matmul

@@ -16,8 +16,6 @@ using namespace kir;
 
 namespace {
 
-constexpr int Warpgroup = 4 * WarpSize;
-
 class WgmmaLoop {
 public:
   explicit WgmmaLoop(MatmulBuilder &m)
@@ -115,7 +113,7 @@ private:
   void buildLoader() {
     b.comment("One thread keeps the ring of slices full.");
     claimRegisters(&Registers::loader);
-    const int64_t bytes = (left.array->getBytes() + right.array->getBytes()) / s.stages;
+    const int64_t bytes = left.getSliceBytes() + right.getSliceBytes();
     b.when(allOf({{b.thread(), Condition::Eq, multipliers * Warpgroup + s.storeWarps * WarpSize}}),
            [&] {
              forEachTile([&](const Expr &round, const Expr &number) {
@@ -126,43 +124,14 @@ private:
                  b.call(Intrinsic::BarrierWait, {{sliceFree, {stage}}}, {lapOf(step, 1)});
                  b.call(Intrinsic::BarrierExpect, {{sliceFull, {stage}}}, {integer(bytes)});
                  const Point point = tile.point().moved(Axis::Depth, slice * s.tileDepth);
-                 loadSlice(m.operands[m.products[0].left], point, left.at(stage, 0, 0), 1);
+                 const Address barrier{sliceFull, {stage}};
+                 left.loadWithTma(m.operands[m.products[0].left], point, stage, 0, barrier);
                  for (size_t p = 0; p < m.products.size(); ++p)
-                   loadSlice(m.operands[m.products[p].right], point,
-                             right.at(stage, int64_t(p) * s.tileColumns, 0), s.cluster);
+                   right.loadWithTma(m.operands[m.products[p].right], point, stage,
+                                     int64_t(p) * s.tileColumns, barrier, s.cluster, rank);
                });
              });
            });
-  }
-
-  /// Each of `blocks` blocks loads its part of the 128-byte rows, for them all.
-  void loadSlice(const MatmulOperand &operand, const Point &point, const Address &to,
-                 int64_t blocks) {
-    const bool transposed = !operand.alongDepth;
-    const int64_t extent = m.tileExtent(operand);
-    const int64_t rows = (transposed ? s.tileDepth : extent) / blocks;
-    const Expr firstRow = blocks > 1 ? rank * rows : 0;
-    const StridedView &view = *operand.strided;
-
-    std::vector<TensorMap> &maps = b.getKernel().tensorMaps;
-    TensorMap map{
-        operand.name + "Map", {m.arrayOf(operand.value), {view.origin}}, view.shape, view.strides};
-    map.box.assign(view.shape.size() - 2, 1);
-    map.box.append({rows, to.array->shape.back()});
-    maps.push_back(std::move(map));
-
-    b.unrolled("panel", transposed ? extent / Stages::Panel : 1, [&](const Expr &panel) {
-      Address target = to;
-      target.index[1] += panel;
-      target.index[target.index.size() - 2] += firstRow;
-      const Point first = point.moved(transposed ? Axis::Depth : operand.outer, firstRow)
-                              .moved(operand.outer, panel * Stages::Panel);
-      SmallVector<Value> values = {integer(int64_t(maps.size()) - 1),
-                                   integer(blocks > 1 ? (1 << blocks) - 1 : 0)};
-      for (const Expr &coordinate : view.coordinates)
-        values.push_back(integer(m.evaluate(coordinate, first)));
-      b.call(Intrinsic::TensorLoad, {target, {sliceFull, {to.index[0]}}}, values);
-    });
   }
 
   void buildMultipliers(const Expr &anyWarp) {
