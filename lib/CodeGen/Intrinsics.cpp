@@ -74,14 +74,19 @@ Code KernelPrinter::warpgroupMma(const Call &call) {
   const bool transposed[] = {constantAt(call, 1) != 0, constantAt(call, 2) != 0};
   Helpers::Holes holes = multiplyHoles(type, count);
   holes["n"] = std::to_string(2 * count);
-  holes["name"] = "wgmma_n" + holes["n"] + "_" + ptxName(type) + (transposed[0] ? "_ta" : "") +
-                  (transposed[1] ? "_tb" : "");
+  const bool held = call.addresses[1].array->space == Array::Register;
+  const int leftOperands = held ? 4 : 1;
+  holes["name"] = "wgmma_n" + holes["n"] + "_" + ptxName(type) + (held ? "_ra" : "") +
+                  (transposed[0] ? "_ta" : "") + (transposed[1] ? "_tb" : "");
   holes["registers"] = '"' + listOf(count, 12, " \"\n               \"", operand) + '"';
-  holes["descriptors"] = operand(count) + ", " + operand(count + 1);
-  holes["accumulate"] = operand(count + 2);
+  const std::string left = listOf(leftOperands, 4, "", [&](int i) { return operand(count + i); });
+  holes["operands"] = (held ? "{" + left + "}" : left) + ", " + operand(count + leftOperands);
+  holes["accumulate"] = operand(count + leftOperands + 1);
+  holes["left"] = held ? "const unsigned *a" : "unsigned long long a";
+  holes["inputs"] = held ? R"x("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))x" : R"x("l"(a))x";
   holes["modifiers"] = isFloat(type) ? ", 1, 1" : "";
   if (byteSize(type) == 2)
-    for (bool flag : transposed)
+    for (bool flag : llvm::drop_begin(transposed, held))
       holes["modifiers"] += flag ? ", 1" : ", 0";
   helpers.instantiate("wgmma", holes);
 
@@ -93,7 +98,7 @@ Code KernelPrinter::warpgroupMma(const Call &call) {
     return invoke("describeMatrix", arguments);
   };
   return invoke(holes["name"],
-                {pointer(call.addresses[0]), describe(0), describe(1), value(call.values[3])});
+                {pointer(call.addresses[0]), held ? words(call.addresses[1]) : describe(0), describe(1), value(call.values[3])});
 }
 
 Code KernelPrinter::tensorLoad(const Call &call) {
@@ -133,6 +138,10 @@ void KernelPrinter::print(const Call &call) {
       arguments.push_back(value(operand));
     statement(templated ? invoke(helper + "<" + Twine(constantAt(call, 0)) + ">", arguments)
                         : invoke(helper, arguments));
+  };
+  auto settle = [&] {
+    for (const Address &address : call.addresses)
+      statement(invoke("settle", {{arrayNames.lookup(address.array.get())}}));
   };
   switch (call.intrinsic) {
   case Intrinsic::BlockBarrier:
@@ -188,14 +197,13 @@ void KernelPrinter::print(const Call &call) {
   case Intrinsic::WarpgroupMma:
     return statement(warpgroupMma(call));
   case Intrinsic::WarpgroupFence:
-    return plain("warpgroupFence");
+    settle();
+    return statement(invoke("warpgroupFence"));
   case Intrinsic::WarpgroupCommit:
     return plain("warpgroupCommit");
   case Intrinsic::WarpgroupWait:
     statement(invoke("warpgroupWait<" + Twine(constantAt(call, 0)) + ">"));
-    for (const Address &sums : call.addresses)
-      statement(invoke("settle", {{arrayNames.lookup(sums.array.get())}}));
-    return;
+    return settle();
   case Intrinsic::ReleaseRegisters:
     return plain("releaseRegisters", true);
   case Intrinsic::AcquireRegisters:

@@ -18,7 +18,8 @@ static bool isOneLine(const Block &block) {
   if (const auto *copy = std::get_if<Copy>(&node))
     return copy->target.array->space == Array::Register || (!copy->first && !copy->last);
   if (const auto *call = std::get_if<Call>(&node))
-    return call->intrinsic != Intrinsic::WarpgroupWait;
+    return call->intrinsic != Intrinsic::WarpgroupWait &&
+ call->intrinsic != Intrinsic::WarpgroupFence;
   return std::holds_alternative<Assign>(node) || std::holds_alternative<Return>(node);
 }
 

@@ -12,7 +12,9 @@ using namespace kir;
 
 namespace {
 
-bool writesFirstAddress(Intrinsic intrinsic) { return intrinsic != Intrinsic::WarpgroupWait; }
+bool writesFirstAddress(Intrinsic intrinsic) {
+  return intrinsic != Intrinsic::WarpgroupWait && intrinsic != Intrinsic::WarpgroupFence;
+}
 
 class AccessFinder {
 public:
@@ -77,7 +79,7 @@ private:
       write(call.addresses[0], elementsIn(16, 0));
     else if (!call.addresses.empty() && writesFirstAddress(call.intrinsic))
       write(call.addresses[0], 1);
-    if (call.intrinsic == Intrinsic::Mma) {
+    if (call.intrinsic == Intrinsic::Mma || call.intrinsic == Intrinsic::WarpgroupMma) {
       needsVector(call.addresses[1], elementsIn(16, 1));
       needsVector(call.addresses[2], elementsIn(8, 2));
     }

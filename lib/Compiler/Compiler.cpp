@@ -22,7 +22,8 @@ static Expected<FusionOptions> chooseFusion(const Overrides &overrides) {
   if (llvm::Error error = checkNames(overrides))
     return error;
   Choices choices(overrides);
-  FusionOptions options{choices.flag("fuse", true), choices.number("row_parts", 0, 0, 256)};
+  FusionOptions options{choices.flag("fuse", true), choices.number("row_parts", 0, 0, 256),
+ choices.flag("fuse_attention", true) && choices.flag("tensor_cores", true)};
   if (llvm::Error error = choices.takeError())
     return error;
   return options;

@@ -126,6 +126,8 @@ void GroupBuilder::addToSpace(const Home &home, ArrayRef<Store> stores, const st
   Group group = isFirst ? space.group : groups[entry->second].group;
   llvm::append_range(group.stores, stores);
   if (isFirst || !fitsOneKernel(group)) {
+    if (space.chain && !isFirst)
+      space.chain->refuse("it has too many results for one kernel");
     // The stores that do not fit get a kernel of their own, which computes the anchors again.
     entry->second = groups.size();
     groups.push_back({space.group, space.stage});
@@ -146,8 +148,8 @@ void GroupBuilder::addRoot(const Root &root) {
   if (plan.home) {
     const Space &space = partition.spaceOf(*plan.home);
     std::vector<Store> stores =
-        storesOf(root, *space.place(plan.home->rowOf, shape, program.sizes), space.stage);
-    if (space.group.kind == Group::Matmul)
+        storesOf(root, *space.place(plan.home->rowOf, shape, program.sizes, plan.home->level), space.stage);
+    if (space.group.kind != Group::Reduction && plan.home->level == Level::Result)
       stores[0].columns = space.group.columns;
     return addToSpace(*plan.home, stores, reason);
   }
@@ -205,11 +207,25 @@ void GroupBuilder::run(ArrayRef<unsigned> destinations, bool mergesSiblings) {
 
 FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &options) {
   FusedProgram program{graph.name, graph.source, graph.buffers, std::move(graph.sizes)};
-  Partition plan = partition(graph, program.sizes, target, options);
+  std::vector<Chain> chains;
+  if (options.enabled && options.attention)
+    chains = findChains(graph, program.sizes, target);
   SmallVector<unsigned> destinations;
   for (unsigned i = 0; i < graph.results.size(); ++i)
     destinations.push_back(graph.resultBuffer(i));
-  GroupBuilder(graph, plan, program).run(destinations, options.enabled);
+
+  // Each chain is taken to be one kernel until that proves wrong, and then all starts again.
+  auto countRefused = [&] {
+    return llvm::count_if(chains, [](const Chain &chain) { return !chain.refusal.empty(); });
+  };
+  Partition plan;
+  for (int64_t refused = -1; refused != countRefused();) {
+    refused = countRefused();
+    program.buffers = graph.buffers;
+    plan = partition(graph, chains, program.sizes, target, options);
+    if (refused == countRefused())
+      GroupBuilder(graph, plan, program).run(destinations, options.enabled);
+  }
 
   // Results that would destroy an input too early are built elsewhere and copied at the end.
   SmallVector<unsigned> clobbering = findClobberingResults(program);

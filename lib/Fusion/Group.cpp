@@ -72,16 +72,20 @@ static void printHead(raw_ostream &os, const Term &term, const FusedProgram &pro
   case Term::Contract:
     os << "contract";
     break;
+  case Term::Attend:
+    os << "attend over " << term.expr << " keys";
+    break;
   }
 }
 
 void print(raw_ostream &os, const Group &group, const FusedProgram &program) {
-  constexpr const char *Kinds[] = {"pointwise", "reduction", "matmul"};
+  constexpr const char *Kinds[] = {"pointwise", "reduction", "matmul", "attention"};
   os << Kinds[group.kind];
   for (auto [name, extent] : {std::pair("batch", &group.batch),
                               {"rows", &group.rows},
                               {"columns", &group.columns},
                               {"depth", &group.depth},
+                              {"keys", &group.keys},
                               {"parts", &group.parts}})
     if (*extent != 1)
       os << ' ' << name << '=' << *extent;
@@ -125,8 +129,9 @@ static const char *findFault(const Group &group, const FusedProgram &program,
       return "loads a buffer that no earlier group stores";
     if (!term->expr.isValid())
       return "has an index that overflows";
-    if (isFold(term) &&
-        group.kind != (term->kind == Term::Contract ? Group::Matmul : Group::Reduction))
+    if (isFold(term) && group.kind != Group::Attention &&
+        (term->kind == Term::Attend ||
+         group.kind != (term->kind == Term::Contract ? Group::Matmul : Group::Reduction)))
       return "holds a fold of another kind";
   }
   for (const Store &store : group.stores) {

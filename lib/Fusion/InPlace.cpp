@@ -9,10 +9,10 @@ namespace tcc {
 static bool isSafe(const Group &group, const Store &store, TermRef load) {
   // A load of one fixed element is made by every thread.
   if (load->expr != store.offset || load->expr.getConstant() ||
-      (group.kind == Group::Reduction && store.columns == 1))
+      (group.kind != Group::Pointwise && group.kind != Group::Matmul && store.columns == 1))
     return false;
-  return llvm::none_of(group.getTerms(Term::Contract), [&](TermRef contract) {
-    return llvm::is_contained(collect(contract), load);
+  return llvm::none_of(group.getTerms(), [&](TermRef term) {
+    return term->kind >= Term::Contract && llvm::is_contained(collect(term), load);
   });
 }
 

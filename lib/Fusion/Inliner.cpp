@@ -61,9 +61,10 @@ TermRef Inliner::build(const Element &element) {
     return gather(element);
   // The partition has shown that whatever index leads here, it means the current row.
   case Node::Reduce:
-    return reduce(id);
   case Node::Contract:
-    return contract(id);
+    if (Chain *chain = partition.spaceOf(*partition.nodes[id].home).chain)
+      return foldInChain(id, *chain);
+    return node.kind == Node::Reduce ? reduce(id) : contract(id);
   case Node::Elementwise:
   case Node::Cast:
     break;

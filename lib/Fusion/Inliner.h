@@ -46,6 +46,10 @@ private:
   TermRef test(const Condition &condition);
   TermRef reduce(NodeId id);
   TermRef contract(NodeId id);
+  // InlineChain.cpp
+  TermRef foldInChain(NodeId id, Chain &chain);
+  TermRef multiplyKeys(Chain &chain);
+  TermRef attend(Chain &chain);
   TermRef concat(const Element &element, ArrayRef<NodeId> pieces, const Expr &start);
   TermRef gather(const Element &element);
   /// `term` with the type, name and location of the node.

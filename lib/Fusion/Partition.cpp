@@ -3,29 +3,24 @@
 // and the elements of a row can be enumerated. Where it cannot join, the operand is cut: stored by
 // its own kernel and loaded by a later one. Stages keep the kernels free of cycles.
 
-#include "Partition.h"
-
-#include "Footprint.h"
+#include "Partitioner.h"
 #include "Policy.h"
+
+#include "llvm/ADT/DenseMap.h"
 
 namespace tcc {
 
-Expr Space::countRows() const {
-  return group.kind == Group::Matmul ? group.batch * group.rows * group.columns : group.rows;
-}
-
-Expr Space::getRow() const {
-  Expr row = axisVariable(Axis::Row, group.rows);
-  if (group.kind != Group::Matmul)
-    return row;
-  return flatten(
-      {axisVariable(Axis::Batch, group.batch), row, axisVariable(Axis::Column, group.columns)},
-      {group.batch, group.rows, group.columns});
-}
-
-std::optional<Placement> Space::place(const Expr &rowOf, ArrayRef<Expr> shape, Sizes &sizes) const {
-  Expr likely = group.kind == Group::Matmul ? Expr(1) : group.columns;
-  return tcc::place(rowOf, shape, getRow(), countRows(), likely, sizes);
+std::optional<Placement> Space::place(const Expr &rowOf, ArrayRef<Expr> shape, Sizes &sizes,
+                                      Level level) const {
+  const Expr row = axisVariable(Axis::Row, group.rows);
+  if (group.kind == Group::Reduction)
+    return tcc::place(rowOf, shape, row, group.rows, group.columns, sizes);
+  if (level == Level::Statistic)
+    return tcc::place(rowOf, shape, chain->statisticRow, group.batch * group.rows, 1, sizes);
+  const Shape extents = {group.batch, group.rows, group.columns};
+  const Index at = {axisVariable(Axis::Batch, group.batch), row,
+                    axisVariable(Axis::Column, group.columns)};
+  return tcc::place(rowOf, shape, flatten(at, extents), elementCount(extents), 1, sizes);
 }
 
 unsigned Partition::leaderOf(unsigned space) const {
@@ -60,58 +55,7 @@ static bool usesAny(const Expr &expr, ArrayRef<Expr> axes) {
   return llvm::any_of(axes, [&](const Expr &axis) { return expr.uses(axis); });
 }
 
-namespace {
-/// The home that an operand would pass on to its user, or why it cannot.
-struct Offer {
-  NodeId operand;
-  std::optional<Home> home;
-  const char *refusal = nullptr;
-};
-
-class Partitioner {
-public:
-  Partitioner(const Graph &graph, Sizes &sizes, const Target &target, const FusionOptions &options)
-      : graph(graph), sizes(sizes), target(target), options(options), footprint(graph, result),
-        released(graph.nodes.size()), affinity(graph.nodes.size()) {
-    result.nodes.resize(graph.nodes.size());
-  }
-
-  Partition run() {
-    for (NodeId id = 0; id < graph.nodes.size(); ++id)
-      visit(id);
-    return std::move(result);
-  }
-
-private:
-  void visit(NodeId id);
-  void limitSize(NodeId id);
-  void limitPrologues(NodeId id);
-  std::optional<Expr> rowOfUser(const Node &user, unsigned operand) const;
-  Offer offer(const Node &user, unsigned operand);
-  bool merge(const Home &a, const Home &b);
-  bool postpone(const Home &home, unsigned stage);
-  void join(NodeId id);
-  bool reduceAcrossRows(NodeId id);
-  void anchor(NodeId id);
-  void store(NodeId id, const std::string &why);
-  void release(NodeId id, const std::string &why);
-  unsigned firstStage(const Node &user) const;
-  void spreadAffinity(NodeId id, const Home &home);
-
-  const Graph &graph;
-  Sizes &sizes;
-  const Target &target;
-  const FusionOptions &options;
-  Partition result;
-  Footprint footprint;
-  /// Of a node with a home: whether later stages can get its value.
-  std::vector<bool> released;
-  /// Of a node with no home: a space that reads it, or what it is made of, row by row.
-  std::vector<std::optional<Home>> affinity;
-};
-} // namespace
-
-static std::string explain(const Node &user, const char *why) {
+std::string Partitioner::explain(const Node &user, const char *why) {
   return "line " + std::to_string(user.location.line) + " " + why;
 }
 
@@ -160,17 +104,16 @@ void Partitioner::limitSize(NodeId id) {
   footprint.fits(id);
 }
 
-void Partitioner::limitPrologues(NodeId id) {
+void Partitioner::limitPrologue(NodeId id, unsigned operand, bool loadedOnce) {
   const Node &node = graph[id];
-  for (unsigned i = 0; i < 2; ++i) {
-    NodeId operand = node.operands[i];
-    while (graph[operand].kind == Node::View && result.nodes[operand].cut.empty())
-      operand = graph[operand].operands[0];
-    if (result.nodes[operand].home)
-      store(operand, explain(node, "is a matmul, which reads its operands tile by tile"));
-    else if (!fusesPrologue(graph, node, i, footprint.countArithmetic(operand), sizes))
-      store(operand, explain(node, "is a matmul, which would compute it again for every tile"));
-  }
+  NodeId source = node.operands[operand];
+  while (graph[source].kind == Node::View && result.nodes[source].cut.empty())
+    source = graph[source].operands[0];
+  if (result.nodes[source].home)
+    store(source, explain(node, "is a matmul, which reads its operands tile by tile"));
+  else if (!loadedOnce &&
+           !fusesPrologue(graph, node, operand, footprint.countArithmetic(source), sizes))
+    store(source, explain(node, "is a matmul, which would compute it again for every tile"));
 }
 
 /// The row that each element of `user` needs through this operand, if it needs only one.
@@ -194,9 +137,11 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   const Home &from = *result.nodes[id].home;
   const Space &space = result.spaceOf(from);
   auto refuse = [&](const char *why) { return Offer{id, std::nullopt, why}; };
-  bool matmul = space.group.kind == Group::Matmul;
+  bool matmul = space.group.kind != Group::Reduction;
   if (!result.nodes[id].cut.empty())
     return refuse("loads it");
+  if (from.level == Level::Score)
+    return refuse("needs every score");
   if ((user.kind == Node::Elementwise || user.kind == Node::Cast) && graph[id].shape == user.shape)
     return {id, from};
 
@@ -204,10 +149,13 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   if (!rowOf || (matmul && user.kind == Node::Reduce))
     return refuse(matmul ? "combines elements of the matmul that different threads hold"
                          : "combines the results of different rows");
-  std::optional<Placement> placement = space.place(*rowOf, user.shape, sizes);
+  std::optional<Placement> placement = space.place(*rowOf, user.shape, sizes, from.level);
   if (!placement)
     return refuse("takes a view that leaves out, repeats or mixes its results");
   bool spread = placement->columns != 1;
+  if (from.level == Level::Statistic && placement->columns == space.group.columns &&
+      user.kind != Node::Concat)
+    return {id, Home{from.space, *rowOf, spread, from.level}};
   if (spread && matmul)
     return refuse("broadcasts the matmul's result");
   if (spread && user.kind == Node::Reduce)
@@ -217,7 +165,7 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   for (const Expr &columns : {placement->columns, space.group.columns})
     if (spread && !keepsRowsWhole(space.group.rows, columns, space.strided, sizes, target))
       return refuse("needs a result that takes many blocks to reduce");
-  return {id, Home{from.space, *rowOf, spread}};
+  return {id, Home{from.space, *rowOf, spread, from.level}};
 }
 
 bool Partitioner::postpone(const Home &home, unsigned stage) {
@@ -230,6 +178,8 @@ bool Partitioner::postpone(const Home &home, unsigned stage) {
 /// Makes the two homes one, if they agree on every element's row.
 bool Partitioner::merge(const Home &a, const Home &b) {
   Space &x = result.spaceOf(a), &y = result.spaceOf(b);
+  if (x.chain || y.chain)
+    return &x == &y && agreeInChain(a, b);
   if (a.rowOf != b.rowOf || &x == &y)
     return a.rowOf == b.rowOf;
   const Group &g = x.group, &h = y.group;
@@ -257,7 +207,8 @@ void Partitioner::join(NodeId id) {
       offers.push_back(offer(node, i));
   // Only the space that runs last can have the node. Among equals, a matmul gains the most.
   auto rank = [&](const Offer &o) {
-    bool matmul = o.home && result.spaceOf(*o.home).group.kind == Group::Matmul;
+    bool matmul = o.home && o.home->level == Level::Result &&
+                  result.spaceOf(*o.home).group.kind != Group::Reduction;
     return std::tuple(o.home.has_value(), result.stageOf(o.operand), matmul, o.operand);
   };
   llvm::sort(offers, [&](const Offer &a, const Offer &b) { return rank(a) > rank(b); });
@@ -295,7 +246,8 @@ bool Partitioner::reduceAcrossRows(NodeId id) {
     return false;
   Space &space = result.spaceOf(*from);
   const Shape &shape = graph[operand].shape;
-  if (space.strided || usesAny(from->rowOf, selectAxes(axesOf(shape), node, /*reduced=*/false)) ||
+  if (space.chain || space.strided ||
+      usesAny(from->rowOf, selectAxes(axesOf(shape), node, /*reduced=*/false)) ||
       elementCount(node.shape) != space.group.columns || space.anchors >= MaxReductions ||
       elementCount(selectAxes(shape, node, /*reduced=*/true)) != space.group.rows)
     return false;
@@ -348,7 +300,8 @@ void Partitioner::visit(NodeId id) {
   const Node &node = graph[id];
   const NodePlan &plan = result.nodes[id];
   if (node.kind == Node::Contract)
-    limitPrologues(id);
+    for (unsigned operand : {0, 1})
+      limitPrologue(id, operand);
   limitSize(id);
   if (node.kind != Node::Reduce || !options.enabled || !reduceAcrossRows(id))
     join(id);
@@ -374,9 +327,25 @@ void Partitioner::visit(NodeId id) {
     store(id, "fusion is turned off");
 }
 
-Partition partition(const Graph &graph, Sizes &sizes, const Target &target,
-                    const FusionOptions &options) {
-  return Partitioner(graph, sizes, target, options).run();
+Partition Partitioner::run(llvm::MutableArrayRef<Chain> chains) {
+  llvm::DenseMap<NodeId, Chain *> owners;
+  for (Chain &chain : chains)
+    if (chain.refusal.empty())
+      for (NodeId id : chain.getNodes())
+        owners[id] = &chain;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id)
+    if (Chain *chain = owners.lookup(id))
+      visitInChain(id, *chain);
+    else
+      visit(id);
+  for (Chain &chain : chains)
+    reviewChain(chain);
+  return std::move(result);
+}
+
+Partition partition(const Graph &graph, llvm::MutableArrayRef<Chain> chains, Sizes &sizes,
+                    const Target &target, const FusionOptions &options) {
+  return Partitioner(graph, sizes, target, options).run(chains);
 }
 
 } // namespace tcc

@@ -2,14 +2,19 @@
 
 #pragma once
 
+#include "Chains.h"
 #include "Placement.h"
 
 #include "tcc/Fusion/Fuse.h"
 
 namespace tcc {
 
-/// The iteration space of one or more anchors: reductions of the same rows, or contractions of the
-/// same extents. Each element of a contraction's result counts as a row.
+/// What a value in an attention's space has one of for each element: a result, a query's row, or
+/// a score. In other spaces it is always the first.
+enum class Level : uint8_t { Result, Statistic, Score };
+
+/// The iteration space of one or more anchors: reductions of the same rows, contractions of the
+/// same extents, or one attention. Each element of a contraction's result counts as a row.
 struct Space {
   /// With no stores yet.
   Group group;
@@ -21,12 +26,12 @@ struct Space {
   unsigned anchors = 1;
   /// The space that this one was merged into, or itself.
   unsigned leader = 0;
+  /// Of an attention.
+  Chain *chain = nullptr;
 
-  Expr countRows() const;
-  /// The current row, in the group's axes.
-  Expr getRow() const;
   /// Where a tensor with this map from its indices to rows lies in the space.
-  std::optional<Placement> place(const Expr &rowOf, ArrayRef<Expr> shape, Sizes &sizes) const;
+  std::optional<Placement> place(const Expr &rowOf, ArrayRef<Expr> shape, Sizes &sizes,
+                                 Level level = Level::Result) const;
 };
 
 /// Where a node can be computed without a trip through memory.
@@ -36,6 +41,7 @@ struct Home {
   Expr rowOf;
   /// Whether a row has several of the node's elements.
   bool spread = false;
+  Level level = Level::Result;
 };
 
 struct NodePlan {
@@ -61,8 +67,9 @@ struct Partition {
   unsigned stageOf(NodeId id) const;
 };
 
-Partition partition(const Graph &graph, Sizes &sizes, const Target &target,
-                    const FusionOptions &options);
+/// Gives a refusal to each of `chains` that turns out not to fit a kernel, and is then of no use.
+Partition partition(const Graph &graph, llvm::MutableArrayRef<Chain> chains, Sizes &sizes, const Target &target,
+ const FusionOptions &options);
 
 /// The extents of the operand's axes that a Reduce folds, or of those that it keeps.
 Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced);

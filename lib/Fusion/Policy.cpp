@@ -40,4 +40,22 @@ bool fusesPrologue(const Graph &graph, const Node &contract, unsigned operand, u
   return arithmetic == 0 || sizes.atMost(other[other.size() - 1 - operand], ThinExtent);
 }
 
+std::string findAttentionObstacle(const Group &group, DType queries, DType values, Sizes &sizes,
+                                  const Target &target) {
+  // A thread holds its share of 16 queries and of their results in registers.
+  constexpr int64_t SmallestHead = 8, LargestHead = 256;
+  if (target.sm < 80)
+    return "that needs sm_80 or later";
+  for (DType type : {queries, values})
+    if (type != DType::F16 && type != DType::BF16)
+      return std::string("its operands are ") + nameOf(type) + ", not f16 or bf16";
+  for (const Expr &head : {group.depth, group.columns}) {
+    if (!sizes.knows(head))
+      return "the head size " + printed(head) + " has no value";
+    if (!sizes.atMost(SmallestHead, head) || !sizes.atMost(head, LargestHead))
+      return "the head size " + printed(head) + " is not between 8 and 256";
+  }
+  return "";
+}
+
 } // namespace tcc

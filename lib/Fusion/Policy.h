@@ -33,4 +33,9 @@ std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, Sizes 
 bool fusesPrologue(const Graph &graph, const Node &contract, unsigned operand, unsigned arithmetic,
                    Sizes &sizes);
 
+/// Why no attention kernel can take `group`, whose two products have operands of these types;
+/// empty if one can.
+std::string findAttentionObstacle(const Group &group, DType queries, DType values, Sizes &sizes,
+                                  const Target &target);
+
 } // namespace tcc

@@ -72,7 +72,7 @@ TermRef TermPool::get(Term term) {
     ++term.passes;
   } else if (term.kind == Term::ReduceRows) {
     term.axes = setOf(Axis::Column);
-  } else if (term.kind == Term::Contract) {
+  } else if (term.kind == Term::Contract || term.kind == Term::Attend) {
     term.axes = setOf(Axis::Batch) | setOf(Axis::Row) | setOf(Axis::Column);
   }
   term.id = terms.size();

@@ -76,11 +76,11 @@ int firstTargetOf(Intrinsic intrinsic) {
 
 bool isNonNegative(int64_t value) { return value >= 0; }
 
-/// The accumulators, then two operands in `space`.
-void checkProduct(Signature &signature, Array::Space space, const Target &target) {
+/// The accumulators, then an operand in each of `spaces`.
+void checkProduct(Signature &signature, ArrayRef<Array::Space> spaces, const Target &target) {
   using enum DType;
   signature.address(Array::Register, {F32, I32});
-  for (int operand = 0; operand < 2; ++operand)
+  for (Array::Space space : spaces)
     signature.address(space, {I8, U8, F8E4M3, F8E5M2, F16, BF16, F32});
   if (!signature.isMet())
     return;
@@ -91,18 +91,20 @@ void checkProduct(Signature &signature, Array::Space space, const Target &target
   signature.needs(!isFloat(a) || byteSize(a) > 1 || target.sm >= 89, "sm_89 for f8");
 }
 
-void checkWarpgroupMma(Signature &signature, const Target &target) {
-  checkProduct(signature, Array::Shared, target);
+void checkWarpgroupMma(Signature &signature, const Call &call, const Target &target) {
+  const bool held = call.addresses.size() > 1 && call.addresses[1].array->space == Array::Register;
+  checkProduct(signature, {held ? Array::Register : Array::Shared, Array::Shared}, target);
   if (!signature.isMet())
     return;
   const DType type = signature.array(1).type;
-  signature.needs(signature.array(1).swizzled && signature.array(2).swizzled, "swizzled operands");
+  signature.needs((held || signature.array(1).swizzled) && signature.array(2).swizzled, "swizzled operands");
   signature.constant(DType::I32, [&](int64_t n) {
     return n >= 8 && n <= 256 && n % (isInteger(type) && n > 32 ? 16 : 8) == 0;
   });
-  for (int operand = 0; operand < 2; ++operand)
-    signature.constant(DType::Bool,
-                       [&](int64_t isTransposed) { return !isTransposed || byteSize(type) == 2; });
+  for (bool shared : {!held, true})
+    signature.constant(DType::Bool, [&](int64_t isTransposed) {
+      return !isTransposed || (shared && byteSize(type) == 2);
+    });
   signature.value(DType::Bool);
 }
 
@@ -138,8 +140,11 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
   case Intrinsic::AwaitPriorKernel:
   case Intrinsic::WarpBarrier:
   case Intrinsic::AsyncCommit:
-  case Intrinsic::WarpgroupFence:
   case Intrinsic::WarpgroupCommit:
+    break;
+  case Intrinsic::WarpgroupFence:
+    for (size_t i = 0; i < call.addresses.size(); ++i)
+      signature.address(Array::Register);
     break;
   case Intrinsic::KeepPacked:
     signature.address(Array::Register);
@@ -174,7 +179,7 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
     signature.address(Array::Register, {DType::F32});
     break;
   case Intrinsic::Mma:
-    checkProduct(signature, Array::Register, target);
+    checkProduct(signature, {Array::Register, Array::Register}, target);
     break;
   case Intrinsic::BarrierArrive:
     signature.barrier();
@@ -190,7 +195,7 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
     checkTensorLoad(signature, call, kernel);
     break;
   case Intrinsic::WarpgroupMma:
-    checkWarpgroupMma(signature, target);
+    checkWarpgroupMma(signature, call, target);
     break;
   case Intrinsic::WarpgroupWait:
     if (!call.addresses.empty())

@@ -293,12 +293,13 @@ private:
 
   void check(const Copy &copy) {
     const Array &target = *copy.target.array, &source = *copy.source.array;
-    bool isLoad = target.space == Array::Register;
+    const bool packs = target.space == source.space && target.type != source.type;
+    bool isLoad = target.space == Array::Register && !packs;
     const Address &registers = isLoad ? copy.target : copy.source;
     Array::Space space = (isLoad ? source : target).space;
     checkWritable(target);
     expect(registers.array->space == Array::Register &&
-               (space == Array::Global || space == Array::Shared),
+               (space == Array::Global || space == Array::Shared || packs),
            "a copy must be between registers and memory");
     expect(target.type == source.type ||
                (!isLoad && source.type == DType::F32 && isNarrowFloat(target.type)),

@@ -31,7 +31,7 @@ bool needsWideIndices(const Group &group, Sizes &sizes) {
   constexpr int64_t Limit = (int64_t(1) << 31) - (int64_t(1) << 28);
   SmallVector<Expr> bounds;
   auto note = [&](const Expr &expr) { bounds.push_back(magnitude(expr, bounds)); };
-  for (const Expr &extent : {group.batch * group.rows, group.columns, group.depth})
+  for (const Expr &extent : {group.batch * group.rows, group.columns, group.depth, group.keys})
     note(extent);
   for (const Store &store : group.stores)
     note(store.offset);
@@ -47,6 +47,9 @@ bool needsWideIndices(const Group &group, Sizes &sizes) {
 
 static Expr countOperations(const Group &group) {
   Expr total;
+  // How many tiles an attention skips is known only to its lowering.
+  if (group.kind == Group::Attention)
+    return total;
   for (TermRef term : group.getTerms()) {
     Expr count = group.batch;
     if (term->variesWith(Axis::Row) || term->kind == Term::ReduceRows)

@@ -13,6 +13,7 @@ Expr countBlocks(const Group &group, const TransposeSchedule &schedule);
 Expr countBlocks(const Group &group, const RowSchedule &schedule);
 Expr countBlocks(const Group &group, const ColumnSchedule &schedule);
 Expr countBlocks(const Group &group, const MatmulSchedule &schedule);
+Expr countBlocks(const Group &group, const AttentionSchedule &schedule);
 
 void lowerBlock(const Group &group, const PointwiseSchedule &schedule, const Expr &block,
                 Generator &generator);
@@ -23,6 +24,8 @@ void lowerBlock(const Group &group, const RowSchedule &schedule, const Expr &blo
 void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &block,
                 Generator &generator);
 void lowerBlock(const Group &group, const MatmulSchedule &schedule, const Expr &block,
+                Generator &generator);
+void lowerBlock(const Group &group, const AttentionSchedule &schedule, const Expr &block,
                 Generator &generator);
 
 } // namespace tcc

@@ -108,6 +108,7 @@ Value Generator::compute(TermRef term) {
   case Term::Reduce:
   case Term::ReduceRows:
   case Term::Contract:
+  case Term::Attend:
     break;
   }
   // A fold that no schedule has defined: the verifier refuses a read of this undeclared variable.

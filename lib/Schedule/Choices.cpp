@@ -11,7 +11,7 @@ llvm::Error checkNames(const Overrides &overrides) {
   static const StringRef Names[] = {
       // clang-format off
       // Fusion and launch.
-      "fuse", "row_parts", "dependent_launch",
+      "fuse", "fuse_attention", "row_parts", "dependent_launch",
       // The memory-bound families.
       "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "stage",
       "block_reduce", "min_blocks", "split", "combine", "lanes", "tile", "pad",
@@ -19,6 +19,8 @@ llvm::Error checkNames(const Overrides &overrides) {
       "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",
       "warp_rows", "warp_columns", "stages", "store_warps", "band", "split_depth",
       "blocks",
+      // Attention.
+      "tile_keys", "split_keys", "order", "hold_queries", "turns",
       // clang-format on
   };
   for (const auto &[name, value] : overrides)

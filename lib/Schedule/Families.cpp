@@ -86,6 +86,14 @@ int registersPerSlot(ArrayRef<Access> accesses, const Lanes &lanes, FusedProgram
   return std::max(registers, 1);
 }
 
+int64_t classOf(const Expr &extent, int64_t least, int64_t most, int64_t unknown, Sizes &sizes) {
+  if (!sizes.knows(extent))
+    return unknown;
+  if (sizes.atMost(extent, least))
+    return least;
+  return sizes.atMost(extent, most / 2) ? *sizes.sizeClass(extent) : most;
+}
+
 int floorPowerOfTwo(int64_t value) { return 1 << llvm::Log2_64(std::max<int64_t>(value, 1)); }
 
 void restate(Group &group, const Expr &batch, const Expr &rows, const Expr &columns,

@@ -39,6 +39,9 @@ std::optional<Expr> findAnchor(ArrayRef<Access> accesses, const Expr &columns,
                                const FusedProgram &program);
 /// The registers that one vector of each of the loads takes; at least 1.
 int registersPerSlot(ArrayRef<Access> accesses, const Lanes &lanes, FusedProgram &program);
+/// `extent` rounded up to a power of two in [least, most], which keeps the classes few; `unknown`
+/// if nothing is known of it.
+int64_t classOf(const Expr &extent, int64_t least, int64_t most, int64_t unknown, Sizes &sizes);
 /// The largest power of two that is at most `value`, and at least 1.
 int floorPowerOfTwo(int64_t value);
 /// Writes a pointwise group in new axes. `position` is its old column in those.
@@ -50,5 +53,9 @@ std::string describeVectors(int count, int width);
 
 /// Adds the matmul, and after it the group that adds up its parts if the depth is split.
 void scheduleMatmul(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled);
+
+/// Adds the attention, and after it the groups that combine its parts if the keys are split.
+void scheduleAttention(Group group, ScheduleContext &context,
+                       std::vector<ScheduledGroup> &scheduled);
 
 } // namespace tcc

@@ -24,16 +24,6 @@ constexpr int SliceBytes = 128;
 /// provides them.
 constexpr int64_t LongSum = 1 << 19, PartialSums = 32;
 
-/// `extent` rounded up to a power of two in [least, most], which keeps the classes few; `unknown`
-/// if nothing is known of it.
-int64_t classOf(const Expr &extent, int64_t least, int64_t most, int64_t unknown, Sizes &sizes) {
-  if (!sizes.knows(extent))
-    return unknown;
-  if (sizes.atMost(extent, least))
-    return least;
-  return sizes.atMost(extent, most / 2) ? *sizes.sizeClass(extent) : most;
-}
-
 bool isLong(const Group &group, Sizes &sizes) { return sizes.atMost(LongSum, group.depth); }
 
 int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -52,6 +52,8 @@ void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledG
     return scheduleReduction(std::move(group), context, scheduled);
   if (group.kind == Group::Matmul)
     return scheduleMatmul(std::move(group), context, scheduled);
+  if (group.kind == Group::Attention)
+    return scheduleAttention(std::move(group), context, scheduled);
   std::optional<ScheduledGroup> transpose = scheduleTranspose(group, context);
   finish(transpose ? std::move(*transpose) : schedulePointwise(std::move(group), context), context,
          scheduled);

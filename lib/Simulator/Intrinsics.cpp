@@ -65,7 +65,9 @@ int getRunLength(const kir::Call &call, unsigned address) {
   case Intrinsic::TensorLoad:
     return address == 0 ? SwizzleBytes / size : 1;
   case Intrinsic::WarpgroupMma:
-    return address == 0 ? int(call.values[0]->constant.integer) / 2 : 32 / size;
+    if (address == 0)
+      return int(call.values[0]->constant.integer) / 2;
+    return (call.addresses[address].array->space == kir::Array::Register ? 16 : 32) / size;
   default:
     return 1;
   }

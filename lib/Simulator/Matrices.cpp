@@ -215,22 +215,31 @@ void warpgroupMma(Warp &warp, const CallSite &site) {
   warp.requireAllLanes("a wgmma");
   Asynchrony &pending = warp.pending;
   const Place &d = site.places[0];
-  if (!pending.hasFenced || pending.unfenced.contains(d.array))
-    warp.fail(fault::Protocol, 0, "a wgmma on '" + d.array->name + "' needs a fence before it");
+  auto claim = [&](const Place &place, int count) {
+    if (!pending.hasFenced || pending.unfenced.contains(place.array))
+      warp.fail(fault::Protocol, 0,
+                "a wgmma on '" + place.array->name + "' needs a fence before it");
+    const auto *begin = warp.lanes<std::byte>(place.registers);
+    pending.accumulators.push_back(
+        {begin, begin + size_t(count) * registerBytes(place.array->type), pending.mmaCommits});
+  };
+  const int columns = int(site.getConstant(0));
+  claim(d, columns / 2);
 
   // Later writes of the operands are told from earlier ones by their time.
   ++warp.launch.device.now;
-  const int columns = int(site.getConstant(0));
   Matrix a(WarpRows, DepthBytes / byteSize(site.places[1].array->type)), b(a.columns, columns);
-  OperandReader(warp, site.places[1], site.getConstant(1))
-      .read(warp.number % 4 * WarpRows, WarpRows, [&](int i, int k, double x) { a.at(i, k) = x; });
+  auto setLeft = [&](int i, int k, double x) { a.at(i, k) = x; };
+  if (site.places[1].array->space == kir::Array::Register) {
+    claim(site.places[1], getRunLength(*site.call, 1));
+    forEachInFragment(warp, site.places[1], 4, 2, setLeft);
+  } else {
+    OperandReader(warp, site.places[1], site.getConstant(1))
+        .read(warp.number % 4 * WarpRows, WarpRows, setLeft);
+  }
   OperandReader(warp, site.places[2], site.getConstant(2))
       .read(0, columns, [&](int j, int k, double x) { b.at(k, j) = x; });
   addProduct(warp, d, multiply(a, b), valueAt(warp, site, 3, 0));
-
-  const auto *begin = warp.lanes<std::byte>(d.registers);
-  pending.accumulators.push_back(
-      {begin, begin + size_t(columns / 2) * registerBytes(DType::F32), pending.mmaCommits});
 }
 
 void warpgroupFence(Warp &warp, const CallSite &) {

@@ -35,7 +35,9 @@ public:
     walk(kernel.body, [&](const Stmt &stmt) {
       if (const auto *call = std::get_if<Call>(&stmt.node))
         if (call->intrinsic == Intrinsic::WarpgroupMma && !isCounting)
-          accumulators.insert(call->addresses[0].array.get());
+          for (const Address &address : call->addresses)
+            if (address.array->space == Array::Register)
+              accumulators.insert(address.array.get());
     });
     bindBuiltIns();
     translate(kernel.body);
@@ -352,7 +354,18 @@ private:
     return {copy};
   }
 
+  void pack(const Copy &copy) {
+    const DType type = copy.target.array->type;
+    const Operand from = narrow(locateRegisters(copy.source, copy.width), copy.width, type);
+    const Operand to = locateRegisters(copy.target, copy.width);
+    for (uint32_t i = 0, bytes = registerBytes(type); i < uint32_t(copy.width); ++i)
+      emit(moveHandler(type, true), Operand{to.offset + i * bytes, to.scalar},
+           {from.offset + i * bytes});
+  }
+
   void translate(const Copy &copy) {
+    if (copy.source.array->space == copy.target.array->space)
+      return isCounting ? void() : pack(copy);
     bool isStore = copy.target.array->space != Array::Register;
     Operand lanes = locateRegisters(isStore ? copy.source : copy.target, copy.width);
     if (copy.source.array->type != copy.target.array->type && !isCounting)

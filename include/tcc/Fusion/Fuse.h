@@ -12,6 +12,8 @@ struct FusionOptions {
   bool enabled = true;
   /// If not 0, the parts per multiprocessor among which a row kernel shares out column sums.
   int partsPerMultiprocessor = 0;
+  /// If false, attention is a matmul, a softmax and a matmul.
+  bool attention = true;
 };
 
 FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &options);

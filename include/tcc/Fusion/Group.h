@@ -26,9 +26,12 @@ struct Group {
     Reduction,
     /// One or several Contracts of the same extents, and stores that each cover the whole result.
     Matmul,
+    /// One Attend, whose scores are made of one Contract, and the Max and SumExp of those scores.
+    /// A store covers the whole result, or has one value for each row.
+    Attention,
   };
   Kind kind;
-  Expr batch = 1, rows = 1, columns = 1, depth = 1;
+  Expr batch = 1, rows = 1, columns = 1, depth = 1, keys = 1;
   /// If not 1, the Parts among which the folds, or the ReduceRows if there are any, are shared out.
   /// Which elements fall to which part is the schedule's choice.
   Expr parts = 1;

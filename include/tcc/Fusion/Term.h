@@ -53,6 +53,10 @@ struct Term {
     /// The sum over Depth of operand 0, which does not vary with Column, times operand 1, which
     /// does not vary with Row.
     Contract,
+    /// The sum over the `expr` keys of `exp(operand 0 - its maximum)`, times operand 2 if there is
+    /// one, rounded to the type of operand 1, times operand 1. Operand 1 has the key as its Depth,
+    /// and the others as their Column. Any value where the maximum is infinite.
+    Attend,
   };
 
   Kind kind;

@@ -113,7 +113,8 @@ struct Assign {
 /// Moves `width` elements, consecutive along the last axis, between a Register array and Global or
 /// Shared memory: as one access per 16 bytes where it can. `width` is a power of two, and the
 /// register side's last index is a multiple of it. The types are equal, except that F32 registers
-/// may be stored to a narrow float, which rounds them as a Cast does.
+/// may be stored to a narrow float, which rounds them as a Cast does; such a target may be
+/// registers too.
 struct Copy {
   Address target, source;
   int width;
@@ -222,10 +223,11 @@ enum class Intrinsic : uint8_t {
   /// D[16 * w + g + i / 2 % 2 * 8][i / 4 * 8 + 2 * q + i % 2]. The operands are swizzled arrays.
   /// For the address [..., p, r, c], where `r` is a multiple of 8, element [i][k] is at
   /// [..., p, r + i, c + k]; or, if transposed (16-bit elements, c = 0), at
-  /// [..., p + i / 64, r + k, i % 64].
+  /// [..., p + i / 64, r + k, i % 64]. `a` may instead be the registers that an Mma takes for the
+  /// warp's 16 rows, which are then treated as accumulators are below.
   WarpgroupMma,
-  /// Must come between other accesses to accumulators and a WarpgroupMma on them, and before the
-  /// first one.
+  /// ([Register addresses of arrays that were just computed]): must come between other accesses to
+  /// accumulators and a WarpgroupMma on them, and before the first one.
   WarpgroupFence,
   /// Closes the group of WarpgroupMmas since the last commit.
   WarpgroupCommit,

@@ -4,6 +4,7 @@
 
 #include "tcc/Fusion/Group.h"
 #include "tcc/IR/Target.h"
+#include "tcc/Schedule/Attention.h"
 #include "tcc/Schedule/Choices.h"
 #include "tcc/Schedule/Matmul.h"
 
@@ -53,8 +54,8 @@ struct ColumnSchedule {
   BlockReduce blockReduce;
 };
 
-using Schedule =
-    std::variant<PointwiseSchedule, TransposeSchedule, RowSchedule, ColumnSchedule, MatmulSchedule>;
+using Schedule = std::variant<PointwiseSchedule, TransposeSchedule, RowSchedule, ColumnSchedule,
+                              MatmulSchedule, AttentionSchedule>;
 
 struct ScheduledGroup {
   Group group;

@@ -76,14 +76,14 @@ __device__ inline unsigned long long describeMatrix(const void *first, unsigned 
 
 //: wgmma
 // Starts D[64][${n}] = A[64][${k}] * B[${k}][${n}] (+ D), by a warpgroup.
-__device__ __forceinline__ void ${name}(${sum} *d, unsigned long long a,
+__device__ __forceinline__ void ${name}(${sum} *d, ${left},
     unsigned long long b, bool accumulate) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, ${accumulate}, 0;\n"
                "wgmma.mma_async.sync.aligned.m64n${n}k${k}.${types} {"
                ${registers}
-               "}, ${descriptors}, p${modifiers}; }"
+               "}, ${operands}, p${modifiers}; }"
                : ${outputs}
-               : "l"(a), "l"(b), "r"(int(accumulate)) : "memory");
+               : ${inputs}, "l"(b), "r"(int(accumulate)) : "memory");
 }
 
 //: warpgroupFence
@@ -101,9 +101,16 @@ __device__ void warpgroupWait() {
 }
 
 //: settle
-// Keeps the compiler from reading accumulators before the wait above this call.
+// Keeps the compiler from moving work on a wgmma's registers across the wait above this call, or
+// the fence below it.
 __device__ inline void settle(float &sum) { asm volatile("" : "+f"(sum) :: "memory"); }
 __device__ inline void settle(int &sum) { asm volatile("" : "+r"(sum) :: "memory"); }
+template <typename Packed>
+__device__ auto settle(Packed &v) -> decltype(void(v.words)) {
+#pragma unroll
+  for (unsigned &word : v.words)
+    asm volatile("" : "+r"(word) :: "memory");
+}
 template <typename T, int N>
 __device__ void settle(T (&sums)[N]) {
 #pragma unroll

@@ -88,6 +88,11 @@ public:
   /// column `j`.
   void storeResults(const Tile &tile, const Spread &rows, const Spread &columns,
                     function_ref<kir::Value(unsigned, const Expr &, const Expr &)> sum);
+  /// The same, where `known(i, j)` gives the values of any terms. If `keep` is given, it gets each
+  /// run of each store's values in place of memory, with the row and first column in the patch.
+  using Keep = function_ref<void(size_t store, const Expr &, const Expr &, const kir::ArrayPtr &)>;
+  void finishResults(const Tile &tile, const Spread &rows, const Spread &columns,
+                     function_ref<Bindings(const Expr &, const Expr &)> known, Keep keep = nullptr);
 
   const Group &group;
   const MatmulSchedule &schedule;

@@ -145,6 +145,17 @@ static TermRef heldFor(const Store &store) {
 
 void MatmulBuilder::storeResults(const Tile &tile, const Spread &rows, const Spread &columns,
                                  function_ref<Value(unsigned, const Expr &, const Expr &)> sum) {
+  finishResults(tile, rows, columns, [&](const Expr &i, const Expr &j) {
+    Bindings bindings;
+    for (size_t p = 0; p < products.size(); ++p)
+      bindings.emplace_back(products[p].term, sum(p, i, j));
+    return bindings;
+  });
+}
+
+void MatmulBuilder::finishResults(const Tile &tile, const Spread &rows, const Spread &columns,
+                                  function_ref<Bindings(const Expr &, const Expr &)> known,
+                                  Keep keep) {
   SmallVector<TermRef> held;
   for (const Store &store : group.stores)
     held.push_back(heldFor(store));
@@ -158,13 +169,16 @@ void MatmulBuilder::storeResults(const Tile &tile, const Spread &rows, const Spr
           b.registers(program.buffers[group.stores[n].buffer].name + "s", held[n]->type, {width}));
     b.unrolled("e", width, [&](const Expr &e) {
       Bindings bindings = loads.bindingsAt(i, first + e);
-      for (size_t p = 0; p < products.size(); ++p)
-        bindings.emplace_back(products[p].term, sum(p, i, first + e));
+      bindings.append(known(i, first + e));
       const SmallVector<Value> values = evaluate(held, loads.pointAt(i, first + e), bindings);
       for (size_t n = 0; n < held.size(); ++n)
         b.assign({results[n], {e}}, values[n]);
     });
     for (size_t n = 0; n < held.size(); ++n) {
+      if (keep) {
+        keep(n, i, first, results[n]);
+        continue;
+      }
       const Store &store = group.stores[n];
       const ArrayPtr array = b.buffer(store.buffer, program.buffers[store.buffer]);
       const int piece = std::min<int64_t>(storeVectors[n], width);

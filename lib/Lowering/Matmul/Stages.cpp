@@ -82,19 +82,22 @@ void Stages::finishLoading(const std::optional<OperandPatch> &patch, const Expr 
                    [&](const Expr &outer, const Expr &k) { return at(stage, outer, k).index; });
 }
 
-ArrayPtr Stages::readFragments(const Expr &stage, const Expr &first, int64_t count,
-                               const Expr &depth, const Expr &lane) const {
-  const DType type = array->type;
+void Stages::readFragment(const Address &into, const Expr &stage, const Expr &first,
+                          const Expr &depth, const Expr &lane) const {
   const bool isLeft = operand.outer == Axis::Row;
   const Index digits = unflatten(lane, {2, 2, 8});
   const Expr outer = first + digits[isLeft] * 8 + (transposed ? 0 : digits[2]);
-  const Expr k = depth + digits[!isLeft] * (stepDepth(type) / 2) + (transposed ? digits[2] : 0);
+  const Expr k =
+      depth + digits[!isLeft] * (stepDepth(array->type) / 2) + (transposed ? digits[2] : 0);
+  m.b.call(Intrinsic::LoadMatrices, {into, at(stage, outer, k)}, {boolean(transposed)});
+}
 
-  ArrayPtr fragments =
-      m.b.registers(operand.name + "Part", type, {count, VectorBytes / byteSize(type)});
+ArrayPtr Stages::readFragments(const Expr &stage, const Expr &first, int64_t count,
+                               const Expr &depth, const Expr &lane) const {
+  ArrayPtr fragments = m.b.registers(operand.name + "Part", array->type,
+                                     {count, VectorBytes / byteSize(array->type)});
   m.b.unrolled("i", count, [&](const Expr &i) {
-    m.b.call(Intrinsic::LoadMatrices, {{fragments, {i, 0}}, at(stage, outer + i * 16, k)},
-             {boolean(transposed)});
+    readFragment({fragments, {i, 0}}, stage, first + i * 16, depth, lane);
   });
   return fragments;
 }

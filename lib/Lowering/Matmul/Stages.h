@@ -32,8 +32,11 @@ public:
                                            const Expr &depth) const;
   void finishLoading(const std::optional<OperandPatch> &patch, const Expr &stage) const;
 
-  /// A warp reads `count` times 16 rows or columns from `first` on, one instruction deep, each as
-  /// four matrices in the order that Mma wants them.
+  /// A warp reads 16 rows or columns from `first` on, one instruction deep, as four matrices in the
+  /// order that Mma wants them.
+  void readFragment(const kir::Address &into, const Expr &stage, const Expr &first,
+                    const Expr &depth, const Expr &lane) const;
+  /// `count` of those, side by side.
   kir::ArrayPtr readFragments(const Expr &stage, const Expr &first, int64_t count,
                               const Expr &depth, const Expr &lane) const;
 

@@ -1,0 +1,190 @@
+// From each operand of each contraction, looks back through elementwise work for a maximum, and
+// behind that for another contraction. Indices are carried along, so it does not matter how views,
+// transposes and einsums have arranged the axes.
+
+#include "Chains.h"
+
+#include "Partition.h"
+#include "Policy.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
+
+#include <set>
+
+namespace tcc {
+
+SmallVector<NodeId> Chain::getNodes() const {
+  SmallVector<NodeId> nodes(statistics.begin(), statistics.end());
+  llvm::append_range(nodes, llvm::make_first_range(members));
+  nodes.push_back(result);
+  return nodes;
+}
+
+Index Chain::indexOperand(const Graph &graph, unsigned side, const Expr &outer,
+                          const Expr &key) const {
+  Index index = unflatten(axisVariable(Axis::Batch, group.batch),
+                          ArrayRef<Expr>(graph[result].shape).drop_back(2));
+  index.append({side == 0 ? outer : key, side == 0 ? key : outer});
+  return index;
+}
+
+namespace {
+
+/// The nodes that `root` is made of, as far as contractions; none if they are too many to fuse.
+std::set<NodeId> findRegion(const Graph &graph, NodeId root) {
+  std::set<NodeId> region;
+  for (SmallVector<NodeId> pending = {root}; !pending.empty();) {
+    const NodeId id = pending.pop_back_val();
+    if (region.insert(id).second && graph[id].kind != Node::Contract)
+      pending.append(graph[id].operands);
+    if (region.size() > MaxOperations)
+      return {};
+  }
+  return region;
+}
+
+class ChainFinder {
+public:
+  ChainFinder(const Graph &graph, NodeId result, unsigned side)
+      : graph(graph), weights(graph[result].operands[side]),
+        count(elementCount(graph[weights].shape)),
+        region(findRegion(graph, weights)), chain{.result = result, .weightSide = side} {}
+
+  std::optional<Chain> run() {
+    const std::optional<NodeId> max = findLast(region, [&](const Node &node) {
+      return node.kind == Node::Reduce && node.reducer == Reducer::Max &&
+             hasAllScores(graph[node.operands[0]]);
+    });
+    auto isExp = [&](const Node &node) {
+      return node.kind == Node::Elementwise && node.op == Op::Exp && hasAllScores(node);
+    };
+    if (!max || !findLast(region, isExp))
+      return std::nullopt;
+    chain.scores = graph[*max].operands[0];
+    const std::optional<NodeId> product =
+        findLast(findRegion(graph, chain.scores), [&](const Node &node) {
+          return node.kind == Node::Contract && hasAllScores(node);
+        });
+    if (!product)
+      return std::nullopt;
+    chain.product = *product;
+    chain.statistics = {*max};
+    measure();
+    findMembers();
+    placeStatistics(graph[*max]);
+    return std::move(chain);
+  }
+
+private:
+  bool hasAllScores(const Node &node) const { return elementCount(node.shape) == count; }
+
+  std::optional<NodeId> findLast(const std::set<NodeId> &among,
+                                 function_ref<bool(const Node &)> matches) const {
+    for (NodeId id : llvm::reverse(among))
+      if (matches(graph[id]))
+        return id;
+    return std::nullopt;
+  }
+
+  void measure() {
+    const ArrayRef<Expr> shape = graph[chain.result].shape, extents = shape.take_back(2);
+    chain.group = {.kind = Group::Attention,
+                   .batch = elementCount(shape.drop_back(2)),
+                   .rows = extents[chain.weightSide],
+                   .columns = extents[1 - chain.weightSide],
+                   .depth = graph[graph[chain.product].operands[0]].shape.back(),
+                   .keys = graph[graph[chain.result].operands[0]].shape.back()};
+  }
+
+  Expr key() const { return axisVariable(Axis::Column, chain.group.keys); }
+
+  void findMembers() {
+    llvm::DenseSet<NodeId> dependent = {chain.product};
+    auto isDependent = [&](NodeId id) { return dependent.contains(id); };
+    for (NodeId id : region)
+      if (llvm::any_of(graph[id].operands, isDependent))
+        dependent.insert(id);
+
+    chain.members[weights] = chain.indexOperand(graph, chain.weightSide,
+                                                axisVariable(Axis::Row, chain.group.rows), key());
+    for (NodeId id : llvm::reverse(region)) {
+      const auto member = chain.members.find(id);
+      if (member == chain.members.end() || id == chain.product)
+        continue;
+      const Node &node = graph[id];
+      if (node.kind != Node::View && node.kind != Node::Elementwise && node.kind != Node::Cast)
+        return chain.refuse("line " + Twine(node.location.line) + " rearranges the scores");
+      const Index index =
+          node.kind == Node::View ? atIndex(node.map, member->second) : member->second;
+      for (NodeId operand : node.operands)
+        if (isDependent(operand) && hasAllScores(graph[operand]) &&
+            chain.members.try_emplace(operand, index).first->second != index)
+          return chain.refuse("line " + Twine(node.location.line) + " mixes different scores");
+    }
+  }
+
+  void placeStatistics(const Node &max) {
+    if (chain.members.count(chain.scores) == 0 || chain.members.count(chain.product) == 0)
+      return chain.refuse("the maximum is not that of the scores");
+    const Index &index = chain.members[chain.scores];
+    const Shape folded = selectAxes(graph[chain.scores].shape, max, /*reduced=*/true);
+    chain.statisticRow = flatten(selectAxes(index, max, /*reduced=*/false), max.shape);
+    if (elementCount(folded) != chain.group.keys || chain.statisticRow.uses(key()) ||
+        flatten(selectAxes(index, max, /*reduced=*/true), folded) != key())
+      return chain.refuse("the softmax is not along the axis that the second matmul sums");
+
+    // A statistic can be stored only if each of its elements belongs to just one row.
+    const Shape rows = {chain.group.batch, chain.group.rows};
+    const Expr rowOf = chain.statisticRow.substitute(
+        {axisVariable(Axis::Batch, rows[0]), axisVariable(Axis::Row, rows[1])}, axesOf(rows));
+    Sizes unknown;
+    if (!place(rowOf, rows, 0, elementCount(rows), 1, unknown))
+      return chain.refuse("a view repeats or leaves out rows of the weights");
+    chain.querySide = chain.members[chain.product].back().uses(key()) ? 0 : 1;
+  }
+
+  const Graph &graph;
+  const NodeId weights;
+  const Expr count;
+  const std::set<NodeId> region;
+  Chain chain;
+};
+
+} // namespace
+
+std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &target) {
+  llvm::DenseMap<NodeId, SmallVector<NodeId, 1>> sumsOf;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id)
+    if (const Node &node = graph[id];
+        node.kind == Node::Reduce && node.reducer == Reducer::SumExp && node.operands.size() == 1)
+      sumsOf[node.operands[0]].push_back(id);
+
+  std::vector<Chain> chains;
+  llvm::DenseSet<NodeId> taken;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    if (graph[id].kind != Node::Contract)
+      continue;
+    std::optional<Chain> chain = ChainFinder(graph, id, 0).run();
+    if (!chain && !(chain = ChainFinder(graph, id, 1).run()))
+      continue;
+    for (NodeId sum : sumsOf.lookup(chain->scores))
+      if (graph[sum].axes == graph[chain->statistics[0]].axes)
+        chain->statistics.push_back(sum);
+    const SmallVector<NodeId> nodes = chain->getNodes();
+    if (llvm::any_of(nodes, [&](NodeId node) { return taken.contains(node); }))
+      chain->refuse("it overlaps another attention");
+    if (graph[chain->scores].type != DType::F32)
+      chain->refuse(Twine("its scores are ") + nameOf(graph[chain->scores].type));
+    if (chain->refusal.empty())
+      chain->refusal =
+          findAttentionObstacle(chain->group, graph[graph[chain->product].operands[0]].type,
+                                graph[graph[id].operands[0]].type, sizes, target);
+    if (chain->refusal.empty())
+      taken.insert(nodes.begin(), nodes.end());
+    chains.push_back(std::move(*chain));
+  }
+  return chains;
+}
+
+} // namespace tcc

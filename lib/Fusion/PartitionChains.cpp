@@ -1,0 +1,81 @@
+// The nodes of a chain share one space. What is made of its result or of its rows' statistics joins
+// that space by the ordinary rules, and what would need its scores in memory undoes the chain.
+
+#include "Partitioner.h"
+
+namespace tcc {
+
+void Partitioner::visitInChain(NodeId id, Chain &chain) {
+  const Node &node = graph[id];
+  if (id == chain.product) {
+    result.nodes[id].home = Home{static_cast<unsigned>(result.spaces.size())};
+    result.spaces.push_back(
+        {.group = chain.group, .leader = result.nodes[id].home->space, .chain = &chain});
+    limitPrologue(id, chain.querySide, /*loadedOnce=*/true);
+    limitPrologue(id, 1 - chain.querySide);
+  } else if (id == chain.result) {
+    limitPrologue(id, 1 - chain.weightSide);
+  }
+  limitSize(id);
+
+  const auto member = chain.members.find(id);
+  Index axes = axesOf(node.shape);
+  Shape shape = node.shape;
+  if (id == chain.result && chain.weightSide == 1) {
+    std::swap(axes.end()[-2], axes.back());
+    std::swap(shape.end()[-2], shape.back());
+  }
+  const Home home{result.nodes[chain.product].home->space, flatten(axes, shape), false,
+                  id == chain.result              ? Level::Result
+                  : member == chain.members.end() ? Level::Statistic
+                                                  : Level::Score};
+
+  auto isOfThisRow = [&](const Home &from) {
+    if (home.level != Level::Score || from.space != home.space || from.level != Level::Statistic)
+      return false;
+    const Index &index = member->second;
+    return atIndex(from.rowOf, node.kind == Node::View ? atIndex(node.map, index) : index) ==
+           chain.statisticRow;
+  };
+  unsigned stage = 0;
+  for (NodeId operand : node.operands) {
+    const NodePlan &plan = result.nodes[operand];
+    if (chain.members.count(operand) != 0 || (plan.home && isOfThisRow(*plan.home)))
+      continue;
+    release(operand, explain(node, "is part of an attention, which reads it tile by tile"));
+    stage = std::max(stage, result.stageOf(operand) + (plan.home || !plan.cut.empty()));
+  }
+  if (!postpone(home, stage))
+    chain.refuse(explain(node, "needs a result that has to wait for the softmax"));
+  result.nodes[id].home = home;
+}
+
+/// Of two homes in one attention's space, `a` being the one that their user would get.
+bool Partitioner::agreeInChain(const Home &a, const Home &b) const {
+  if (a.level == b.level)
+    return a.rowOf == b.rowOf;
+  const Space &space = result.spaceOf(a);
+  const Group &group = space.group;
+  const Index at = unflatten(a.rowOf, {group.batch, group.rows, group.columns});
+  return a.level == Level::Result &&
+         b.rowOf == space.chain->statisticRow.substitute({axisVariable(Axis::Batch, group.batch),
+                                                          axisVariable(Axis::Row, group.rows)},
+                                                         {at[0], at[1]});
+}
+
+void Partitioner::reviewChain(Chain &chain) {
+  Space &space = result.spaceOf(*result.nodes[chain.product].home);
+  if (!chain.refusal.empty()) {
+    space.group.notFused.push_back("Line " + std::to_string(graph[chain.result].location.line) +
+                                   " is not one attention kernel: " + chain.refusal + ".");
+    return;
+  }
+  for (const auto &[id, index] : chain.members) {
+    if (llvm::is_contained(graph.results, id))
+      chain.refuse("its scores or weights are returned");
+    else if (!result.nodes[id].cut.empty())
+      chain.refuse(result.nodes[id].cut);
+  }
+}
+
+} // namespace tcc

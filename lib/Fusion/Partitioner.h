@@ -1,0 +1,60 @@
+// The state of the sweep that makes a Partition.
+
+#pragma once
+
+#include "Footprint.h"
+
+namespace tcc {
+
+/// The home that an operand would pass on to its user, or why it cannot.
+struct Offer {
+  NodeId operand;
+  std::optional<Home> home;
+  const char *refusal = nullptr;
+};
+
+class Partitioner {
+public:
+  Partitioner(const Graph &graph, Sizes &sizes, const Target &target, const FusionOptions &options)
+      : graph(graph), sizes(sizes), target(target), options(options), footprint(graph, result),
+        released(graph.nodes.size()), affinity(graph.nodes.size()) {
+    result.nodes.resize(graph.nodes.size());
+  }
+
+  Partition run(llvm::MutableArrayRef<Chain> chains);
+
+private:
+  static std::string explain(const Node &user, const char *why);
+  void visit(NodeId id);
+  void limitSize(NodeId id);
+  void limitPrologue(NodeId id, unsigned operand, bool loadedOnce = false);
+  std::optional<Expr> rowOfUser(const Node &user, unsigned operand) const;
+  Offer offer(const Node &user, unsigned operand);
+  bool merge(const Home &a, const Home &b);
+  bool postpone(const Home &home, unsigned stage);
+  void join(NodeId id);
+  bool reduceAcrossRows(NodeId id);
+  void anchor(NodeId id);
+  void store(NodeId id, const std::string &why);
+  void release(NodeId id, const std::string &why);
+  unsigned firstStage(const Node &user) const;
+  void spreadAffinity(NodeId id, const Home &home);
+
+  // PartitionChains.cpp
+  void visitInChain(NodeId id, Chain &chain);
+  bool agreeInChain(const Home &a, const Home &b) const;
+  void reviewChain(Chain &chain);
+
+  const Graph &graph;
+  Sizes &sizes;
+  const Target &target;
+  const FusionOptions &options;
+  Partition result;
+  Footprint footprint;
+  /// Of a node with a home: whether later stages can get its value.
+  std::vector<bool> released;
+  /// Of a node with no home: a space that reads it, or what it is made of, row by row.
+  std::vector<std::optional<Home>> affinity;
+};
+
+} // namespace tcc

@@ -1,0 +1,94 @@
+// Attention on `mma.sync`. A block takes a tile of rows, and each warp keeps the queries of 16 of
+// them in registers. Keys and values go round rings in shared memory, as a matmul's operands do, so
+// they may have any layout and any prologue.
+
+#include "AttentionBuilder.h"
+
+namespace tcc::attention {
+
+using namespace kir;
+using namespace matmul;
+
+namespace {
+
+class MmaAttention {
+public:
+  explicit MmaAttention(AttentionBuilder &a)
+      : a(a), b(a.b), s(a.s), keys(a.scoring, s.scoring.getOperand(Axis::Column), s.tileKeys),
+        values(a.mixing, s.mixing.getOperand(Axis::Column), s.mixing.schedule.tileColumns) {}
+
+  void build() {
+    const Generator::Scope scope(a.generator);
+    at = a.locate(b.block());
+    lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
+    const Expr firstRow = b.letIndex("firstRow", floorDiv(b.thread(), WarpSize) * WarpRows);
+    const Value hasRows = allOf({{firstRow, Condition::Lt, s.tileRows},
+                                 {at.tile.row + firstRow, Condition::Lt, a.group.rows}});
+
+    b.comment("Fill all the stages but one.");
+    b.loop("step", 0, s.stages - 1, 1, [&](const Expr &step) { load(step, [] {}); });
+    const ArrayPtr queries = a.loadQueries(at, firstRow, lane);
+    OnlineSoftmax softmax(a, at, firstRow, lane);
+    a.scoring.labelProducts("Attend to each tile of keys while later ones load.");
+    b.loop("step", 0, at.last - at.first, 1, [&](const Expr &step) {
+      b.call(Intrinsic::AsyncWait, {}, {integer(s.stages - 2)});
+      b.call(Intrinsic::BlockBarrier);
+      load(step + s.stages - 1, [&] { b.when(hasRows, [&] { attend(step, queries, softmax); }); });
+    });
+    b.call(Intrinsic::AsyncWait, {}, {integer(0)});
+    b.when(hasRows, [&] { softmax.finish(); });
+  }
+
+private:
+  void load(const Expr &step, function_ref<void()> meanwhile) {
+    const Expr stage = b.letIndex("target", floorMod(step, s.stages));
+    // Past the last tile, move past the keys, where loads touch no memory.
+    const Expr tiles = ceilDiv(a.group.keys, s.tileKeys), wanted = at.first + step;
+    const DType type = b.getKernel().wideIndices ? DType::I64 : DType::I32;
+    const Value chosen = kir::apply(Op::Select, {allOf({{wanted, Condition::Lt, at.last}}),
+                                                 integer(wanted, type), integer(tiles, type)});
+    const Expr key = b.letIndex("ahead", chosen, 0, tiles) * s.tileKeys;
+    const auto keyPatch = keys.startLoading({at.tile.batch, 0, key}, stage, 0);
+    const auto valuePatch = values.startLoading({at.tile.batch, 0, 0}, stage, key);
+    b.call(Intrinsic::AsyncCommit);
+    meanwhile();
+    keys.finishLoading(keyPatch, stage);
+    values.finishLoading(valuePatch, stage);
+  }
+
+  /// Adds `left` times a slice of `right` to all of `sums`.
+  void multiply(const ArrayPtr &sums, const ArrayPtr &left, const Stages &right,
+                const Expr &stage) {
+    unrolled(b, "k", left->shape[0], "j", sums->shape[0] / 8, [&](const Expr &k, const Expr &j) {
+      const ArrayPtr part = right.readFragments(stage, j * 16, 1, k * 16, lane);
+      b.unrolled("half", 2, [&](const Expr &half) {
+        b.call(Intrinsic::Mma, {{sums, {j * 8 + half * 4}}, {left, {k, 0}}, {part, {0, half * 4}}});
+      });
+    });
+  }
+
+  void attend(const Expr &step, const ArrayPtr &queries, OnlineSoftmax &softmax) {
+    const Expr stage = b.letIndex("stage", floorMod(step, s.stages));
+    const Expr keyTile = b.letIndex("keyTile", at.first + step);
+    const PatchLoads loads = softmax.startLoads(keyTile);
+    const ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2}, zeroOf(DType::F32));
+    multiply(scores, queries, keys, stage);
+    softmax.weigh(scores, loads, keyTile);
+    softmax.pack(scores);
+    softmax.rescale();
+    multiply(softmax.results, softmax.weights, values, stage);
+  }
+
+  AttentionBuilder &a;
+  Builder &b;
+  const AttentionSchedule &s;
+  const Stages keys, values;
+  QueryTile at;
+  Expr lane;
+};
+
+} // namespace
+
+void buildMmaLoop(AttentionBuilder &a) { MmaAttention(a).build(); }
+
+} // namespace tcc::attention

@@ -1,0 +1,304 @@
+// Attention on Hopper's `wgmma`: a persistent block, in which three threads keep rings of queries,
+// keys and values full with TMA, and each other warpgroup attends for 64 rows.
+//
+// Two things keep the tensor cores busy under the softmax. A warpgroup starts the scores of one
+// tile of keys together with the results of the tile before, and weighs the first while the second
+// run. And the warpgroups take turns at starting their products, so that they stay out of step.
+
+#include "AttentionBuilder.h"
+
+namespace tcc::attention {
+
+using namespace kir;
+using namespace matmul;
+
+namespace {
+
+/// A ring of slices, and the barriers that pass each from its loader to its readers and back.
+struct Ring {
+  Ring(MatmulBuilder &m, const MatmulOperand &operand)
+      : operand(operand), slices(m, operand, m.tileExtent(operand)), stages(m.schedule.stages) {}
+
+  const MatmulOperand &operand;
+  const Stages slices;
+  const int stages;
+  int64_t blocks = 1;
+  ArrayPtr full, free;
+
+  Expr stageOf(const Expr &step) const { return floorMod(step, stages); }
+  Value lapOf(const Expr &step, int ahead = 0) const {
+    return integer(floorMod(floorDiv(step, stages) + ahead, 2));
+  }
+};
+
+class WgmmaAttention {
+public:
+  explicit WgmmaAttention(AttentionBuilder &a)
+      : a(a), b(a.b), s(a.s), warpgroups(s.tileRows / 64), once(withOneStage(s.scoring.schedule)),
+        querying(s.scoring.group, once, a.generator),
+        keys(a.scoring, s.scoring.getOperand(Axis::Column)),
+        values(a.mixing, s.mixing.getOperand(Axis::Column)) {
+    keys.blocks = values.blocks = s.cluster;
+    if (const MatmulOperand &operand = s.scoring.getOperand(Axis::Row); operand.strided)
+      queries.emplace(querying, operand);
+  }
+
+  void build() {
+    rank = b.letIndex("rank", floorMod(b.block(), s.cluster));
+    initializeBarriers();
+    // The shuffle tells the assembler that a warp agrees on this, so it stays in uniform registers.
+    const Expr warp =
+        b.letIndex("warp", shuffleFrom(integer(floorDiv(b.thread(), WarpSize)), integer(0)), 0,
+                   s.threads / WarpSize - 1);
+    b.when(
+        allOf({{warp, Condition::Lt, 4 * warpgroups}}), [&] { buildAttenders(warp); },
+        [&] { buildLoaders(); });
+    if (s.cluster > 1) {
+      b.comment("Stay until no other block can signal this one.");
+      meetCluster();
+    }
+  }
+
+private:
+  static MatmulSchedule withOneStage(MatmulSchedule schedule) {
+    schedule.stages = 1;
+    return schedule;
+  }
+
+  void meetCluster() {
+    b.call(Intrinsic::ClusterArrive);
+    b.call(Intrinsic::ClusterWait);
+  }
+
+  void initializeBarriers() {
+    auto make = [&](const Twine &name, int64_t count, int64_t arrivals) {
+      ArrayPtr barriers = b.shared(name, DType::I64, {count});
+      b.unrolled("i", count, [&](const Expr &i) {
+        b.call(Intrinsic::BarrierInit, {{barriers, {i}}}, {integer(arrivals)});
+      });
+      return barriers;
+    };
+    b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
+      for (Ring *ring : {queries ? &*queries : nullptr, &keys, &values}) {
+        if (!ring)
+          continue;
+        ring->full = make(ring->operand.name + "Full", ring->stages, 1);
+        ring->free = make(ring->operand.name + "Free", ring->stages, 4 * warpgroups * ring->blocks);
+      }
+      if (s.turns != 0)
+        turn = make("turn", warpgroups, 4);
+    });
+    if (s.cluster > 1)
+      meetCluster();
+    else
+      b.call(Intrinsic::BlockBarrier);
+  }
+
+  /// The loaders give up all but a few registers, where an equal share would be under the limit.
+  int64_t loaderRegisters() const { return warpgroups == 2 ? 24 : 32; }
+  int64_t attenderRegisters() const { return (512 - loaderRegisters()) / warpgroups / 8 * 8; }
+
+  /// Every station walks the same tiles. `round` counts this block's tiles of rows, and
+  /// `start + keyTile` its tiles of keys, as far as stages and their phases can tell.
+  void
+  forEachTile(function_ref<void(const QueryTile &, const Expr &round, const Expr &start)> body) {
+    const Expr clusters = floorDiv(b.getKernel().grid, s.cluster);
+    const Expr cluster = floorDiv(b.block(), s.cluster);
+    const int64_t run = s.order == AttentionSchedule::Paired ? 2 : 1, period = 2 * s.stages;
+    const Address steps{b.registers("steps", DType::I32, {}, integer(0)), {}};
+    b.loop("round", 0, ceilDiv(a.countTiles(), clusters * run) * run, 1, [&](const Expr &round) {
+      // Tiles that shrink are dealt out back and forth, so that no block gets all the longest.
+      const Expr back = s.order == AttentionSchedule::Longest ? floorMod(round, 2) : 0;
+      const Expr seat = cluster + back * (clusters - 1 - 2 * cluster);
+      const Expr wanted = b.letIndex("number", (floorDiv(round, run) * clusters + seat) * run +
+                                                   floorMod(round, run));
+      b.when(allOf({{wanted, Condition::Lt, a.countTiles()}}), [&] {
+        const Generator::Scope scope(a.generator);
+        const QueryTile at = a.locate(a.scoring.letBelow("tile", wanted, a.countTiles()), rank);
+        const Expr start = b.letIndex("start", read(steps), 0, period - 1);
+        b.assign(steps, integer(floorMod(start + maxOf(at.last - at.first, 0), period)));
+        body(at, round, start);
+      });
+    });
+  }
+
+  void fill(const Ring &ring, const Expr &step, const Point &point) {
+    const Expr stage = b.letIndex("stage", ring.stageOf(step));
+    const Address full{ring.full, {stage}};
+    b.call(Intrinsic::BarrierWait, {{ring.free, {stage}}}, {ring.lapOf(step, 1)});
+    b.call(Intrinsic::BarrierExpect, full, {integer(ring.slices.getSliceBytes())});
+    ring.slices.loadWithTma(ring.operand, point, stage, 0, full, ring.blocks, rank);
+  }
+
+  void buildLoaders() {
+    b.comment("One thread keeps each ring full.");
+    if (warpgroups > 1)
+      b.call(Intrinsic::ReleaseRegisters, {}, {integer(loaderRegisters())});
+    auto inWarp = [&](int warp, function_ref<void()> body) {
+      b.when(allOf({{b.thread(), Condition::Eq, warpgroups * Warpgroup + warp * WarpSize}}), body);
+    };
+    for (const Ring *ring : {&keys, &values})
+      inWarp(ring == &values, [&] {
+        forEachTile([&](const QueryTile &at, const Expr &, const Expr &start) {
+          b.loop("n", 0, at.last - at.first, 1, [&](const Expr &n) {
+            fill(*ring, start + n,
+                 at.tile.point().moved(ring == &keys ? Axis::Column : Axis::Depth,
+                                       (at.first + n) * s.tileKeys));
+          });
+        });
+      });
+    if (queries)
+      inWarp(2, [&] {
+        forEachTile([&](const QueryTile &at, const Expr &round, const Expr &) {
+          fill(*queries, round, at.tile.point());
+        });
+      });
+  }
+
+  void await(const Ring &ring, const Expr &step) {
+    b.call(Intrinsic::BarrierWait, {{ring.full, {ring.stageOf(step)}}}, {ring.lapOf(step)});
+  }
+
+  void release(const Ring &ring, const Expr &step) {
+    b.when(allOf({{lane, Condition::Lt, ring.blocks}}), [&] {
+      b.call(Intrinsic::BarrierArrive, {{ring.free, {ring.stageOf(step)}}},
+             ring.blocks > 1 ? SmallVector<Value>{integer(lane)} : SmallVector<Value>());
+    });
+  }
+
+  void awaitTurn(const Expr &step) {
+    // The first warpgroup's first turn needs nobody's leave.
+    if (turn)
+      b.call(Intrinsic::BarrierWait, {{turn, {warpgroup}}},
+             {integer(floorMod(step + 1 + minOf(warpgroup, 1), 2))});
+  }
+
+  void passTurn() {
+    if (turn)
+      b.when(allOf({{lane, Condition::Eq, 0}}), [&] {
+        b.call(Intrinsic::BarrierArrive, {{turn, {floorMod(warpgroup + 1, warpgroups)}}});
+      });
+  }
+
+  ArrayPtr startScores(const Expr &step) {
+    const ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2});
+    const Expr stage = b.letIndex("keyStage", keys.stageOf(step));
+    await(keys, step);
+    awaitTurn(step);
+    b.call(Intrinsic::WarpgroupFence);
+    b.unrolled("k", s.depth / 16, [&](const Expr &k) {
+      b.call(Intrinsic::WarpgroupMma,
+             {{scores, {0}},
+              held ? Address{held, {k, 0}} : queries->slices.at(0, warpgroup * 64, k * 16),
+              keys.slices.at(stage, 0, k * 16)},
+             {integer(s.tileKeys), boolean(!held && queries->slices.transposed),
+              boolean(keys.slices.transposed), allOf({{0, Condition::Lt, k}})});
+    });
+    b.call(Intrinsic::WarpgroupCommit);
+    return scores;
+  }
+
+  void startResults(const OnlineSoftmax &softmax, const Expr &step) {
+    const Expr stage = b.letIndex("valueStage", values.stageOf(step));
+    await(values, step);
+    b.call(Intrinsic::WarpgroupFence, {{softmax.results, {0}}, {softmax.weights, {0, 0}}});
+    b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
+      b.call(
+          Intrinsic::WarpgroupMma,
+          {{softmax.results, {0}}, {softmax.weights, {k, 0}}, values.slices.at(stage, 0, k * 16)},
+          {integer(s.columns), boolean(false), boolean(values.slices.transposed), boolean(true)});
+    });
+    b.call(Intrinsic::WarpgroupCommit);
+  }
+
+  void awaitProduct(const ArrayPtr &sums, int pending, const Ring &ring, const Expr &step) {
+    b.call(Intrinsic::WarpgroupWait, {{sums, {0}}}, {integer(pending)});
+    release(ring, step);
+  }
+
+  void fetchQueries(const QueryTile &at, const Expr &firstRow, const Expr &round) {
+    if (!queries) {
+      held = a.loadQueries(at, firstRow, lane);
+      return;
+    }
+    await(*queries, round);
+    if (!s.holdQueries)
+      return;
+    held = b.registers("queries", queries->operand.value->type, {s.depth / 16, 8});
+    b.unrolled("k", s.depth / 16, [&](const Expr &k) {
+      queries->slices.readFragment({held, {k, 0}}, 0, firstRow, k * 16, lane);
+    });
+    release(*queries, round);
+  }
+
+  void attendToKeys(OnlineSoftmax &softmax, const QueryTile &at, const Expr &start,
+                    function_ref<void()> afterScores) {
+    b.comment("The first scores have no results to run beside.");
+    const PatchLoads firstLoads = softmax.startLoads(at.first);
+    const ArrayPtr firstScores = startScores(start);
+    passTurn();
+    awaitProduct(firstScores, 0, keys, start);
+    softmax.weigh(firstScores, firstLoads, at.first);
+    softmax.pack(firstScores);
+
+    const Expr count = a.scoring.letBelow("later", at.last - at.first - 1, a.group.keys);
+    b.loop("n", 0, count, 1, [&](const Expr &n) {
+      const Expr step = start + n, keyTile = b.letIndex("keyTile", at.first + n + 1);
+      const PatchLoads loads = softmax.startLoads(keyTile);
+      const ArrayPtr scores = startScores(step + 1);
+      if (s.turns == 1)
+        passTurn();
+      startResults(softmax, step);
+      if (s.turns == 2)
+        passTurn();
+      awaitProduct(scores, 1, keys, step + 1);
+      softmax.weigh(scores, loads, keyTile);
+      awaitProduct(softmax.results, 0, values, step);
+      softmax.pack(scores);
+      softmax.rescale();
+    });
+    afterScores();
+    startResults(softmax, start + count);
+    awaitProduct(softmax.results, 0, values, start + count);
+  }
+
+  void buildAttenders(const Expr &anyWarp) {
+    a.scoring.labelProducts("Each of these warpgroups attends for 64 rows of the tile.");
+    if (warpgroups > 1)
+      b.call(Intrinsic::AcquireRegisters, {}, {integer(attenderRegisters())});
+    const Expr warp = a.scoring.letBelow("attender", anyWarp, 4 * warpgroups);
+    warpgroup = b.letIndex("warpgroup", floorDiv(warp, 4));
+    lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
+    forEachTile([&](const QueryTile &at, const Expr &round, const Expr &start) {
+      fetchQueries(at, warp * WarpRows, round);
+      auto releaseQueries = [&] {
+        if (!held)
+          release(*queries, round);
+      };
+      OnlineSoftmax softmax(a, at, warp * WarpRows, lane);
+      b.when(
+          allOf({{at.first, Condition::Lt, at.last}}),
+          [&] { attendToKeys(softmax, at, start, releaseQueries); }, releaseQueries);
+      softmax.finish();
+    });
+  }
+
+  AttentionBuilder &a;
+  Builder &b;
+  const AttentionSchedule &s;
+  const int64_t warpgroups;
+  /// The first matmul again, for the queries' ring of one stage.
+  const MatmulSchedule once;
+  MatmulBuilder querying;
+  Ring keys, values;
+  /// None if the queries go straight to registers.
+  std::optional<Ring> queries;
+  ArrayPtr turn, held;
+  Expr rank, warpgroup, lane;
+};
+
+} // namespace
+
+void buildWgmmaLoop(AttentionBuilder &a) { WgmmaAttention(a).build(); }
+
+} // namespace tcc::attention

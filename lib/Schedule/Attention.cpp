@@ -1,0 +1,227 @@
+// Chooses an attention's loop and tiles by table. The tile of keys and the split fix the order of
+// the sums, so they look only at size classes.
+
+#include "Families.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
+
+namespace tcc {
+namespace {
+
+/// The 16-bit elements in a row of a shared tile, and the rows that one wgmma multiplies.
+constexpr int PanelWidth = 64, WarpgroupRows = 64;
+/// What one instruction sums, and the rows of a warp.
+constexpr int StepKeys = 16;
+
+class AttentionScheduler {
+public:
+  AttentionScheduler(const Group &group, int parts, ScheduleContext &context)
+      : group(group), program(context.program), choices(context.choices), target(context.target),
+        sizes(program.sizes), attend(group.getTerms(Term::Attend).front()) {
+    s.parts = parts;
+  }
+
+  AttentionSchedule run() {
+    s.depth = static_cast<int>(*sizes.pin(ceilDiv(group.depth, StepKeys))) * StepKeys;
+    s.columns = static_cast<int>(*sizes.pin(ceilDiv(group.columns, StepKeys))) * StepKeys;
+    analyzeHalves(choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes));
+
+    // Past this head size, the queries no longer fit in registers beside wgmma's accumulators.
+    const bool small = std::max(s.depth, s.columns) <= 128;
+    const bool fitsWgmma = target.sm == 90 && target.sharedPerBlock >= Target().sharedPerBlock &&
+                           keys().strided && values().strided && (small || queries().strided);
+    SmallVector<StringRef> loops = {"mma"};
+    if (fitsWgmma)
+      loops.push_back("wgmma");
+    if (choices.oneOf("loop", loops.back(), loops) == "wgmma")
+      shapeWgmma(small);
+    else
+      shapeMma(small);
+    s.scores = analyzeScores(group, attend->operands[0], s.tileRows, program);
+    if (s.loop == MatmulSchedule::Wgmma)
+      shapeGrid();
+    return std::move(s);
+  }
+
+private:
+  const MatmulOperand &queries() const { return s.scoring.getOperand(Axis::Row); }
+  const MatmulOperand &keys() const { return s.scoring.getOperand(Axis::Column); }
+  const MatmulOperand &values() const { return s.mixing.getOperand(Axis::Column); }
+
+  /// What is computed for each score.
+  SmallVector<TermRef, 2> perScore() const {
+    SmallVector<TermRef, 2> roots = {attend->operands[0]};
+    roots.append(attend->operands.begin() + 2, attend->operands.end());
+    return roots;
+  }
+
+  void analyzeHalves(int vector) {
+    s.scoring.group = {Group::Matmul, group.batch, group.rows, group.keys, group.depth};
+    for (TermRef term : perScore())
+      s.scoring.group.stores.push_back({0, 0, term, group.keys});
+    s.scoring.schedule.problem = analyzeMatmul(s.scoring.group, program, vector);
+
+    s.mixing.group = {Group::Matmul, group.batch, group.rows, group.columns, group.keys};
+    llvm::copy_if(group.stores, std::back_inserter(s.mixing.group.stores),
+                  [](const Store &store) { return store.columns != 1; });
+    // The analysis sees a plain matmul: the weights and their statistics touch no memory.
+    TermPool &terms = *program.terms;
+    const TermRef right = attend->operands[1];
+    auto zero = [&](DType type) { return terms.constant(Scalar::ofInteger(type, 0)); };
+    const TermRef product = terms.get(
+        {.kind = Term::Contract, .type = DType::F32, .operands = {zero(right->type), right}});
+    Group plain = s.mixing.group;
+    for (Store &store : plain.stores)
+      store.value = terms.rewrite(store.value, [&](TermRef term) {
+        return term == attend ? product : isFold(term) ? zero(term->type) : nullptr;
+      });
+    s.mixing.schedule.problem = analyzeMatmul(plain, program, vector);
+    s.scoring.schedule.problem.operands[0].name = "query";
+    s.scoring.schedule.problem.operands[1].name = "key";
+    s.mixing.schedule.problem.operands[1].name = "value";
+  }
+
+  void chooseTileKeys(int preferred) {
+    // A tensor with an element for each score takes as many registers again as the scores.
+    for (TermRef load : loadsAlong(perScore(), setOf(Axis::Column)))
+      if (load->variesWith(Axis::Row))
+        preferred = std::min(preferred, 64);
+    if (sizes.atMost(group.keys, 64))
+      preferred = std::min(preferred, 64);
+    const int unit = keys().alongDepth && !values().alongDepth ? StepKeys : PanelWidth;
+    s.tileKeys = s.loop == MatmulSchedule::Mma
+                     ? choices.powerOfTwo("tile_keys", preferred, unit, 128)
+                     : multipleOf(unit, "tile_keys", preferred, 256);
+  }
+
+  int multipleOf(int unit, StringRef name, int preferred, int most) {
+    const int value = choices.number(name, preferred, unit, most);
+    if (value % unit == 0)
+      return value;
+    choices.refuse(name, "here it must be a multiple of " + Twine(unit));
+    return unit;
+  }
+
+  /// Gives the halves their tiles, and the rest of `room` bytes of shared memory to the stages.
+  void layOutTiles(int depth, int columns, int preferredStages, int room) {
+    const int stageBytes = s.tileKeys * (depth + columns) * 2;
+    const int turningBytes = s.tileRows * (s.columns + 8) * 2;
+    const MatmulProblem &problem = s.mixing.schedule.problem;
+    const bool canStage = s.mixing.group.stores.size() == 1 && problem.storeVector == 8 &&
+                          byteSize(s.mixing.group.stores[0].value->type) == 2 &&
+                          room - turningBytes >= 2 * stageBytes;
+    s.stage = choices.number("stage", !sizes.atMost(group.rows, StepKeys), 0, canStage) != 0;
+    room -= s.stage ? turningBytes : 0;
+    s.stages = choices.number("stages", preferredStages, 2, std::min(room / stageBytes, 16));
+    auto setTile = [&](MatmulSchedule &half, int tileColumns, int tileDepth) {
+      half.tileRows = s.tileRows;
+      half.tileColumns = tileColumns;
+      half.tileDepth = tileDepth;
+      half.stages = s.stages;
+    };
+    setTile(s.scoring.schedule, s.tileKeys, depth);
+    setTile(s.mixing.schedule, columns, s.tileKeys);
+  }
+
+  void shapeWgmma(bool small) {
+    s.loop = MatmulSchedule::Wgmma;
+    const bool thin = sizes.atMost(group.rows, WarpgroupRows);
+    // Where tiles of 128 rows would leave half of the GPU idle, it does better with twice as many.
+    const bool few =
+        sizes.atMost(group.batch * ceilDiv(group.rows, 128), target.multiprocessors / 2);
+    s.tileRows = multipleOf(WarpgroupRows, "tile_rows", thin || few ? 64 : 128, small ? 192 : 128);
+    chooseTileKeys(small ? 128 : 64);
+    s.holdQueries = choices.number("hold_queries", small, !queries().strided, 1) != 0;
+    const int warpgroups = s.tileRows / WarpgroupRows;
+    s.turns = choices.number("turns", 2, 0, warpgroups > 1 ? 2 : 0);
+    s.threads = (warpgroups + 1) * 4 * WarpSize;
+
+    const auto depth = static_cast<int>(llvm::alignTo(s.depth, PanelWidth));
+    constexpr int BarrierBytes = 1024;
+    const int queryBytes = queries().strided ? s.tileRows * depth * 2 : 0;
+    // Few queries wait for device memory, and want as much of it in flight as there is room for.
+    layOutTiles(depth, static_cast<int>(llvm::alignTo(s.columns, PanelWidth)), thin ? 6 : 3,
+                target.sharedPerBlock - queryBytes - BarrierBytes);
+  }
+
+  void shapeGrid() {
+    const auto [begin, end] = s.scores.reach;
+    const bool uneven = begin->variesWith(Axis::Row) || end->variesWith(Axis::Row);
+    s.cluster = choices.powerOfTwo("cluster", 1, 1, uneven ? 1 : std::min(target.maxCluster, 2));
+    s.mostBlocks = choices.number("blocks", target.multiprocessors, s.cluster, INT32_MAX);
+    // Pairs keep few heads in the L2 cache at a time, but balance only over several rounds.
+    const bool many = !sizes.atMost(group.batch * s.countRowTiles(group), 6 * s.mostBlocks);
+    static constexpr StringRef Orders[] = {"plain", "longest", "paired"};
+    const StringRef order = choices.oneOf("order", Orders[!uneven ? 0 : many ? 2 : 1], Orders);
+    s.order = AttentionSchedule::Order(llvm::find(Orders, order) - Orders);
+  }
+
+  void shapeMma(bool small) {
+    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, StepKeys, 64, 64, sizes),
+                                    StepKeys, 128);
+    // Warps that have no rows still help to load.
+    s.threads = std::max(s.tileRows / StepKeys, 4) * WarpSize;
+    const bool copies = keys().strided && values().strided;
+    chooseTileKeys(small ? 64 : copies ? 32 : 16);
+    auto padded = [](int head) {
+      return static_cast<int>(llvm::PowerOf2Ceil(std::max(head, PanelWidth)));
+    };
+    layOutTiles(padded(s.depth), padded(s.columns), 2, target.sharedPerBlock);
+  }
+
+  const Group &group;
+  FusedProgram &program;
+  Choices &choices;
+  const Target &target;
+  Sizes &sizes;
+  const TermRef attend;
+  AttentionSchedule s;
+};
+
+/// A split costs a second kernel, so it is for a GPU left idle through many keys.
+int chooseKeyParts(const Group &group, ScheduleContext &context) {
+  Sizes &sizes = context.program.sizes;
+  // Fewer keys are read in less time than the second kernel takes.
+  constexpr int64_t ShortestShare = 256, MostParts = 128;
+  int64_t parts = 1;
+  if (sizes.atMost(group.rows, 2 * WarpgroupRows) && sizes.atMost(4 * ShortestShare, group.keys)) {
+    // Blocks on mma.sync are small, and it takes several to keep a multiprocessor's loads going.
+    const int64_t wanted = context.target.multiprocessors * (context.target.sm == 90 ? 1 : 3);
+    const int64_t tiles = classOf(group.batch, 1, 1024, 1024, sizes);
+    const int64_t keys =
+        classOf(group.keys, 4 * ShortestShare, MostParts * ShortestShare, 1, sizes);
+    while (2 * parts * tiles <= wanted && 2 * parts * ShortestShare <= keys)
+      parts *= 2;
+  }
+  return context.choices.number("split_keys", parts, 1, 2 * MostParts);
+}
+
+std::string describeAttention(const AttentionSchedule &s) {
+  std::string text = llvm::formatv(
+      "{0} queries against {1} keys at a time, with an online softmax; on {2} through {3} stages",
+      s.tileRows, s.tileKeys, s.loop == MatmulSchedule::Wgmma ? "wgmma" : "mma.sync", s.stages);
+  if (s.loop == MatmulSchedule::Wgmma)
+    text += " that TMA fills; persistent";
+  return text + (s.scores.mask ? ". Tiles that the mask hides are skipped." : ".");
+}
+
+} // namespace
+
+void scheduleAttention(Group group, ScheduleContext &context,
+                       std::vector<ScheduledGroup> &scheduled) {
+  if (context.program.sizes.atMost(group.rows, WarpgroupRows))
+    group = shareKeys(group, context.program);
+  const int parts = chooseKeyParts(group, context);
+  SmallVector<Group, 2> combining;
+  if (parts > 1)
+    combining = splitKeys(group, parts, context.program);
+  AttentionSchedule schedule = AttentionScheduler(group, parts, context).run();
+  std::string summary = describeAttention(schedule);
+  scheduled.push_back({std::move(group), std::move(schedule), "attention", std::move(summary),
+                       context.choices.takeFields()});
+  for (Group &combine : combining)
+    scheduleGroup(std::move(combine), context, scheduled);
+}
+
+} // namespace tcc

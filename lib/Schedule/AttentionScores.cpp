@@ -1,0 +1,132 @@
+// Takes the masks and the scale off a score, so that most tiles need neither.
+
+#include "MaskIntervals.h"
+
+#include "tcc/Schedule/Attention.h"
+
+#include <cmath>
+
+namespace tcc {
+namespace {
+
+/// The constant by which the term multiplies its first operand, if it is of a moderate size.
+std::optional<double> constantFactorOf(TermRef term) {
+  if (term->kind != Term::Apply || term->type != DType::F32 ||
+      (term->op != Op::Mul && term->op != Op::Div && term->op != Op::Fma) ||
+      term->operands[1]->kind != Term::Constant)
+    return std::nullopt;
+  const double value = term->operands[1]->value.real, size = std::fabs(value);
+  if (!(size > 0x1p-20 && size < 0x1p20))
+    return std::nullopt;
+  return term->op == Op::Div ? 1 / value : value;
+}
+
+class ScoreParts {
+public:
+  explicit ScoreParts(TermPool &terms) : terms(terms) {}
+
+  TermRef real(double value) { return terms.constant(Scalar::ofReal(DType::F32, value)); }
+
+  /// `term` where all `clauses` hold. Where one fails, it is -inf.
+  TermRef unmask(TermRef term, int depth = 0) {
+    constexpr int Deepest = 6;
+    if (depth == Deepest || term->type < DType::F16 ||
+        (term->kind != Term::Apply && term->kind != Term::Cast))
+      return term;
+    auto isMasked = [](const Scalar &value) { return value.real == -INFINITY; };
+    if (auto choice = asTwoValued(term);
+        choice && isMasked(choice->whenTrue) != isMasked(choice->whenFalse)) {
+      const bool negated = isMasked(choice->whenTrue);
+      splitConjunction({choice->condition, negated}, clauses);
+      return terms.constant(negated ? choice->whenFalse : choice->whenTrue);
+    }
+    const bool isCast = term->kind == Term::Cast;
+    for (unsigned side : {1, 2})
+      if (!isCast && term->op == Op::Select && term->operands[side]->kind == Term::Constant &&
+          isMasked(term->operands[side]->value)) {
+        splitConjunction({term->operands[0], side == 1}, clauses);
+        return unmask(term->operands[3 - side], depth + 1);
+      }
+
+    // -inf passes through sums, casts and positive factors.
+    Term rest = *term;
+    const bool adds = !isCast && (term->op == Op::Add || term->op == Op::Fma);
+    if (isCast || term->op == Op::Add || term->op == Op::Sub || constantFactorOf(term) > 0)
+      rest.operands.front() = unmask(rest.operands.front(), depth + 1);
+    if (adds)
+      rest.operands.back() = unmask(rest.operands.back(), depth + 1);
+    if (isCast && rest.operands[0]->kind == Term::Constant)
+      return terms.constant(castTo(rest.operands[0]->value, term->type));
+    if (adds && rest.operands.back() == real(0))
+      return term->op == Op::Add ? rest.operands[0]
+                                 : terms.apply(Op::Mul, {rest.operands[0], rest.operands[1]});
+    return terms.get(std::move(rest));
+  }
+
+  /// Makes one product of each run of constant factors and divisors. That moves a score by a
+  /// rounding or two, where TX would let it be rounded to 16 bits.
+  TermRef mergeFactors(TermRef root) {
+    llvm::DenseMap<TermRef, TermRef> merged;
+    for (TermRef old : collect(root, isFold)) {
+      if (old->kind != Term::Apply && old->kind != Term::Cast) {
+        merged[old] = old;
+        continue;
+      }
+      Term term = *old;
+      for (TermRef &operand : term.operands)
+        operand = merged[operand];
+      if (std::optional<double> factor = constantFactorOf(old)) {
+        const TermRef inner = term.operands[0];
+        if (auto more = constantFactorOf(inner); more && inner->op == Op::Mul) {
+          term.operands[0] = inner->operands[0];
+          *factor *= *more;
+        }
+        term.op = term.op == Op::Fma ? Op::Fma : Op::Mul;
+        term.operands[1] = real(*factor);
+        term.approximate = false;
+      }
+      merged[old] = terms.get(std::move(term));
+    }
+    return merged[root];
+  }
+
+  SmallVector<Clause> clauses;
+
+private:
+  TermPool &terms;
+};
+
+} // namespace
+
+ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
+                            FusedProgram &program) {
+  TermPool &terms = *program.terms;
+  ScoreParts parts(terms);
+  ScoreFunction function{parts.mergeFactors(parts.unmask(scores))};
+  if (auto factor = constantFactorOf(function.value); factor > 0 && function.value->op == Op::Mul) {
+    function.scale = *factor;
+    function.value = function.value->operands[0];
+  }
+
+  std::optional<MaskIntervals> all;
+  for (const Clause &clause : parts.clauses) {
+    if (std::optional<MaskIntervals> one = findIntervals(clause, group, tileRows, program)) {
+      all = all ? intersect(*all, *one, terms) : *one;
+      continue;
+    }
+    const TermRef masked = parts.real(-INFINITY);
+    function.value = terms.apply(Op::Select, {clause.term, clause.negated ? masked : function.value,
+                                              clause.negated ? function.value : masked});
+  }
+  auto amongKeys = [&](const KeyInterval &interval) {
+    auto clamp = [&](const Expr &key) { return terms.position(minOf(maxOf(key, 0), group.keys)); };
+    return KeyRange{clamp(interval.begin), clamp(interval.end)};
+  };
+  const KeyInterval everyKey{0, group.keys};
+  function.mask = all ? all->test : nullptr;
+  function.reach = amongKeys(all ? all->may : everyKey);
+  function.clear = amongKeys(all ? all->must : everyKey);
+  return function;
+}
+
+} // namespace tcc

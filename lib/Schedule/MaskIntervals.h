@@ -1,0 +1,45 @@
+// Interval analysis of a mask: which keys it can let through for a tile of rows, and which it must.
+
+#pragma once
+
+#include "tcc/Fusion/Group.h"
+
+namespace tcc {
+
+/// A Bool term, or its negation.
+struct Clause {
+  TermRef term;
+  bool negated = false;
+};
+
+/// The keys [begin, end). Either end may lie outside the keys, and Row is the first row of a tile.
+struct KeyInterval {
+  Expr begin, end;
+};
+
+struct MaskIntervals {
+  /// The mask itself, made of Tests of indices.
+  TermRef test;
+  /// It fails outside the first for all the tile's rows, and holds inside the second.
+  KeyInterval may, must;
+};
+
+/// A value that is one of two constants.
+struct TwoValued {
+  TermRef condition;
+  Scalar whenTrue, whenFalse;
+};
+/// Sees through casts and operations with constants, as in `tril(full(shape, 1)) == 0`.
+std::optional<TwoValued> asTwoValued(TermRef term);
+
+/// Appends clauses that all hold exactly when `clause` does.
+void splitConjunction(Clause clause, SmallVectorImpl<Clause> &clauses);
+
+/// Nothing unless the clause compares integers that are linear in the key, or in a quotient of it.
+/// They may include values from memory that are the same for all rows and keys.
+std::optional<MaskIntervals> findIntervals(Clause clause, const Group &group, int tileRows,
+                                           FusedProgram &program);
+
+MaskIntervals intersect(const MaskIntervals &a, const MaskIntervals &b, TermPool &terms);
+
+} // namespace tcc
