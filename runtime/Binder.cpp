@@ -34,12 +34,8 @@ Binder::Binder(const Definition &definition, ArrayRef<Buffer> buffers, ArrayRef<
 
   for (auto [position, buffer] : llvm::zip(positions, buffers)) {
     Operand operand = {position, buffer.type, buffer.role == Buffer::ScalarInput};
-    if (operand.isScalar) {
-      auto defined = definition.defined.constants.find(buffer.name);
-      operand.fallback = defined != definition.defined.constants.end()
-                             ? defined->second
-                             : definition.parameters[position].defaultValue.value_or(Scalar());
-    }
+    if (operand.isScalar)
+      operand.fallback = definition.getDefault(position).value_or(Scalar());
     for (auto [extent, stride] : llvm::zip(buffer.shape, buffer.strides)) {
       operand.shape.push_back(program.add(extent));
       operand.strides.push_back(program.add(stride));

@@ -221,6 +221,18 @@ const tcc_parameter *tcc_function_parameters(const tcc_function *function, size_
   return function->definition.signature.data();
 }
 
+tcc_argument tcc_function_default(const tcc_function *function, size_t position) {
+  std::optional<Scalar> value;
+  if (position < function->definition.parameters.size())
+    value = function->definition.getDefault(position);
+  if (!value)
+    return {};
+  if (isFloat(value->type))
+    return {.kind = TCC_ARGUMENT_REAL, .real = value->real};
+  return {.kind = value->type == DType::Bool ? TCC_ARGUMENT_BOOL : TCC_ARGUMENT_INTEGER,
+          .integer = value->integer};
+}
+
 tcc_status tcc_function_results(tcc_function *function, const tcc_call *call, tcc_tensor *results,
                                 size_t capacity, size_t *count) {
   return guarded([&] {

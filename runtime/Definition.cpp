@@ -50,4 +50,9 @@ Definition::Definition(Source source, const tcc_options &given)
     signature.push_back(describe(parameter, defined));
 }
 
+std::optional<Scalar> Definition::getDefault(unsigned position) const {
+  auto given = defined.constants.find(parameters[position].name);
+  return given != defined.constants.end() ? given->second : parameters[position].defaultValue;
+}
+
 } // namespace tcc::rt

@@ -12,6 +12,9 @@ namespace tcc::rt {
 struct Definition {
   Definition(Source source, const tcc_options &given);
 
+  /// The number that a parameter takes when it is absent: its define's, or else its default.
+  std::optional<Scalar> getDefault(unsigned position) const;
+
   std::shared_ptr<const Program> program;
   std::string name;
   ArrayRef<Parameter> parameters;

@@ -2,6 +2,7 @@
 
 #include "Emit.h"
 
+#include "Binder.h"
 #include "Failure.h"
 #include "Specialize.h"
 #include "cuda/Gpu.h"
@@ -36,6 +37,26 @@ static std::vector<Observed> assemble(const Plan &plan, CacheCounters &counters)
       throw;
   }
   return observed;
+}
+
+static void printShapes(const Call &call, raw_ostream &os) {
+  Graph graph = elaborateTypes(call);
+  std::vector<unsigned> positions = findOperands(call.definition, graph.buffers);
+  for (const Symbol &symbol : graph.sizes.symbols)
+    os << "symbol " << symbol.name << ' ' << positions[symbol.buffer] << ' ' << symbol.axis << ' '
+       << symbol.divisor << '\n';
+  for (const Guard &guard : graph.sizes.guards)
+    os << "guard " << guard.condition << '\n';
+  for (auto [position, buffer] : llvm::zip(positions, graph.buffers)) {
+    if (buffer.role == Buffer::ScalarInput)
+      continue;
+    if (buffer.role == Buffer::Input)
+      os << "argument " << position << " [";
+    else
+      os << "result " << nameOf(buffer.type) << " [";
+    llvm::interleaveComma(buffer.shape, os);
+    os << "]\n";
+  }
 }
 
 std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
@@ -75,6 +96,9 @@ std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
     return printReport(printJson);
   case TCC_OUTPUT_ROOFLINE_SVG:
     return printReport(printRoofline);
+  case TCC_OUTPUT_SHAPES:
+    printShapes(call, os);
+    return text;
   }
   throw Failure(TCC_ERROR_OPTION, "unknown kind of output");
 }

@@ -203,6 +203,9 @@ public:
     return {first, count};
   }
 
+  /// The number that the parameter at `position` takes when it is absent, if there is one.
+  tcc_argument defaultOf(size_t position) const { return tcc_function_default(get(), position); }
+
   /// Queues the call on `stream`, a cudaStream_t or CUstream. Its tensors choose the device.
   void run(Span<Argument> arguments, Span<TensorView> results, void *stream = nullptr,
            Workspace workspace = {}) const {

@@ -209,6 +209,9 @@ typedef struct tcc_parameter {
 TCC_API const char *tcc_function_name(const tcc_function *function);
 TCC_API const tcc_parameter *tcc_function_parameters(const tcc_function *function, size_t *count);
 
+/* The number that the parameter at `position` takes when it is absent, or an absent argument. */
+TCC_API tcc_argument tcc_function_default(const tcc_function *function, size_t position);
+
 /* Describes the results of `call` as contiguous tensors with no data. Sets `*count` to their number
  * and writes the first `capacity` of them. Compiles no kernel. */
 TCC_API tcc_status tcc_function_results(tcc_function *function, const tcc_call *call,
@@ -240,7 +243,12 @@ typedef enum tcc_output {
   TCC_OUTPUT_IR_KERNEL,
   TCC_OUTPUT_EXPLAIN,
   TCC_OUTPUT_EXPLAIN_JSON,
-  TCC_OUTPUT_ROOFLINE_SVG
+  TCC_OUTPUT_ROOFLINE_SVG,
+  /* The results' shapes as formulas, for a host that traces with symbolic sizes. Each line is one
+   * of `symbol NAME POSITION AXIS DIVISOR` (an argument's extent, divided), `argument POSITION
+   * [EXTENTS]`, `guard CONDITION` and `result TYPE [EXTENTS]`. Formulas are in Python's syntax, and
+   * hold for the calls whose arguments have those extents and that pass the guards. */
+  TCC_OUTPUT_SHAPES
 } tcc_output;
 
 /* Prints the program as it would be compiled if `call` were the first. Needs no GPU. Tensor
