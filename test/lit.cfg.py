@@ -1,6 +1,7 @@
 """Configures lit. CMake writes the paths into lit.site.cfg.py, which then loads this file."""
 
 import atexit
+import glob
 import importlib.util
 import os
 import shutil
@@ -71,6 +72,7 @@ features = {
     "gpu": os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg"),
     "cuda-headers": os.path.exists(os.path.join(config.build_dir, "lib/mock/libcuda.so.1")),
     "pkg-config": shutil.which("pkg-config") is not None,
+    "python": bool(glob.glob(os.path.join(config.build_dir, "python/tcc/_core*.so"))),
     "sanitizer": "-fsanitize" in config.cxx_flags,
     "torch": importlib.util.find_spec("torch") is not None,
 }

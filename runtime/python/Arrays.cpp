@@ -1,0 +1,97 @@
+// Reads DLPack's structures, which are declared here as far as they are used.
+
+#include "Arrays.h"
+
+#include <unordered_map>
+
+namespace tcc::python {
+
+namespace {
+
+constexpr uint32_t DLPackMajorVersion = 1;
+
+/// The start of a `DLManagedTensorVersioned`. Its `DLTensor` follows.
+struct VersionedHeader {
+  uint32_t major, minor;
+  void *context, *deleter;
+  uint64_t flags;
+};
+
+/// Room for a `DLTensor`, which libtccrt reads.
+struct DLTensorStorage {
+  uint64_t words[6];
+};
+
+TensorView viewDLTensor(const void *tensor) {
+  TensorView view;
+  detail::check(tcc_tensor_from_dlpack(&view, tensor));
+  return view;
+}
+
+/// The capsule is not consumed, so its own destructor releases the tensor.
+TensorView viewCapsule(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor"))
+    return viewDLTensor(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  const auto *header = static_cast<const VersionedHeader *>(
+      PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+  if (!header)
+    throw nb::python_error();
+  if (header->major != DLPackMajorVersion)
+    throw Error(TCC_ERROR_ARGUMENT, "tcc cannot read DLPack " + std::to_string(header->major));
+  return viewDLTensor(header + 1);
+}
+
+} // namespace
+
+/// `DLPackExchangeAPI`.
+struct ArrayType::ExchangeTable {
+  uint32_t major, minor;
+  const ExchangeTable *older;
+  void *allocate, *exportOwned, *importOwned;
+  /// May be null. Fails with a Python exception set.
+  int (*borrow)(void *object, DLTensorStorage *tensor);
+};
+
+ArrayType::ArrayType(nb::handle type)
+    : type(nb::borrow(type)),
+      framework(nb::module_::import_("tcc._frameworks").attr("find")(type)) {
+  constexpr const char *CapsuleName = "dlpack_exchange_api";
+  nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (framework.is_none() || !nb::cast<bool>(framework.attr("borrows")) ||
+      !PyCapsule_IsValid(capsule.ptr(), CapsuleName))
+    return;
+  exchange = static_cast<const ExchangeTable *>(PyCapsule_GetPointer(capsule.ptr(), CapsuleName));
+  while (exchange && exchange->major != DLPackMajorVersion)
+    exchange = exchange->older;
+}
+
+const ArrayType *ArrayType::of(nb::handle object) {
+  // Guarded by the GIL, and never destroyed, since Python may be gone by then.
+  static auto *known = new std::unordered_map<PyObject *, ArrayType>();
+  auto found = known->find(object.type().ptr());
+  if (found == known->end())
+    found = known->emplace(object.type().ptr(), ArrayType(object.type())).first;
+  return found->second.framework.is_none() ? nullptr : &found->second;
+}
+
+Array ArrayType::view(nb::handle array) const {
+  if (exchange && exchange->borrow) {
+    DLTensorStorage tensor;
+    if (exchange->borrow(array.ptr(), &tensor) != 0)
+      throw nb::python_error();
+    return {viewDLTensor(&tensor), nb::borrow(array)};
+  }
+  nb::object exported = framework.attr("export")(array);
+  if (nb::isinstance<Spec>(exported))
+    return {nb::cast<const Spec &>(exported).view, nb::borrow(array)};
+  return {viewCapsule(exported), exported};
+}
+
+nb::tuple toTuple(Span<int64_t> numbers) {
+  nb::list list;
+  for (int64_t number : numbers)
+    list.append(number);
+  return nb::tuple(list);
+}
+
+} // namespace tcc::python

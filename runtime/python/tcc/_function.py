@@ -1,0 +1,160 @@
+"""`Function` and the ways to get one. A call itself is native: see Module.cpp."""
+
+import functools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
+
+from tcc import _core
+from tcc._errors import ArgumentError, Origin, make_error
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Options(TypedDict, total=False):
+    """What the options of the command do. `device` says what runs arrays in host memory."""
+
+    entry: str
+    defines: Mapping[str, object]
+    device: Literal["cpu", "sim"]
+    arch: str
+    tf32: bool
+    matmul: Literal["auto", "tcc", "cublas"]
+    specialize: bool
+    schedule: Mapping[str, object]
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: Literal["tensor", "scalar", "constant", "any"]
+    optional: bool
+    default: float | None
+    """None unless it is a number."""
+
+
+class Counters(NamedTuple):
+    """Specialisations compiled and found; kernels from NVRTC and from the disk cache."""
+
+    compiles: int
+    hits: int
+    nvrtc_compiles: int
+    disk_hits: int
+
+
+def _choose(what: str, given: str, choices: Sequence[str]) -> str:
+    if given not in choices:
+        raise ArgumentError(f"{what} must be one of {', '.join(choices)}, not {given!r}")
+    return given
+
+
+def _settings(values: Mapping[str, object]) -> list[str]:
+    def spell(value: object) -> str:
+        return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+    return [f"{name}={spell(value)}" for name, value in values.items()]
+
+
+class Function(_core.Function):
+    """A TX function and the kernels compiled for it so far. Threads may share it.
+
+    Call it with arrays and numbers, by position or by name. It returns an array of the same library
+    for each result, or writes them to `out=`. The methods take the same arguments, and a `Spec` for
+    any array.
+    """
+
+    def __init__(
+        self,
+        source: str | bytes,
+        filename: str = "<source>",
+        options: Options | None = None,
+        origins: Sequence[Origin] = (),
+    ) -> None:
+        options = options or {}
+        for option in options:
+            _choose("an option", option, list(Options.__annotations__))
+        matmul = _choose("matmul", options.get("matmul", "auto"), list(_core.Matmul.__members__))
+        super().__init__(
+            source.encode() if isinstance(source, str) else source,
+            os.fsencode(filename),
+            _core.Options(
+                entry=options.get("entry", ""),
+                arch=options.get("arch", ""),
+                defines=_settings(options.get("defines", {})),
+                schedule=_settings(options.get("schedule", {})),
+                tf32=options.get("tf32", False),
+                specialize=options.get("specialize", True),
+                matmul=_core.Matmul[matmul],
+            ),
+            _choose("device", options.get("device", "cpu"), ["cpu", "sim"]) == "sim",
+            functools.partial(make_error, filename, origins),
+        )
+        self._recipe = (source, filename, options, origins)
+        self.__name__ = self._name()
+        kinds: Any = ("tensor", "scalar", "constant", "any")
+        self.parameters = tuple(
+            Parameter(name, kinds[kind], optional, default)
+            for name, kind, optional, default in self._parameters()
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, self._recipe
+
+    def __repr__(self) -> str:
+        return f"<tcc.Function {self.__name__}({', '.join(p.name for p in self.parameters)})>"
+
+    @property
+    def source(self) -> str:
+        """The TX."""
+        source = self._recipe[0]
+        if isinstance(source, str):
+            return source
+        is_wide = source[:2] in (b"\xff\xfe", b"\xfe\xff")
+        return source.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+    @property
+    def counters(self) -> Counters:
+        return Counters(*self._counters())
+
+    def results(self, /, *args: Any, **kwargs: Any) -> list[_core.Spec]:
+        """The types and shapes of the results. Compiles no kernel."""
+        return self._results(args, kwargs)
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> int:
+        """Compiles and loads all that this call needs, and returns its bytes of workspace."""
+        return self._prepare(args, kwargs)
+
+    def cuda_source(self, /, *args: Any, **kwargs: Any) -> str:
+        """The kernels for this call; with no arguments, kernels for every size. Needs no GPU."""
+        return self._emit(_core.Output.cuda, args, kwargs)
+
+    def ptx(self, /, *args: Any, **kwargs: Any) -> str:
+        return self._emit(_core.Output.ptx, args, kwargs)
+
+    def ir(
+        self, stage: Literal["graph", "fused", "scheduled", "kernel"], /, *args: Any, **kwargs: Any
+    ) -> str:
+        """The program after `stage`."""
+        _choose("the stage", stage, ["graph", "fused", "scheduled", "kernel"])
+        return self._emit(_core.Output[stage], args, kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What was fused and why not more, each schedule, and what it costs. Needs no GPU."""
+        return self._emit(_core.Output.explain, args, kwargs)
+
+    def explain_json(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return json.loads(self._emit(_core.Output.explain_json, args, kwargs))
+
+
+def compile(source: str, /, **options: "Unpack[Options]") -> Function:
+    """Parses TX source. Kernels are compiled when they are first needed."""
+    return Function(source, options=options)
+
+
+def load(path: str | os.PathLike[str], /, **options: "Unpack[Options]") -> Function:
+    """Parses a .tx file."""
+    # Past this the parser refuses it, so an endless file is an error too.
+    enough = 8 << 20
+    with open(path, "rb") as file:
+        return Function(file.read(enough), os.fspath(path), options)

@@ -1,0 +1,113 @@
+"""Builds the graph that is run: calls of the regions' functions, among PyTorch's own nodes."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tcc.torch._partition import Partition
+from tcc.torch._region import RegionFunction, memory_order
+from tcc.torch._translate import is_host_scalar
+
+aten = torch.ops.aten
+
+# A result of tcc's is dense where ATen's need not be, so a view of it may have to copy.
+_RESHAPES = (aten.view.default, aten._unsafe_view.default)
+
+
+def _require(valid: Any, message: str) -> None:
+    """Fails as ATen does: at once on the CPU, and by a device assertion on a GPU."""
+    if valid.is_cuda:
+        torch._assert_async(valid, message)
+    elif not valid:
+        raise IndexError(message)
+
+
+class _Assembler:
+    def __init__(self, partition: Partition) -> None:
+        self.partition = partition
+        self.graph = torch.fx.Graph()
+        self.made: dict[Any, Any] = {}
+
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return self.graph.call_function(function, args, kwargs)
+
+    def get(self, node: Any) -> Any:
+        if node in self.made:
+            return self.made[node]
+        if node in self.partition.formulas:
+            text, symbols = self.partition.formulas[node]
+            formula = eval(f"lambda {', '.join(symbol.name for symbol in symbols)}: {text}", {})
+            formula.__name__, formula.__module__ = "size", __name__
+            made = self.call(formula, *(self.made[symbol] for symbol in symbols))
+        else:
+            made = self.graph.node_copy(node, self.get)
+            if made.target in _RESHAPES:
+                made.target = aten.reshape.default
+        self.made[node] = made
+        return made
+
+    def add_inputs(self, placeholders: list[Any]) -> None:
+        """The list of inputs is emptied, so that each is freed after its last use."""
+        inputs = self.graph.placeholder("inputs")
+        for position, node in enumerate(placeholders):
+            self.made[node] = self.call(operator.getitem, inputs, position)
+        self.graph.call_method("clear", (inputs,))
+        for symbol in self.partition.sizes.symbols.values():
+            source = self.made[symbol.source]
+            is_extent = symbol.axis is not None
+            self.made[symbol] = (
+                self.graph.call_method("size", (source, symbol.axis)) if is_extent else source
+            )
+
+    def add_region(self, step: RegionFunction) -> None:
+        region = step.region
+
+        def empty(*shape: Any) -> Any:
+            return self.call(torch.empty, shape, dtype=torch.uint8, device=region.device)
+
+        arguments = [
+            self.graph.call_method("item", (self.get(node),))
+            if is_host_scalar(node.meta["val"], region.device)
+            else self.get(node)
+            for node in region.inputs
+        ]
+        for symbol in step.symbols:
+            arguments.append(empty(self.made[symbol], 0) if symbol.is_size else self.made[symbol])
+        if step.marker:
+            arguments.append(empty(0))
+
+        called = self.call(step.function, *arguments)
+        count = len(region.outputs) + bool(step.checked)
+        results = [self.call(operator.getitem, called, i) for i in range(count) if count > 1]
+        for node, result in zip(region.outputs, results or [called]):
+            order = memory_order(node.meta["val"])
+            if order != sorted(order):
+                result = self.graph.call_method(
+                    "permute", (result, *map(order.index, sorted(order)))
+                )
+                # Autograd would not let the caller write to a view.
+                result = self.graph.call_method("detach", (result,))
+            self.made[node] = result
+        if step.checked:
+            operators = " or ".join(sorted({str(node.target) for node in step.checked}))
+            self.call(_require, results[-1], f"index out of range in {operators}")
+
+
+def assemble(module: Any, partition: Partition, steps: list[Any]) -> Callable[[list[Any]], Any]:
+    assembler = _Assembler(partition)
+    assembler.add_inputs(module.graph.find_nodes(op="placeholder"))
+    for step in steps:
+        if isinstance(step, RegionFunction):
+            assembler.add_region(step)
+        else:
+            assembler.get(step)
+    assembler.graph.output(torch.fx.map_arg(module.graph.output_node().args[0], assembler.get))
+    forward = torch.fx.GraphModule(module, assembler.graph).forward
+
+    def run(inputs: list[Any]) -> Any:
+        return forward(inputs)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run

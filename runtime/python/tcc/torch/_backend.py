@@ -1,0 +1,139 @@
+"""The backend of `torch.compile`: rewrites AOTAutograd's graphs so that tcc runs their regions."""
+
+import functools
+import itertools
+import logging
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tcc._errors import ArgumentError
+from tcc._function import Options
+from tcc.torch._assemble import assemble
+from tcc.torch._partition import Partition, Region
+from tcc.torch._region import Refused, RegionFunction
+from tcc.torch._report import Leftover, Report
+from tcc.torch._rules import decompositions
+from tcc.torch._sizes import Sizes, Unsupported
+from tcc.torch._translate import Kind, Statement, is_view, translate
+
+_log = logging.getLogger("tcc")
+
+
+def _tensors(node: Any) -> list[Any]:
+    leaves = torch.utils._pytree.tree_leaves(node.meta.get("val"))
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def _translate_graph(graph: Any, sizes: Sizes, reasons: dict[Any, str]) -> dict[Any, Statement]:
+    """Translates the nodes that have no entry in `reasons`, and adds one where it cannot."""
+    has_gpu = any(tensor.is_cuda for node in graph.nodes for tensor in _tensors(node))
+    statements: dict[Any, Statement] = {}
+    generated: set[Any] = set()
+    for node in graph.nodes:
+        if node.op != "call_function" or node in reasons:
+            continue
+        try:
+            statement = translate(node, sizes, statements)
+            if statement.device.type != ("cuda" if has_gpu else "cpu"):
+                raise Unsupported(f"it is on the device {statement.device.type}")
+        except Unsupported as error:
+            reasons[node] = str(error)
+            continue
+        statements[node] = statement
+        if generated.issuperset(statement.reads):
+            generated.add(node)
+            if statement.kind == Kind.COMPUTE:
+                statement.kind = Kind.GENERATED
+    return statements
+
+
+def _computes(node: Any) -> bool:
+    return (
+        node.op == "call_function"
+        and node.target is not operator.getitem
+        and not is_view(node)
+        and bool(_tensors(node))
+    )
+
+
+def compile_graph(
+    kind: str,
+    options: Options,
+    report: Callable[[Report], object] | None,
+    module: Any,
+    _inputs: Any,
+) -> Callable[[list[Any]], Any]:
+    graph, sizes = module.graph, Sizes(module.graph)
+    reasons: dict[Any, str] = {}
+    while True:
+        statements = _translate_graph(graph, sizes, reasons)
+        partition = Partition(graph, statements, sizes)
+        names = (f"{kind}{i}" for i in itertools.count())
+        try:
+            steps = [
+                RegionFunction(next(names), step, partition, options)
+                if isinstance(step, Region)
+                else step
+                for step in partition.steps
+            ]
+            break
+        except Refused as refused:
+            for node in refused.nodes:
+                culprit = node.args[0] if node.target is operator.getitem else node
+                reasons[culprit] = refused.reason
+
+    regions = [step for step in steps if isinstance(step, RegionFunction)]
+    summary = Report(
+        kind,
+        [region.function for region in regions],
+        [region.example for region in regions],
+        sum(map(_computes, statements)),
+        [
+            Leftover(n.name, str(n.target), reasons[n])
+            for n in graph.nodes
+            if n in reasons and _computes(n)
+        ],
+    )
+    _log.info("%s", summary)
+    _log.debug("%s", summary.source)
+    if report:
+        report(summary)
+    return assemble(module, partition, steps)
+
+
+def _allows_tf32() -> bool:
+    matmul = torch.backends.cuda.matmul
+    return (
+        matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
+    )
+
+
+def backend(
+    module: Any,
+    inputs: list[Any],
+    *,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """`torch.compile(model, backend="tcc")`.
+
+    `options` takes those of `tcc.compile`, and `report`: a function, such as `print`, that is given
+    the `Report` of each graph.
+    """
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    if mode is not None:
+        raise ArgumentError(f"tcc has no mode {mode!r}; torch.cuda.graph can capture its calls")
+    chosen: Any = {"tf32": _allows_tf32(), **(options or {})}
+    report = chosen.pop("report", None)
+    return aot_autograd(
+        fw_compiler=functools.partial(compile_graph, "forward", chosen, report),
+        bw_compiler=functools.partial(compile_graph, "backward", chosen, report),
+        inference_compiler=functools.partial(compile_graph, "inference", chosen, report),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+    )(module, inputs)

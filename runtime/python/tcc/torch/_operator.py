@@ -1,0 +1,174 @@
+"""A TX function as a PyTorch operator, which autograd and the tracers can see."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tcc._core import Output, Spec
+from tcc._errors import ArgumentError, CompileError
+from tcc._function import Function, Parameter
+from tcc.torch._types import TORCH_TYPES, TX_TYPES, example
+
+
+def _is_tensor(parameter: Parameter) -> bool:
+    return parameter.kind == "tensor" or (parameter.kind == "any" and parameter.default is None)
+
+
+def _declare(parameter: Parameter) -> str:
+    """The parameter in a schema. Defaults stay with TX, whose numbers a schema cannot all spell."""
+    kind = "Tensor" if _is_tensor(parameter) else "Scalar"
+    return f"{kind}? {parameter.name}=None" if parameter.optional else f"{kind} {parameter.name}"
+
+
+def _count_results(function: Function) -> int:
+    try:
+        return function._emit(Output.shapes, (), {}).count("\nresult ")
+    except CompileError:
+        return 1
+
+
+def _fake_results(function: Function, arguments: Sequence[Any]) -> list[Any]:
+    """Results with no data, whose shapes are symbolic where those of the arguments are."""
+
+    def describe(value: Any, parameter: Parameter) -> Any:
+        if not isinstance(value, torch.Tensor):
+            if parameter.kind == "scalar" and value is not None:
+                return 0
+            # A constant is compiled in, so the trace must be specialised on it too.
+            convert = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+            return convert[type(value)](value) if type(value) in convert else value
+        if value.dtype not in TX_TYPES:
+            raise ArgumentError(f"TX has no type for {value.dtype}")
+        # Any example will do for a size that depends on data, since the guards are checked.
+        return Spec(
+            TX_TYPES[value.dtype], [2 if n is None else n for n in map(example, value.shape)]
+        )
+
+    symbols = {"min": torch.sym_min, "max": torch.sym_max}
+    device = next(value.device for value in arguments if isinstance(value, torch.Tensor))
+    described = tuple(map(describe, arguments, function.parameters))
+    results = []
+    for line in function._emit(Output.shapes, described, {}).splitlines():
+        match line.split(" "):
+            case ["symbol", name, position, axis, *divisor]:
+                extent = arguments[int(position)].shape[int(axis)]
+                symbols[name] = extent // eval(" ".join(divisor), symbols)
+            case ["guard", *condition]:
+                torch._check(eval(" ".join(condition), symbols))
+            case ["argument", position, *shape]:
+                for pair in zip(arguments[int(position)].shape, eval(" ".join(shape), symbols)):
+                    torch._check(pair[0] == pair[1])
+            case ["result", dtype, *shape]:
+                extents = eval(" ".join(shape), symbols)
+                results.append(torch.empty(extents, dtype=TORCH_TYPES[dtype], device=device))
+    return results
+
+
+def _as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def _define(name: str, function: Function, count: int | None) -> Any:
+    """With no `count` the operator returns a list."""
+
+    def pack(results: Sequence[Any]) -> Any:
+        if count is None:
+            return list(results)
+        if len(results) != count:
+            raise ArgumentError(f"give tcc.torch.custom_op('{name}', ...) results={len(results)}")
+        return results[0] if count == 1 else tuple(results)
+
+    def run(*arguments: Any) -> Any:
+        with torch.no_grad():
+            return pack(_as_tuple(function(*arguments)))
+
+    returns = "Tensor[]" if count is None else f"({', '.join(['Tensor'] * count)})"
+    schema = f"({', '.join(map(_declare, function.parameters))}) -> {returns}"
+    operator = torch.library.custom_op(name, run, mutates_args=(), schema=schema)
+    operator.register_fake(lambda *arguments: pack(_fake_results(function, arguments)))
+    return operator
+
+
+class _Gradient:
+    """Calls the backward function with what its parameters name."""
+
+    def __init__(
+        self,
+        name: str,
+        forward: Function,
+        backward: Function,
+        count: int,
+        wrt: Sequence[str] | None,
+    ) -> None:
+        self.forward, self.backward, self.wrt = forward, backward, wrt
+        self.inputs = [parameter.name for parameter in forward.parameters]
+        self.outputs = ["out"] if count == 1 else [f"out{i}" for i in range(count)]
+        self.known = {*self.inputs, *self.outputs}
+        self.gradients = 0
+        for position, parameter in enumerate(backward.parameters):
+            if parameter.name not in self.known and position == self.gradients < count:
+                self.gradients += 1
+            elif parameter.name not in self.known and not parameter.optional:
+                raise ArgumentError(
+                    f"'{parameter.name}' of '{backward.__name__}' is none of "
+                    f"{', '.join(self.inputs + self.outputs)}"
+                )
+        if self.gradients == 0:
+            raise ArgumentError(f"'{backward.__name__}' must first take the result's gradient")
+        tensors = [parameter.name for parameter in forward.parameters if _is_tensor(parameter)]
+        if unknown := set(wrt or ()) - set(tensors):
+            raise ArgumentError(f"'{forward.__name__}' has no tensor '{min(unknown)}'")
+        self.operator = _define(f"{name}_backward", backward, None)
+
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        values = dict(zip(self.outputs, _as_tuple(output)))
+        for parameter, value in zip(self.forward.parameters, inputs):
+            values[parameter.name] = parameter.default if value is None else value
+        tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+        ctx.wrt = self.wrt or [
+            name for name in self.inputs if name in tensors and tensors[name].is_floating_point()
+        ]
+        ctx.names = [p.name for p in self.backward.parameters if p.name in tensors]
+        ctx.numbers = {name: value for name, value in values.items() if name not in tensors}
+        ctx.save_for_backward(*(tensors[name] for name in ctx.names))
+        ctx.mark_non_differentiable(*_as_tuple(output)[self.gradients :])
+
+    def compute(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        values = ctx.numbers | dict(zip(ctx.names, ctx.saved_tensors))
+        rest = [values.get(p.name) for p in self.backward.parameters[self.gradients :]]
+        results = self.operator(*gradients[: self.gradients], *rest)
+        if len(results) != len(ctx.wrt):
+            raise ArgumentError(
+                f"'{self.backward.__name__}' must return the gradients of {', '.join(ctx.wrt)}, "
+                f"but has {len(results)} results; `wrt=` chooses other tensors"
+            )
+        by_name = dict(zip(ctx.wrt, results))
+        needs = list(zip(self.inputs, ctx.needs_input_grad))
+        for name, needed in needs:
+            if needed and name not in by_name:
+                raise ArgumentError(f"'{name}' requires grad, but is not in `wrt=`; detach it")
+        return tuple(by_name[name] if needed else None for name, needed in needs)
+
+
+def custom_op(
+    name: str,
+    forward: Function,
+    backward: Function | None = None,
+    *,
+    wrt: Sequence[str] | None = None,
+    results: int | None = None,
+) -> Callable[..., Any]:
+    """Registers `forward` as the operator `name`, such as "mylib::rmsnorm", and returns it.
+
+    `backward` takes the gradients of the leading results, and then, by their names, any parameters
+    of `forward` and any of its results (`out`, or `out0`, `out1`, ...). It returns a gradient for
+    each name in `wrt`, which by default has every float tensor that was passed. `results` is the
+    number of results, where there are several and the annotations do not let tcc count them.
+    """
+    count = results or _count_results(forward)
+    gradient = backward and _Gradient(name, forward, backward, count, wrt)
+    operator = _define(name, forward, count)
+    if gradient:
+        operator.register_autograd(gradient.compute, setup_context=gradient.save)
+    return operator

@@ -1,0 +1,32 @@
+"""How each ATen operator is translated: by a rule here, or by PyTorch's decomposition."""
+
+import functools
+from typing import Any
+
+import torch
+
+from tcc.torch._rules import indexing, matmul, pointwise, reductions, views  # noqa: F401
+
+# Those that come apart into operators with rules. The others are faster as PyTorch's own kernels.
+_DECOMPOSED = """
+    _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm
+    _fused_rms_norm_backward _log_softmax_backward_data _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _prelu_kernel
+    _prelu_kernel_backward _softmax_backward_data _weight_norm_interface addcdiv addcmul aminmax
+    binary_cross_entropy_with_logits celu count_nonzero elu elu_backward eye frac gelu_backward glu
+    glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh
+    hardtanh_backward heaviside huber_loss huber_loss_backward isneginf isposinf leaky_relu_backward
+    lerp linalg_vector_norm linspace log_sigmoid_backward log_sigmoid_forward logaddexp logit
+    mish_backward mse_loss mse_loss_backward nan_to_num nansum native_batch_norm
+    native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward
+    native_layer_norm_backward pixel_shuffle pixel_unshuffle select_backward sgn sigmoid_backward
+    silu_backward slice_backward smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward
+    softshrink tanh_backward threshold threshold_backward xlogy
+"""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Any]:
+    aten = torch.ops.aten
+    operators = [getattr(aten, name) for name in _DECOMPOSED.split() if hasattr(aten, name)]
+    return torch._decomp.get_decompositions(operators)

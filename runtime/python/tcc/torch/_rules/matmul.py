@@ -1,0 +1,111 @@
+"""Matrix products and attention."""
+
+import math
+from typing import Any
+
+import torch
+
+from tcc.torch._sizes import Unsupported
+from tcc.torch._translate import Value, Writer, rule
+
+aten = torch.ops.aten
+
+
+@rule(aten.mm, aten.bmm, aten.mv, aten.dot, aten._int_mm)
+def _product(w: Writer, a: Value, b: Value, _dtype: Any = None) -> str:
+    if a.dtype == w.dtype and w.dtype.is_floating_point:
+        return f"{a} @ {b}"
+    return f"matmul({a}, {b}, dtype={w.type})"
+
+
+@rule(aten.addmm, aten.baddbmm, aten.addmv)
+def _add_product(w: Writer, c: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> str:
+    def scaled(text: str, factor: Any) -> str:
+        return text if w.number(factor) in ("1", "1.0") else f"{text} * {w.number(factor)}"
+
+    product = scaled(_product(w, a, b), alpha)
+    # With a beta of 0, not even a NaN in the addend counts.
+    return product if w.number(beta) in ("0", "0.0") else f"{product} + {scaled(str(c), beta)}"
+
+
+def _as_condition(w: Writer, mask: Value) -> Any:
+    """The `c` of a mask that is `where(c, 0, -inf)`, as ATen makes of a mask of bools."""
+
+    def constant(node: Any) -> Any:
+        return node.args[0] if node.target is aten.scalar_tensor.default else None
+
+    node = mask.node
+    while node.target in (aten.expand.default, aten.alias.default):
+        node = node.args[0]
+    if node.target is aten.where.self and list(map(constant, node.args[1:])) == [0, -math.inf]:
+        return w.value(node.args[0])
+    return None
+
+
+def _attention(
+    w: Writer, q: Value, k: Value, v: Value, mask: Any, dropout: float, causal: bool, scale: Any
+) -> list[str | None]:
+    if dropout != 0:
+        raise Unsupported("it draws random numbers")
+    if any(user.users and user.args[1] != 0 for user in w.node.users):
+        raise Unsupported("its gradient is needed, for which PyTorch has a fused kernel")
+
+    def per_query_head(x: Value) -> str:
+        heads, own = w.number(q.shape[-3]), w.number(x.shape[-3])
+        return str(x) if heads == own else f"repeat_interleave({x}, {heads} // {own}, -3)"
+
+    factor = f"/ sqrt({w.number(q.shape[-1])})" if scale is None else f"* {w.number(scale)}"
+    scores = f"{q} @ {per_query_head(k)}.mT {factor}"
+    conditions, visible = [], []
+    if causal:
+        rows, columns = w.number(q.shape[-2]), w.number(k.shape[-2])
+        conditions.append(w.let("causal", f"arange({rows})[:, None] >= arange({columns})"))
+    if mask is not None:
+        condition = mask if mask.dtype == torch.bool else _as_condition(w, mask)
+        if condition is None:
+            scores += f" + {mask.to(q.dtype)}"
+            visible.append(f"({mask} != -inf)")
+        else:
+            conditions.append(str(condition))
+    if conditions:
+        scores = f"where({' & '.join(conditions)}, {scores}, -inf)"
+    result = f"softmax({w.let('scores', scores)}) @ {per_query_head(v)}"
+    if mask is not None:
+        # A row that is all masked out is 0 to ATen, and NaN to TX.
+        result = f"where(any({' & '.join(conditions + visible)}, -1, True), {result}, 0)"
+    return [result, *[None] * (len(w.node.meta["val"]) - 1)]
+
+
+@rule(aten._scaled_dot_product_flash_attention, aten._scaled_dot_product_flash_attention_for_cpu)
+def _flash_attention(
+    w: Writer,
+    q: Value,
+    k: Value,
+    v: Value,
+    dropout: float = 0,
+    causal: bool = False,
+    _debug: bool = False,
+    *,
+    attn_mask: Any = None,
+    scale: Any = None,
+) -> list[str | None]:
+    if causal and w.on_gpu and w.number(q.shape[-2]) != w.number(k.shape[-2]):
+        raise Unsupported("its causal mask ends at the last key, and does not begin at the first")
+    return _attention(w, q, k, v, attn_mask, dropout, causal, scale)
+
+
+@rule(aten._scaled_dot_product_efficient_attention, aten._scaled_dot_product_cudnn_attention)
+def _biased_attention(
+    w: Writer,
+    q: Value,
+    k: Value,
+    v: Value,
+    bias: Any,
+    _logsumexp: bool,
+    dropout: float = 0,
+    causal: bool = False,
+    _debug: bool = False,
+    *,
+    scale: Any = None,
+) -> list[str | None]:
+    return _attention(w, q, k, v, bias, dropout, causal, scale)

@@ -1,0 +1,161 @@
+"""Views and joins. A result's shape is read off the node, where ATen has worked it out."""
+
+from typing import Any
+
+import torch
+
+from tcc.torch._rules.pointwise import scalar
+from tcc.torch._sizes import Unsupported
+from tcc.torch._translate import Value, Writer, rule
+
+aten, prims = torch.ops.aten, torch.ops.prims
+
+# ATen's way to say "to the end" is the largest integer.
+_FAR = 1 << 62
+
+
+def along(x: object, axis: int, key: str) -> str:
+    """`x` indexed on one axis, which counts from the front."""
+    return f"{x}[{':, ' * axis}{key}]"
+
+
+def lying_along(x: str, axis: int, rank: int) -> str:
+    """A vector, made to broadcast along `axis`."""
+    return f"{x}[:{', None' * (rank - 1 - axis)}]" if axis < rank - 1 else x
+
+
+@rule(aten.alias, aten.detach, aten.lift_fresh, prims.view_of)
+def _alias(w: Writer, x: Value) -> str:
+    return str(x)
+
+
+@rule(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze, prims.squeeze)
+@rule(prims.split_dim, prims.collapse_view)
+def _reshape(w: Writer, x: Value, *_: Any) -> str:
+    return f"{x}.reshape({w.numbers(w.shape)})"
+
+
+@rule(aten.expand)
+def _expand(w: Writer, x: Value, _shape: Any, *, implicit: bool = False) -> str:
+    return f"{x}.broadcast_to({w.numbers(w.shape)})"
+
+
+@rule(prims.broadcast_in_dim)
+def _broadcast_in_dim(w: Writer, x: Value, shape: Any, axes: list[int]) -> str:
+    key = ", ".join(":" if axis in axes else "None" for axis in range(len(shape)))
+    return f"{x}[{key or '...'}].broadcast_to({w.numbers(w.shape)})"
+
+
+@rule(aten.permute)
+def _permute(w: Writer, x: Value, order: list[int]) -> str:
+    return f"{x}.permute({w.numbers(axis % x.ndim for axis in order)})"
+
+
+@rule(aten.t, aten.transpose.int)
+def _transpose(w: Writer, x: Value, a: int = 0, b: int = 1) -> str:
+    return f"{x}.transpose({a}, {b})" if x.ndim > 1 else str(x)
+
+
+@rule(aten.slice.Tensor)
+def _slice(
+    w: Writer, x: Value, axis: int = 0, start: Any = None, end: Any = None, step: Any = 1
+) -> str:
+    is_open = end is None or (isinstance(end, int) and end >= _FAR)
+    key = f"{'' if start is None else w.number(start)}:{'' if is_open else w.number(end)}"
+    return along(x, axis % x.ndim, key if w.number(step) == "1" else f"{key}:{w.number(step)}")
+
+
+@rule(aten.select.int)
+def _select(w: Writer, x: Value, axis: int, index: Any) -> str:
+    return along(x, axis % x.ndim, w.number(index))
+
+
+@rule(aten.split, aten.split_with_sizes)
+def _split(w: Writer, x: Value, _sizes: Any, axis: int = 0) -> list[str]:
+    parts, start = [], 0
+    for part in w.node.meta["val"]:
+        parts.append(_slice(w, x, axis, start, start := start + part.shape[axis]))
+    return parts
+
+
+@rule(aten.unbind.int)
+def _unbind(w: Writer, x: Value, axis: int = 0) -> list[str]:
+    return [_select(w, x, axis, index) for index in range(len(w.node.meta["val"]))]
+
+
+@rule(aten.flip, prims.rev)
+def _flip(w: Writer, x: Value, axes: list[int]) -> str:
+    keys = ["::-1" if {axis, axis - x.ndim} & {*axes} else ":" for axis in range(x.ndim)]
+    return f"{x}[{', '.join(keys) or '...'}]"
+
+
+@rule(aten.repeat)
+def _repeat(w: Writer, x: Value, counts: list[Any]) -> str:
+    shape = [1] * (len(counts) - x.ndim) + list(x.shape)
+    spaced, repeated = [], []
+    for count, extent in zip(counts, shape):
+        repeats = w.number(count) != "1"
+        spaced += [1] * repeats + [extent]
+        repeated += [count] * repeats + [extent]
+    copies = f"{x}.reshape({w.numbers(spaced)}).broadcast_to({w.numbers(repeated)})"
+    return f"{copies}.reshape({w.numbers(w.shape)})"
+
+
+@rule(aten.roll)
+def _roll(w: Writer, x: Value, shifts: list[Any], axes: Any = ()) -> str:
+    if not axes or x.ndim == 0:
+        raise Unsupported("it names no axis")
+    text = str(x)
+    for step, (shift, axis) in enumerate(zip(shifts, axes)):
+        axis %= x.ndim
+        cut = f"-{w.number(shift)} % {w.number(x.shape[axis])}"
+        halves = f"{along(text, axis, cut + ':')}, {along(text, axis, ':' + cut)}"
+        text = w.let(f"step{step}", f"cat([{halves}], {axis})")
+    return text
+
+
+@rule(aten.cat)
+def _concatenate(w: Writer, parts: list[Value], axis: int = 0) -> str:
+    # ATen lets an empty vector stand among tensors of any rank.
+    texts = [part.to(w.dtype) for part in parts if part.ndim == len(w.shape)]
+    return f"cat([{', '.join(texts)}], {axis})"
+
+
+@rule(aten.stack)
+def _stack(w: Writer, parts: list[Value], axis: int = 0) -> str:
+    return f"stack([{', '.join(part.to(w.dtype) for part in parts)}], {axis})"
+
+
+@rule(aten.constant_pad_nd)
+def _pad(w: Writer, x: Value, widths: list[Any], value: Any = 0) -> str:
+    filler = value if w.dtype.is_floating_point or not isinstance(value, float) else int(value)
+    return f"pad({x}, {w.numbers(widths)}, {w.number(filler)})"
+
+
+@rule(aten.tril, aten.triu)
+def _triangle(w: Writer, x: Value, diagonal: Any = 0) -> str:
+    return f"{w.node.target.overloadpacket.__name__}({x}, {w.number(diagonal)})"
+
+
+@rule(aten.slice_scatter)
+def _slice_scatter(
+    w: Writer, x: Value, part: Value, axis: int = 0, start: Any = None, _: Any = None, step: Any = 1
+) -> str:
+    axis %= x.ndim
+    head = w.let("head", _slice(w, x, axis, 0, 0 if start is None else start))
+    first, count = f"{head}.shape[{axis}]", w.number(part.shape[axis])
+    if w.number(step) == "1":
+        tail = along(x, axis, f"{first} + {count}:")
+        return f"cat([{head}, {scalar(w, part)}, {tail}], {axis})"
+    offset, stride = w.let("offset", f"arange({w.number(x.shape[axis])}) - {first}"), w.number(step)
+    inside = f"(({offset} >= 0) & ({offset} < {count} * {stride}) & ({offset} % {stride} == 0))"
+    spread = f"take({scalar(w, part)}, {offset} // {stride}, {axis})"
+    return f"where({lying_along(inside, axis, x.ndim)}, {spread}, {x})"
+
+
+@rule(aten.select_scatter)
+def _select_scatter(w: Writer, x: Value, part: Value, axis: int, index: Any) -> str:
+    axis %= x.ndim
+    extent = w.number(x.shape[axis])
+    chosen = lying_along(f"(arange({extent}) == {w.number(index)} % {extent})", axis, x.ndim)
+    return f"where({chosen}, unsqueeze({scalar(w, part)}, {axis}), {x})"

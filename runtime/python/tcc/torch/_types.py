@@ -1,0 +1,22 @@
+"""PyTorch's types and sizes, in TX's terms."""
+
+from typing import Any
+
+import torch
+
+from tcc._core import Spec
+from tcc._frameworks import DTYPES
+
+TORCH_TYPES = {tx: getattr(torch, name) for tx, name in DTYPES.items()}
+TX_TYPES = {dtype: tx for tx, dtype in TORCH_TYPES.items()}
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def example(number: Any) -> Any:
+    """The value of a symbolic number in the call being traced, or None. It adds no guard."""
+    is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
+    return number.node.hint if is_symbolic else number
+
+
+def example_spec(tensor: Any) -> Spec:
+    return Spec(TX_TYPES[tensor.dtype], [example(extent) for extent in tensor.shape])

@@ -1,0 +1,25 @@
+"""What the tests with PyTorch share. They run on the GPU if there is one."""
+
+import torch
+
+import tcc.torch
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# Where there is no GPU, the generated kernels run in the simulator.
+HOST = {"device": "sim"}
+
+if "tcc" not in torch.compiler.list_backends():
+    torch._dynamo.register_backend(tcc.torch.backend, "tcc")
+
+
+def random(*shape, dtype=torch.float32, grad=False):
+    return torch.randn(shape).to(DEVICE, dtype).requires_grad_(grad)
+
+
+def compiled(function, reports, dynamic=False, **options):
+    options = {"report": reports.append, **HOST, **options}
+    return torch.compile(function, backend="tcc", dynamic=dynamic, options=options)
+
+
+def left_over(reports):
+    return {left.operator.split(".")[1] for report in reports for left in report.left}

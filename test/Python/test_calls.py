@@ -1,0 +1,169 @@
+"""Calls on NumPy arrays, on both devices that need no GPU."""
+
+import copy
+import pickle
+import sys
+import threading
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tcc
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+AFFINE = """
+def affine(x: T[M, N], bias: T[N] = None, scale: f32 = 2.0, negate: bool = False):
+    y = x * scale if bias is None else x * scale + bias
+    return -y if negate else y
+"""
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.fixture(params=["cpu", "sim"])
+def affine(request):
+    return tcc.compile(AFFINE, device=request.param)
+
+
+def test_a_file_in_bf16():
+    x, w = (np.random.default_rng(0).normal(size=s).astype(ml_dtypes.bfloat16) for s in [(5, 9), 9])
+    y = tcc.load(EXAMPLES / "rmsnorm.tx", device="sim")(x, w)
+    x, w = x.astype(float), w.astype(float)
+    assert y.dtype == ml_dtypes.bfloat16
+    expected = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w
+    np.testing.assert_allclose(y.astype(float), expected, rtol=2**-8)
+
+
+def test_keywords_and_defaults(affine):
+    assert np.array_equal(affine(X), X * 2)
+    assert np.array_equal(affine(X, X[0], 3), X * 3 + X[0])
+    assert np.array_equal(affine(negate=np.True_, scale=np.float32(0.5), x=X), -X / 2)
+    assert np.array_equal(affine(X, None, None), X * 2)
+    assert affine.parameters[2] == ("scale", "scalar", True, 2.0)
+
+
+def test_any_strides_and_read_only_arrays(affine):
+    for x in [X.T, X[::-1, 1::2], np.broadcast_to(X[0], (5, 4)), X[:0]]:
+        assert np.array_equal(affine(x), x * 2)
+
+
+def test_out_is_written_and_returned(affine):
+    x, wide = X.copy(), np.zeros((3, 8), np.float32)
+    assert affine(x, out=x) is x
+    assert np.array_equal(x, X * 2)
+    affine(X, out=wide[:, ::2])
+    assert np.array_equal(wide[:, ::2], X * 2) and not wide[:, 1::2].any()
+
+
+def test_several_results_and_no_tensors():
+    total, best = tcc.compile("def f(x): return sum(x), argmax(x, 1)")(X)
+    assert (total.shape, total, best.dtype, list(best)) == ((), 66, np.int64, [3, 3, 3])
+    assert list(tcc.compile("def f(n: int): return arange(n)")(3)) == [0, 1, 2]
+
+
+def test_a_parameter_may_be_called_out():
+    assert np.array_equal(tcc.compile("def f(self, out): return self - out")(self=X, out=1), X - 1)
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ((), {}, "'x' of 'affine' is missing"),
+        ((X, None, 1, False, 5), {}, "5 arguments, but takes 4"),
+        ((X,), {"x": X}, "'x' twice"),
+        ((X,), {"size": 1}, "no parameter 'size'"),
+        (([1.0],), {}, "a list, which is neither an array nor a number, for 'x'"),
+        ((X, None, 1 << 70), {}, "more than 64 bits"),
+        ((X.astype(np.int16),), {}, "no type for NumPy's int16"),
+        ((X.astype(">f4"),), {}, "no type for NumPy's >f4"),
+        ((np.ma.masked_less(X, 1),), {}, "mask"),
+        ((tcc.Spec("f32", [3, 4]),), {}, "no data"),
+        ((X,), {"out": np.empty((4, 3), np.float32)}, r"must be f32\[3, 4\]"),
+        ((X,), {"out": np.broadcast_to(X, X.shape)}, "read-only"),
+        ((X,), {"out": 0}, "takes arrays"),
+        ((X,), {"out": ()}, "no arrays"),
+    ],
+)
+def test_wrong_calls(args, kwargs, message):
+    with pytest.raises(tcc.ArgumentError, match=message):
+        tcc.compile(AFFINE)(*args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    "options", [{"devise": "sim"}, {"device": "tpu"}, {"matmul": "x"}, {"arch": "sm_1"}]
+)
+def test_wrong_options(options):
+    with pytest.raises(tcc.ArgumentError):
+        tcc.compile(AFFINE, **options)
+
+
+def test_a_compile_error_keeps_its_caret():
+    with pytest.raises(tcc.CompileError) as raised:
+        tcc.compile("def f(x):\n    return x + y\n")(X)
+    heading, line, caret = str(raised.value).splitlines()[:3]
+    assert heading.startswith("<source>:2:16: error:")
+    assert line[caret.index("^")] == "y"
+
+
+def test_inspection_needs_no_data():
+    affine = tcc.compile(AFFINE, defines={"T": "f16"}, arch="sm_80")
+    x = tcc.Spec("f16", [4096, 512])
+    [result] = affine.results(x)
+    assert (result.dtype, result.shape) == ("f16", (4096, 512))
+    assert "__global__" in affine.cuda_source(x) and "sm_80" in affine.cuda_source()
+    assert "pointwise" in affine.explain(x) and "pointwise" in affine.ir("scheduled", x)
+    assert affine.explain_json(x)["min_bytes"] == 2 * 2 * 4096 * 512
+
+
+def test_a_new_scalar_compiles_nothing(affine):
+    affine.prepare(X)
+    for scale in range(4):
+        affine(X, scale=scale)
+    assert affine.counters.compiles == 1
+
+
+def test_copies(affine):
+    for twin in [pickle.loads(pickle.dumps(affine)), copy.deepcopy(affine)]:
+        assert np.array_equal(twin(X), X * 2)
+
+
+def test_other_threads_run_while_it_compiles():
+    slow = tcc.compile("def f(x):\n  for i in range(3000):\n    x = sin(x)\n  return x")
+    x, seen, started = tcc.Spec("f32", [64]), [], threading.Event()
+
+    def watch():
+        started.wait()
+        seen.append("watcher")
+
+    # With so long an interval, the watcher gets the GIL only if the compiler gives it up.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        started.set()
+        slow.cuda_source(x)
+        seen.append("compiled")
+    finally:
+        sys.setswitchinterval(interval)
+    watcher.join()
+    assert seen == ["watcher", "compiled"]
+
+
+class Foreign:
+    """An array of a library that tcc knows only through DLPack."""
+
+    def __init__(self, array):
+        self.export = array.__dlpack__
+
+    def __dlpack__(self):
+        return self.export()
+
+
+def test_any_dlpack_array(affine):
+    y = np.empty_like(X)
+    affine(Foreign(X), out=Foreign(y))
+    assert np.array_equal(y, X * 2)
+    with pytest.raises(tcc.ArgumentError, match="one library"):
+        affine(Foreign(X), out=y)

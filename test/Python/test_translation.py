@@ -1,0 +1,183 @@
+"""Each rule of the backend against eager PyTorch. A trace is slow, so each has many expressions."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from on_torch import DEVICE, compiled, left_over, random
+from torch.testing import assert_close
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    torch._dynamo.reset()
+
+
+def check(function, *inputs, left=(), exact=False, **options):
+    reports = []
+    actual, expected = compiled(function, reports, **options)(*inputs), function(*inputs)
+    for i, pair in enumerate(zip(actual, expected, strict=True)):
+        tolerance = {"rtol": 0, "atol": 0} if exact else {}
+        assert_close(
+            *pair, equal_nan=True, msg=lambda text, i=i: f"result {i}: {text}", **tolerance
+        )
+    assert reports and left_over(reports) <= set(left), "\n".join(map(str, reports))
+    return actual, expected
+
+
+def check_gradients(function, *inputs, left=()):
+    reports = []
+    results = compiled(function, reports)(*inputs), function(*inputs)
+    assert_close(*results)
+    weights = [torch.randn_like(result) for result in results[1]]
+    leaves = [x for x in inputs if x.requires_grad]
+    assert_close(*(torch.autograd.grad(ys, leaves, weights) for ys in results))
+    assert left_over(reports) <= set(left), "\n".join(map(str, reports))
+
+
+def tensor(values, dtype=None):
+    return torch.tensor(values, dtype=dtype, device=DEVICE)
+
+
+# fmt: off
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_real_functions(dtype):
+    def f(x, y):
+        return [
+            x.sqrt(), x.rsqrt(), x.exp(), x.exp2(), x.expm1(), x.log(), x.log2(), x.log10(),
+            x.log1p(), x.sin(), x.cos(), x.tanh(), x.erf(), x.sigmoid(), F.silu(x), F.mish(x),
+            x.relu(), x.abs(), -x, x.reciprocal(), x.floor(), x.ceil(), x.round(), x.trunc(),
+            x.sign(), x.isnan(), x.isinf(), F.gelu(y), F.gelu(y, approximate="tanh"),
+            F.leaky_relu(x, 0.2), x ** 2, x ** 3.0, x ** -0.5, x ** -1, x ** -2, x ** 1.5, 2 ** x,
+            x.abs() ** y, torch.maximum(x, y), torch.min(x, y), x.clamp(-1, 1), x.clamp(min=y),
+            x.add(y, alpha=2), x.sub(y, alpha=-0.5), 1 - x, x / y, x % 2, x % -1.5, x.nan_to_num(),
+        ]
+    x = tensor([-math.inf, -2.5, -0.75, 0, 0.5, 1.5, 3.25, math.inf, math.nan], dtype)
+    check(f, x, random(9, dtype=dtype))
+
+
+def test_promotion_is_atens():
+    def f(h, b, i, u, s, wide, long):
+        return [
+            h * wide, h + long, i + long, u + long, i * 0.5, i / 2, u + s, h + i, h.half() + h,
+            b + b.flip(0), b * b.flip(0), b + 1, b * 2.5, i > 0.5, h == 0.1, h < wide, u == i,
+            torch.where(b, h, wide), torch.where(b, 1, 2.5), torch.cat([i, h]), b.sum(), u.sum(),
+            i.sum(dtype=torch.int32), u.any(), u.prod(), i.sqrt().floor(), i.clamp(0.5, 2.5),
+            h.masked_fill(b, -math.inf), i.masked_fill(b, 2.7), ~b, ~i, i & 6, u | 1, b ^ b.flip(0),
+            i.logical_and(h), h.logical_not(), i ** 2, i // -2, i % -3, u + 300, u * -1,
+            i.div(2, rounding_mode="trunc"), torch.maximum(b, b.flip(0)),
+        ]
+    check(
+        f, tensor([0.1, -2, 0, 7], torch.bfloat16), tensor([True, False, True, True]),
+        tensor([-3, 0, 1, 7], torch.int32), tensor([0, 1, 200, 255], torch.uint8),
+        tensor([-128, 5, 127, 0], torch.int8), tensor(0.25, torch.float64), tensor(100),
+        exact=True, left=["add", "mul"],
+    )
+
+
+def test_casts_are_atens():
+    def f(x, large):
+        narrow = large.to(torch.float8_e4m3fn), large.to(torch.float8_e5m2)
+        return [
+            x.to(torch.uint8), x.int(), x.bool(), x.long().to(torch.int8), large.half(),
+            x.bfloat16().float(), *(y.float() for y in narrow),
+        ]
+    x, large = tensor([-1.5, 0, 0.4, 200.7, 300.2]), tensor([440, 464, 465, -1e6, math.inf])
+    check(f, x, large, exact=True, left=["_to_copy"])
+
+
+def test_views_joins_and_makers():
+    def f(x):
+        y, z = x * 1, x.clone()
+        y[1, :, 1:3] = 7
+        z[:, ::2] = x[:, 1:2]
+        return [v + 0 for v in [
+            y, z, x.permute(2, 0, 1), x.mT.reshape(-1, 3), x[None, -1, 1:, ::3], x[:, 5:],
+            x[:, :1].expand(2, 5, 4).squeeze(), *x.split([1, 3], -1), *x.chunk(2, 1), *x.unbind(0),
+            x.flip(0, -1), x.repeat(2, 1, 2, 1), x.roll((1, -1), (1, 2)), torch.stack([x, -x], -1),
+            torch.cat([x, x.new_empty(0), x], 1), F.pad(x, (1, -2, 0, 1), value=3), x.tril(-1),
+            x.triu(), torch.arange(7, 1, -2, device=DEVICE), x.new_full((2,), 1.5),
+            torch.arange(0.5, 2, 0.25, device=DEVICE), torch.ones_like(x), x.new_zeros(()),
+            torch.eye(3, device=DEVICE), x.repeat_interleave(2, 1),
+        ]]
+    actual, expected = check(f, random(2, 3, 4), exact=True)
+    assert actual[2].stride() == expected[2].stride()
+
+
+def test_reductions_and_products():
+    def f(x, m):
+        v = m[0]
+        return [
+            x.sum(), x.sum((0, -1), keepdim=True), x.mean(1), x.prod(2), x.amax((0, 1)), x.min(),
+            *x.max(1), *x.round().min(-1, keepdim=True), x.argmax(), x.argmin(0), x.logsumexp(1),
+            (x > 0).any(1), (x > -1).all(), x.var(), x.std(1, correction=0), *torch.var_mean(x, 2),
+            x.cumsum(1), (x > 0).cumsum(-1), x.softmax(1), x.log_softmax(-1), x.norm(dim=1),
+            x.sum().sum(0), x @ m, x @ x.mT, m @ v, v @ v, torch.addmm(v, m, m, beta=2, alpha=3),
+            torch.addmm(v / 0, m, m, beta=0), F.layer_norm(x, (3, 4)), F.rms_norm(x, (4,), v),
+        ]
+    check(f, random(2, 3, 4), random(4, 4))
+
+
+def test_gathers():
+    def f(x, i):
+        j = i - 2
+        return [
+            F.embedding(i, x[0]), x.index_select(2, i[0]), x[1].gather(1, i), x[j], x[:, j],
+            x[i, j], x[:, i, j[0]], x[j, :, i[:, :1]],
+        ]
+    check(f, random(3, 4, 5), tensor([[0, 2, 1], [2, 2, 0]]), exact=True)
+
+
+def test_gradients():
+    def f(x, w, target):
+        images = x.view(2, 4, 3), w[:4], w[2:]
+        return [
+            F.gelu(x), F.silu(x), x.tanh(), x.sigmoid(), x.relu(), F.elu(x), F.softplus(x),
+            F.hardswish(x), F.leaky_relu(x), F.glu(x), x.softmax(0), x[1], x[:, 1::2], x.amax(1),
+            F.layer_norm(x, (6,), w, w), F.group_norm(images[0], 2, *images[1:]), x.var(0),
+            F.batch_norm(images[0], None, None, *images[1:], training=True), F.mse_loss(x[0], w),
+            F.cross_entropy(x, target),
+            F.cross_entropy(x, target, w.detach().abs(), reduction="none"),
+        ]
+    check_gradients(f, random(4, 6, grad=True), random(6, grad=True), tensor([5, -100, 0, 2]))
+# fmt: on
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_gives_zero_for_a_row_that_is_masked_out(dtype):
+    def f(q, k, v, mask, attend=F.scaled_dot_product_attention):
+        bias = torch.where(mask, q[0, 0, :, :8], -math.inf)
+        return [
+            attend(q, k, v, mask),
+            attend(q, k, v, bias, scale=0.3),
+            attend(q, k[:, :2], v[:, :2], is_causal=True, enable_gqa=True),
+            attend(q[0], k[0], v[0], mask),
+        ]
+
+    q, k, v = (random(2, 4, 8, 64, dtype=dtype) for _ in range(3))
+    mask, reports = (random(8, 8) > 0).index_fill(0, tensor([3]), False), []
+    actual = compiled(f, reports)(q, k, v, mask)
+    expected = f(q.cpu().double(), k.cpu().double(), v.cpu().double(), mask.cpu())
+    # Scores of up to 10 are rounded to the type, which moves a weight by 5 units in the last place.
+    bound = 16 * torch.finfo(dtype).eps * v.abs().max().item()
+    assert_close([y.cpu().double() for y in actual], expected, rtol=0, atol=bound)
+    assert not actual[0][:, :, 3].any() and not left_over(reports)
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="a device assertion ends the process's use of CUDA")
+@pytest.mark.parametrize(
+    ("function", "wrong"),
+    [
+        (lambda x, i: F.embedding(i, x), -1),
+        (lambda x, i: x[i], 3),
+        (lambda x, i: F.nll_loss(x[:1], i), 4),
+    ],
+)
+def test_an_index_out_of_range_is_an_error(function, wrong):
+    x, traced = random(3, 4), compiled(function, [])
+    assert_close(traced(x, tensor([2])), function(x, tensor([2])))
+    for call in (traced, function):
+        with pytest.raises(IndexError):
+            call(x, tensor([wrong]))
