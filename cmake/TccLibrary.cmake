@@ -3,6 +3,9 @@ add_library(TccOptions INTERFACE)
 target_include_directories(TccOptions INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(TccOptions INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+# At -O3, g++ 12 gives these falsely inside std::string and std::optional.
+target_compile_options(TccOptions INTERFACE
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 target_link_libraries(TccOptions INTERFACE TccLLVM)
 
 # tcc_add_library(Name [DEPENDS Other...]): the static library TccName, from lib/Name/*.cpp.

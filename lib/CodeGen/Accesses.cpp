@@ -75,6 +75,8 @@ std::optional<Code> KernelPrinter::wholeWindowTest(const Copy &copy) {
 static StringRef kindOf(const Copy &copy) {
   if (copy.width * byteSize(copy.target.array->type) < 4)
     return "Elements";
+  if (copy.manner != Copy::Plain)
+    return copy.manner == Copy::Across ? "Across" : copy.first || copy.last ? "WindowOnce" : "Once";
   return !copy.aligned ? "Unaligned" : copy.first || copy.last ? "Window" : "";
 }
 
@@ -110,7 +112,10 @@ void KernelPrinter::printStore(const Copy &copy) {
 
 void KernelPrinter::printElementCopy(const Copy &copy) {
   const DType type = copy.target.array->type;
-  const Code moved = cast(element(copy.source), copy.source.array->type, type);
+  const Code source = copy.manner == Copy::Once
+                          ? subscript(invoke("loadOnce<1>", {pointer(copy.source)}), number(0))
+                          : element(copy.source);
+  const Code moved = cast(source, copy.source.array->type, type);
   const std::optional<Code> inside = wholeWindowTest(copy);
   if (!inside)
     return printWrite(copy.target, moved);

@@ -168,6 +168,13 @@ void KernelPrinter::print(StringRef name) {
       out.line("const " + declare(kernel.threadIndex) + " = threadIdx.x;");
     if (usage.usesBlock)
       out.line("const " + declare(kernel.blockIndex) + " = blockIdx.x;");
+    // NVRTC does not know that, and would divide them as signed numbers.
+    SmallVector<std::string, 2> facts;
+    for (const Expr *index : {&kernel.threadIndex, &kernel.blockIndex})
+      if (index == &kernel.threadIndex ? usage.usesThread : usage.usesBlock)
+        facts.push_back(this->index(*index).text + " >= 0");
+    if (!facts.empty())
+      out.line("__builtin_assume(" + llvm::join(facts, " && ") + ");");
     print(kernel.body);
   });
   out.line("}");

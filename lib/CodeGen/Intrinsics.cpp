@@ -98,7 +98,8 @@ Code KernelPrinter::warpgroupMma(const Call &call) {
     return invoke("describeMatrix", arguments);
   };
   return invoke(holes["name"],
-                {pointer(call.addresses[0]), held ? words(call.addresses[1]) : describe(0), describe(1), value(call.values[3])});
+                {pointer(call.addresses[0]), held ? words(call.addresses[1]) : describe(0),
+                 describe(1), value(call.values[3])});
 }
 
 Code KernelPrinter::tensorLoad(const Call &call) {
@@ -150,6 +151,10 @@ void KernelPrinter::print(const Call &call) {
     return plain("__syncwarp");
   case Intrinsic::KeepPacked:
     return statement(invoke("keepPacked", {holder(call.addresses[0]).first}));
+  case Intrinsic::IssueLoads:
+    return plain("issueLoads");
+  case Intrinsic::Prefetch:
+    return plain("prefetch");
   case Intrinsic::ClusterStart:
     return plain("clusterStart");
   case Intrinsic::ClusterArrive:
@@ -157,8 +162,7 @@ void KernelPrinter::print(const Call &call) {
   case Intrinsic::ClusterWait:
     return plain("clusterWait");
   case Intrinsic::ClusterStore:
-    return out.line(invoke("inBlock", {element(call.addresses[0]), value(call.values[1])}).text +
-                    " = " + value(call.values[0]).text + ";");
+    return plain("sendTo");
   case Intrinsic::AtomicAdd:
     return plain(call.values[0]->type == DType::I64 ? "atomicAddLong" : "atomicAdd");
   case Intrinsic::GridBarrier:

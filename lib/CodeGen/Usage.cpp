@@ -13,7 +13,8 @@ using namespace kir;
 namespace {
 
 bool writesFirstAddress(Intrinsic intrinsic) {
-  return intrinsic != Intrinsic::WarpgroupWait && intrinsic != Intrinsic::WarpgroupFence;
+  return intrinsic != Intrinsic::WarpgroupWait && intrinsic != Intrinsic::WarpgroupFence &&
+         intrinsic != Intrinsic::Prefetch;
 }
 
 class AccessFinder {

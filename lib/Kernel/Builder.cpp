@@ -153,7 +153,7 @@ void Builder::assign(Address target, Value value) {
 void Builder::copy(Copy copy) {
   if (copy.first && (-*copy.first).isNonNegative())
     copy.first.reset();
-  if (copy.last && (*copy.last - copy.width).isNonNegative())
+  if (copy.last && (*copy.last - copy.width).isNonNegative() && copy.manner != Copy::Across)
     copy.last.reset();
   append(std::move(copy));
 }

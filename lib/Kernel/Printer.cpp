@@ -156,6 +156,7 @@ private:
     os << " = copy<" << copy.width << "> ";
     print(copy.source);
     os << (copy.aligned ? "" : " unaligned");
+    os << (copy.manner == Copy::Once ? " once" : copy.manner == Copy::Across ? " across" : "");
     if (copy.first)
       os << " first=" << *copy.first;
     if (copy.last)
@@ -211,6 +212,8 @@ StringRef nameOf(Intrinsic intrinsic) {
   case Intrinsic::GridBarrier:      return "grid_barrier";
   case Intrinsic::AwaitPriorKernel: return "await_prior_kernel";
   case Intrinsic::KeepPacked:       return "keep_packed";
+  case Intrinsic::IssueLoads:       return "issue_loads";
+  case Intrinsic::Prefetch:         return "prefetch";
   case Intrinsic::WarpBarrier:      return "warp_barrier";
   case Intrinsic::AsyncCopy:        return "async_copy";
   case Intrinsic::AsyncCommit:      return "async_commit";

@@ -69,7 +69,8 @@ private:
 int firstTargetOf(Intrinsic intrinsic) {
   using enum Intrinsic;
   if (intrinsic == BlockBarrier || intrinsic == WarpBarrier || intrinsic == AtomicAdd ||
-      intrinsic == GridBarrier || intrinsic == KeepPacked || intrinsic == LoadMatrices)
+      intrinsic == GridBarrier || intrinsic == KeepPacked || intrinsic == Prefetch ||
+      intrinsic == IssueLoads || intrinsic == LoadMatrices)
     return 75;
   return intrinsic == Mma || (intrinsic >= AsyncCopy && intrinsic <= AsyncWait) ? 80 : 90;
 }
@@ -97,7 +98,8 @@ void checkWarpgroupMma(Signature &signature, const Call &call, const Target &tar
   if (!signature.isMet())
     return;
   const DType type = signature.array(1).type;
-  signature.needs((held || signature.array(1).swizzled) && signature.array(2).swizzled, "swizzled operands");
+  signature.needs((held || signature.array(1).swizzled) && signature.array(2).swizzled,
+                  "swizzled operands");
   signature.constant(DType::I32, [&](int64_t n) {
     return n >= 8 && n <= 256 && n % (isInteger(type) && n > 32 ? 16 : 8) == 0;
   });
@@ -134,6 +136,7 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
 
   switch (call.intrinsic) {
   case Intrinsic::BlockBarrier:
+  case Intrinsic::IssueLoads:
   case Intrinsic::ClusterStart:
   case Intrinsic::ClusterArrive:
   case Intrinsic::ClusterWait:
@@ -150,8 +153,12 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
     signature.address(Array::Register);
     signature.needs(!signature.isMet() || byteSize(signature.array(0).type) < 4, "narrow elements");
     break;
+  case Intrinsic::Prefetch:
+    signature.address(Array::Global);
+    break;
   case Intrinsic::ClusterStore:
-    signature.address(Array::Shared).element().value(DType::I32);
+    signature.address(Array::Shared, {DType::I32, DType::I64, DType::F32, DType::F64});
+    signature.barrier().element().value(DType::I32);
     break;
   case Intrinsic::AtomicAdd:
     signature.address(Array::Global, {DType::F32, DType::F64, DType::I32, DType::I64}).element();

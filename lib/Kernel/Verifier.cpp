@@ -306,6 +306,12 @@ private:
            Twine("a copy from ") + tcc::nameOf(source.type) + " to " + tcc::nameOf(target.type));
     expect(space == Array::Global || (copy.aligned && !copy.first && !copy.last),
            "a copy of shared memory must be aligned and whole");
+    int bytes = copy.width * byteSize(source.type);
+    expect(copy.manner == Copy::Plain ||
+               (source.space == Array::Global &&
+                (copy.manner == Copy::Once ? copy.aligned && bytes >= 4
+                                           : !copy.aligned && bytes == VectorBytes && copy.last)),
+           "a copy cannot be made in that manner");
     if (!expect(copy.width > 0 && llvm::isPowerOf2_32(copy.width),
                 "a copy of " + Twine(copy.width) + " elements"))
       return;

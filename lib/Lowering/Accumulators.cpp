@@ -37,7 +37,10 @@ size_t Accumulators::declare(TermRef fold, std::optional<size_t> key) {
     if (state.fold == fold)
       return indexOf(state);
   auto reducer = static_cast<size_t>(fold->reducer);
-  DType type = findsPosition(fold) && !builder.getKernel().wideIndices ? DType::I32 : fold->type;
+  // A position of this kernel's own is as narrow as its indices. One that it loads need not be.
+  bool isNarrow = findsPosition(fold) && fold->operands.back()->kind == Term::Position &&
+                  !builder.getKernel().wideIndices;
+  DType type = isNarrow ? DType::I32 : fold->type;
   kir::ArrayPtr array = builder.registers(fold->name.empty() ? Names[reducer] : fold->name, type,
                                           copies, identityOf(Ops[reducer], type));
   states.push_back({fold, Ops[reducer], array, key});

@@ -21,6 +21,8 @@ struct Team {
   /// The blocks that each have such a team for the same result, and this one's rank.
   int cluster = 1;
   Expr rank;
+  /// In a cluster: an mbarrier for each join.
+  kir::ArrayPtr arrivals;
   BlockReduce method = BlockReduce::Shuffle;
 };
 
@@ -34,8 +36,8 @@ public:
   /// Folds in the strip's elements. `enter` runs first for each, and says which copy it goes to.
   void add(Strip &strip, function_ref<Index(const Expr &slot, const Expr &lane)> enter);
   /// Leaves the team's result in each of its threads. Returns whether that used shared memory.
-  /// In a cluster, the first join must be told that it has to wait for the other blocks to start.
-  bool join(const Team &team, bool first);
+  /// In a cluster, joins are numbered, and the first waits for the other blocks to start.
+  bool join(const Team &team, int number = 0);
   /// Defines the folds in the generator as this copy.
   void publish(const Index &copy);
 
@@ -60,7 +62,7 @@ private:
   void addElement(const State &state, const Index &copy);
   void shuffle(int lanes, int stride);
   void joinInTree(const Team &team);
-  void joinWarps(const Team &team, int lanes, bool first);
+  void joinWarps(const Team &team, int lanes, int number);
   SmallVector<kir::ArrayPtr> declareScratch(int entries, const Team &team);
   size_t indexOf(const State &state) const { return &state - states.data(); }
 

@@ -72,7 +72,7 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
       if (sweep.reduces.empty())
         continue;
       builder.comment("Join the shares.");
-      accumulators.join(team, /*first=*/false);
+      accumulators.join(team);
       finished.push_back(std::move(accumulators));
     }
   }

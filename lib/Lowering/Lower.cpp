@@ -33,8 +33,8 @@ static kir::Builder startKernel(ArrayRef<ScheduledGroup> groups, const Expr &gri
 
 static kir::Kernel lowerKernel(const ScheduledGroup &scheduled, ScheduledProgram &program) {
   kir::Builder builder = startKernel(scheduled, countBlocks(scheduled), program.fused);
-  builder.getKernel().dependentLaunch = program.dependentLaunch;
-  if (program.dependentLaunch)
+  builder.getKernel().dependentLaunch = scheduled.dependentLaunch;
+  if (scheduled.dependentLaunch)
     builder.call(Intrinsic::AwaitPriorKernel);
   lowerBlock(scheduled, builder.block(), builder, program.fused);
   return builder.finish();

@@ -34,11 +34,13 @@ public:
   void lower(const Expr &block);
 
 private:
+  void startCluster();
   void lowerManyRows(const Expr &block);
   void lowerStagedRows(const Expr &block);
   void enterRow(const Expr &row, bool mayBeAbsent);
   bool lowerRow();
   void fetchHeads();
+  void prefetchLaterRow();
   void lowerSweep(const Sweep &sweep, Accumulators &accumulators);
   void visit(const Sweep &sweep, Strip &strip, Accumulators &accumulators);
   Window windowOf(const Expr &slot, const Expr &column, const Expr &columns, int64_t wholeSlots);
@@ -88,22 +90,21 @@ Window RowLowering::windowOf(const Expr &slot, const Expr &column, const Expr &c
                              int64_t wholeSlots) {
   Window window{present};
   window.limit(column, columns, schedule.vector, sizes);
-  auto choose = [&](const Twine &name, const Condition &inside, int64_t whole, const Expr &edge) {
-    if (std::optional<bool> known = inside.prove())
-      return *known ? Expr(whole) : builder.letIndex(name, edge);
-    kir::Value value =
-        kir::apply(Op::Select, {kir::allOf(inside), kir::integer(whole), kir::integer(edge)});
-    return builder.letIndex(name, value, std::min(whole, edge.getRange().min),
-                            std::max(whole, edge.getRange().max));
-  };
   if (schedule.peelTo)
-    window.first = choose("first", {0, Condition::Lt, slot}, 0, maxOf(-column, 0));
+    window.first = chooseIndex(builder, "first", {0, Condition::Lt, slot}, 0, maxOf(-column, 0));
+  if (schedule.peelTo) {
+    int64_t twice = 2 * schedule.vector;
+    int64_t roomySlots = wholeSlots - (columns.getConstant().value_or(0) % slotWidth < twice / 2);
+    window.room =
+        chooseIndex(builder, "room", {slot, Condition::Lt, roomySlots}, twice, columns - column);
+  }
   bool hasTail = window.last || schedule.peelTo;
   if (hasTail || (wholeSlots > 0 && window.guard.back().prove() != true)) {
     Expr left = columns - column;
     if (!columns.getConstant())
       left = maxOf(minOf(left, schedule.vector), 0);
-    Expr count = choose("count", {slot, Condition::Lt, wholeSlots}, schedule.vector, left);
+    Expr count =
+        chooseIndex(builder, "count", {slot, Condition::Lt, wholeSlots}, schedule.vector, left);
     window.guard.back() = {0, Condition::Lt, count};
     if (hasTail)
       window.last = count;
@@ -160,12 +161,39 @@ void RowLowering::fetchHeads() {
     if (!loads.empty())
       builder.comment(schedule.unroll == 0 ? "Load the row, once."
                                            : "Load the head of the row, once.");
-    if (!tiles)
-      head.fetch(loads);
-    else
+    if (tiles) {
       for (TermRef load : loads)
         head.fetchFrom(load, [&] { return kir::read(tiles->at(load->buffer, rowInTile)); });
+      continue;
+    }
+    head.fetch(loads, schedule.bypass);
+    // It is a conditional load that the assembler puts off.
+    if (slots > 1 && sizes.knows(columns) && floorMod(columns, slotWidth) != 0)
+      builder.call(kir::Intrinsic::IssueLoads);
   }
+}
+
+/// While a few large blocks compute, none of them has a load in flight. This keeps memory busy.
+void RowLowering::prefetchLaterRow() {
+  constexpr int LineBytes = 128;
+  builder.comment("Ask the L2 cache for a row that a later block will take.");
+  Generator::Scope scope(generator);
+  Expr later = generator.get(Axis::Row) + schedule.rowsAhead;
+  Expr columns = group.getColumnExtents().front();
+  int64_t threads = slotWidth / schedule.vector;
+  builder.when(kir::allOf(Condition{later, Condition::Lt, group.rows}), [&] {
+    generator.bind(Axis::Row, builder.letIndex("later", minOf(later, group.rows - 1)));
+    for (const Access &access : accessesAlong(group, setOf(Axis::Row) | setOf(Axis::Column))) {
+      if (!access.load || !isPlainLoad(access.load) || !isDense(access.offset, Axis::Column))
+        continue;
+      int64_t line = LineBytes / byteSize(access.load->type);
+      builder.loop("col", member * line, columns, threads * line, [&](const Expr &column) {
+        generator.bind(Axis::Column, column);
+        builder.call(kir::Intrinsic::Prefetch,
+                     generator.addressOf(access.buffer, access.offset, access.load));
+      });
+    }
+  });
 }
 
 void RowLowering::visit(const Sweep &sweep, Strip &strip, Accumulators &accumulators) {
@@ -203,6 +231,7 @@ void RowLowering::lowerSweep(const Sweep &sweep, Accumulators &accumulators) {
 bool RowLowering::lowerRow() {
   fetchHeads();
   int meetings = 0;
+  bool prefetched = false;
   for (const Pass &pass : passes) {
     for (const Sweep &sweep : pass.sweeps) {
       SmallVector<TermRef> roots = sweep.getElements();
@@ -215,9 +244,11 @@ bool RowLowering::lowerRow() {
       lowerSweep(sweep, accumulators);
       if (sweep.reduces.empty())
         continue;
+      if (schedule.rowsAhead > 0 && !std::exchange(prefetched, true))
+        prefetchLaterRow();
       if (slotWidth > schedule.vector)
         builder.comment("Join the shares: every thread gets the result.");
-      meetings += accumulators.join(team, /*first=*/meetings == 0);
+      meetings += accumulators.join(team, meetings);
       accumulators.publish({});
     }
   }
@@ -277,6 +308,20 @@ void RowLowering::lowerStagedRows(const Expr &block) {
   lowerRow();
 }
 
+void RowLowering::startCluster() {
+  int64_t joins = 0;
+  for (const Pass &pass : passes)
+    joins += llvm::count_if(pass.sweeps, [](const Sweep &sweep) { return !sweep.reduces.empty(); });
+  team.arrivals = builder.shared("arrivals", DType::I64, {std::max<int64_t>(joins, 1)});
+  builder.when(kir::allOf(Condition{builder.thread(), Condition::Eq, 0}), [&] {
+    builder.unrolled("i", joins, [&](const Expr &join) {
+      builder.call(kir::Intrinsic::BarrierInit, kir::Address{team.arrivals, {join}},
+                   kir::integer(1));
+    });
+  });
+  builder.call(kir::Intrinsic::ClusterStart);
+}
+
 void RowLowering::lower(const Expr &block) {
   const Expr &thread = builder.thread();
   team = {.size = schedule.threadsPerRow,
@@ -288,7 +333,7 @@ void RowLowering::lower(const Expr &block) {
           .method = schedule.blockReduce};
   member = team.rank * team.size + team.member;
   if (schedule.cluster > 1)
-    builder.call(kir::Intrinsic::ClusterStart);
+    startCluster();
   if (reducesAcrossRows(group))
     return lowerManyRows(block);
   if (schedule.stage)

@@ -16,6 +16,17 @@ SmallVector<TermRef> valuesOf(ArrayRef<Store> stores) {
   return values;
 }
 
+Expr chooseIndex(kir::Builder &builder, const Twine &name, const Condition &condition,
+                 int64_t ifTrue, const Expr &ifFalse) {
+  if (std::optional<bool> known = condition.prove())
+    return *known ? Expr(ifTrue) : builder.letIndex(name, ifFalse);
+  DType type = builder.getKernel().wideIndices ? DType::I64 : DType::I32;
+  Value value = kir::apply(
+      Op::Select, {kir::allOf(condition), kir::integer(ifTrue, type), kir::integer(ifFalse, type)});
+  return builder.letIndex(name, value, std::min(ifTrue, ifFalse.getRange().min),
+                          std::max(ifTrue, ifFalse.getRange().max));
+}
+
 void Window::limit(const Expr &position, const Expr &extent, int width, Sizes &sizes) {
   guard.push_back({position, Condition::Lt, extent});
   if (!sizes.divides(width, extent))
@@ -104,6 +115,14 @@ void Strip::loadVector(TermRef load, const Held &vector, const Expr &slot, const
                  window.first,
                  window.last};
   Expr &offset = copy.source.index[0];
+  int bytes = copy.width * byteSize(buffer.type);
+  if (vector.bypasses && copy.aligned && bytes >= 4)
+    copy.manner = kir::Copy::Once;
+  if (!copy.aligned && window.room && bytes == VectorBytes && buffer.alignment >= VectorBytes &&
+      mayOverread(load) && isDense(load->expr, lanes.axis)) {
+    copy.manner = kir::Copy::Across;
+    copy.last = window.room;
+  }
   if (vector.nearby) {
     offset = offset - vector.nearby->before;
     copy.last.reset();
@@ -114,23 +133,27 @@ void Strip::loadVector(TermRef load, const Held &vector, const Expr &slot, const
     // partial one would wait for memory before the next load could start.
     copy.first.reset();
     if (window.last)
-      copy.last = maxOf(*window.last, buffer.spanEnd() - offset);
+      copy.last = chooseIndex(builder, "readable", {copy.width, Condition::Le, *window.last},
+                              copy.width, buffer.spanEnd() - offset);
   } else {
     return builder.when(generator.holds(load), [&] { builder.copy(copy); });
   }
   // A vector that is wider than its alignment, or that serves lanes past the end, can lie anywhere.
-  if (copy.width * byteSize(buffer.type) > VectorBytes || (vector.nearby && window.last)) {
+  if (bytes > VectorBytes || (vector.nearby && window.last)) {
     copy.first = -offset;
     copy.last = buffer.spanEnd() - offset;
   }
   builder.copy(copy);
 }
 
-void Strip::fetch(ArrayRef<TermRef> loads) {
+void Strip::fetch(ArrayRef<TermRef> loads, bool bypass) {
   Registers fetched;
-  for (TermRef load : loads)
-    if (load->passes == 0 && held.count(load) == 0)
-      fetched[load] = declare(load, classify(load, slots > 1));
+  for (TermRef load : loads) {
+    if (load->passes != 0 || held.count(load) != 0)
+      continue;
+    fetched[load] = declare(load, classify(load, slots > 1));
+    fetched[load].bypasses = bypass && load->variesWith(Axis::Row);
+  }
   if (fetched.empty())
     return;
 

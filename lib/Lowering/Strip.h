@@ -18,12 +18,18 @@ namespace tcc {
 struct Window {
   SmallVector<Condition> guard;
   std::optional<Expr> first, last;
+  /// If given, `last` as it would be for a vector of twice the width.
+  std::optional<Expr> room;
 
   /// Adds that `position`, that of the first lane, and the other lanes lie before `extent`.
   void limit(const Expr &position, const Expr &extent, int width, Sizes &sizes);
   /// The same for a vector that may start anywhere, even before position 0.
   void clip(const Expr &position, const Expr &extent);
 };
+
+/// Names a choice of index. Unlike `min` and `max`, it folds away when a loop is unrolled.
+Expr chooseIndex(kir::Builder &builder, const Twine &name, const Condition &condition,
+                 int64_t ifTrue, const Expr &ifFalse);
 
 class Strip {
 public:
@@ -35,8 +41,9 @@ public:
       : generator(generator), builder(generator.builder), analysis(lanes, generator.program),
         lanes(lanes), slots(slots), place(std::move(place)) {}
 
-  /// Issues `loads` for all slots, ahead of any use, and keeps them in registers.
-  void fetch(ArrayRef<TermRef> loads);
+  /// Issues `loads` for all slots, ahead of any use, and keeps them in registers. With `bypass`,
+  /// those that differ from row to row go past the L1 cache.
+  void fetch(ArrayRef<TermRef> loads, bool bypass = false);
   /// Keeps `load` in registers too, but takes each element from `source`.
   void fetchFrom(TermRef load, function_ref<kir::Value()> source);
 
@@ -51,6 +58,7 @@ private:
     bool perSlot;
     /// Of a Scattered load that is made as one vector all the same.
     std::optional<Neighbourhood> nearby;
+    bool bypasses = false;
 
     bool isVector() const { return pattern == Pattern::Consecutive || nearby; }
 

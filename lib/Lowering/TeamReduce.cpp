@@ -34,8 +34,13 @@ SmallVector<kir::ArrayPtr> Accumulators::declareScratch(int entries, const Team 
   if (int teams = builder.getKernel().threads / team.size; teams > 1)
     shape.push_back(teams);
   SmallVector<kir::ArrayPtr> scratch;
-  for (const State &state : states)
-    scratch.push_back(builder.shared(state.array->name + "_parts", state.array->type, shape));
+  for (const State &state : states) {
+    // Nothing narrower than a word can be sent to another block.
+    DType type = state.array->type;
+    if (team.cluster > 1 && byteSize(type) < 4)
+      type = isFloat(type) ? DType::F32 : DType::I32;
+    scratch.push_back(builder.shared(state.array->name + "_parts", type, shape));
+  }
   return scratch;
 }
 
@@ -47,7 +52,7 @@ static kir::Address entryOf(const kir::ArrayPtr &scratch, Index index, const Exp
   return {scratch, index};
 }
 
-void Accumulators::joinWarps(const Team &team, int lanes, bool first) {
+void Accumulators::joinWarps(const Team &team, int lanes, int number) {
   int warps = team.size / lanes, entries = warps * team.cluster;
   SmallVector<kir::ArrayPtr> scratch = declareScratch(entries, team);
   Expr lane = floorMod(team.member, lanes), own = team.rank * warps + floorDiv(team.member, lanes);
@@ -58,33 +63,44 @@ void Accumulators::joinWarps(const Team &team, int lanes, bool first) {
     });
   };
 
-  if (team.cluster > 1 && first)
-    builder.call(Intrinsic::ClusterWait);
-  Condition writes = team.cluster > 1 ? Condition{lane, Condition::Lt, team.cluster}
-                                      : Condition{lane, Condition::Eq, 0};
-  builder.when(kir::allOf(writes), [&] {
-    forEachState(own, [&](kir::Address mine, kir::Address shared) {
-      if (team.cluster > 1)
-        builder.call(Intrinsic::ClusterStore, shared,
-                     {kir::read(std::move(mine)), kir::integer(lane)});
-      else
+  if (team.cluster == 1) {
+    builder.when(kir::allOf(Condition{lane, Condition::Eq, 0}), [&] {
+      forEachState(own, [&](kir::Address mine, kir::Address shared) {
         builder.assign(std::move(shared), kir::read(std::move(mine)));
+      });
     });
-  });
-  builder.call(team.cluster > 1 ? Intrinsic::ClusterArrive : Intrinsic::BlockBarrier);
-  if (team.cluster > 1)
-    builder.call(Intrinsic::ClusterWait);
+    builder.call(Intrinsic::BlockBarrier);
+  } else {
+    // The cluster's own barrier would do, but it fences all of memory, which takes a microsecond.
+    kir::Address arrived{team.arrivals, {number}};
+    if (number == 0)
+      builder.call(Intrinsic::ClusterWait);
+    builder.when(kir::allOf(Condition{lane, Condition::Lt, team.cluster}), [&] {
+      forEachState(own, [&](kir::Address mine, const kir::Address &shared) {
+        builder.call(
+            Intrinsic::ClusterStore, {shared, arrived},
+            {kir::convert(kir::read(std::move(mine)), shared.array->type), kir::integer(lane)});
+      });
+    });
+    int64_t bytes = 0;
+    for (const kir::ArrayPtr &parts : scratch)
+      bytes += parts->getBytes();
+    builder.when(kir::allOf(Condition{team.member, Condition::Eq, 0}),
+                 [&] { builder.call(Intrinsic::BarrierExpect, arrived, kir::integer(bytes)); });
+    builder.call(Intrinsic::BarrierWait, arrived, kir::integer(0));
+  }
 
   // The lanes of every warp share out the entries, and then shuffle once more.
   forEachState(floorMod(lane, entries), [&](kir::Address mine, kir::Address shared) {
-    builder.assign(std::move(mine), kir::read(std::move(shared)));
+    builder.assign(mine, kir::convert(kir::read(std::move(shared)), mine.array->type));
   });
   if (entries > lanes) {
     inTwoSteps([&](bool payloads) {
       builder.unrolled("i", entries / lanes - 1, [&](const Expr &i) {
         forEachCopy([&](const Index &copy) {
           auto entry = [&](size_t state) {
-            return kir::read(entryOf(scratch[state], copy, (i + 1) * lanes + lane, team));
+            kir::Address at = entryOf(scratch[state], copy, (i + 1) * lanes + lane, team);
+            return kir::convert(kir::read(std::move(at)), states[state].array->type);
           };
           foldIn(payloads, copy, [&](const State &state) {
             Value value = entry(indexOf(state));
@@ -128,7 +144,7 @@ void Accumulators::joinInTree(const Team &team) {
   });
 }
 
-bool Accumulators::join(const Team &team, bool first) {
+bool Accumulators::join(const Team &team, int number) {
   if (team.method == BlockReduce::Tree && team.size > 1) {
     joinInTree(team);
     return true;
@@ -137,7 +153,7 @@ bool Accumulators::join(const Team &team, bool first) {
   shuffle(lanes, team.stride);
   if (lanes == team.size && team.cluster == 1)
     return false;
-  joinWarps(team, lanes, first);
+  joinWarps(team, lanes, number);
   return true;
 }
 

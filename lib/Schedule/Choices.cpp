@@ -15,6 +15,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       // The memory-bound families.
       "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "stage",
       "block_reduce", "min_blocks", "split", "combine", "lanes", "tile", "pad",
+      "bypass", "prefetch",
       // Matmul.
       "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",
       "warp_rows", "warp_columns", "stages", "store_warps", "band", "split_depth",

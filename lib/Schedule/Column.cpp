@@ -71,7 +71,8 @@ ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool coope
                                       schedule.threads);
   int perSlot =
       registersPerSlot(accessesAlong(group, BothAxes), {Axis::Row, schedule.vector}, program);
-  schedule.unroll = choices.number("unroll", std::min(floorPowerOfTwo(16 / perSlot), 8), 1, 16);
+  schedule.unroll = choices.number(
+      "unroll", std::min(floorPowerOfTwo((group.parts == 1 ? 16 : 32) / perSlot), 8), 1, 16);
   schedule.blockReduce = chooseBlockReduce(choices);
   std::string summary = "Each block takes " + std::to_string(schedule.lanes * schedule.vector) +
                         " neighbouring results, and shares the terms of each among " +

@@ -137,6 +137,19 @@ bool runsAlong(const Expr &offset, Axis axis) {
   });
 }
 
+bool isDense(const Expr &offset, Axis axis) {
+  bool steps = false;
+  for (const LinearTerm &term : linearTerms(offset)) {
+    if ((axesIn(term.factor) & setOf(axis)) == 0)
+      continue;
+    const Atom *atom = term.factor.getAtom();
+    if (!atom || getAxis(*atom) != axis || term.coefficient != 1)
+      return false;
+    steps = true;
+  }
+  return steps;
+}
+
 SmallVector<Access> accessesAlong(const Group &group, AxisSet axes) {
   SmallVector<Access> accesses;
   for (const Store &store : group.stores)

@@ -24,7 +24,9 @@ constexpr int SliceBytes = 128;
 /// provides them.
 constexpr int64_t LongSum = 1 << 19, PartialSums = 32;
 
-bool isLong(const Group &group, Sizes &sizes) { return sizes.atMost(LongSum, group.depth); }
+bool isLong(const Group &group, Sizes &sizes) {
+  return sizes.atMost(LongSum * group.parts, group.depth);
+}
 
 int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -80,6 +82,11 @@ public:
       shapeThinMma();
       break;
     }
+    if (s.loop >= Loop::Thin || s.loop == Loop::Simt) {
+      const bool bypass = choices.flag("bypass", true);
+      for (MatmulOperand &operand : s.problem.operands)
+        operand.bypasses = bypass && (s.loop == Loop::Simt || operand.outer == Axis::Column);
+    }
     // The tiles of one wave then form a rough square, which the L2 cache holds a slice of.
     s.band = choices.powerOfTwo("band", 16, 1, 1024);
     return std::move(s);
@@ -113,13 +120,14 @@ private:
                streams = tensorCores && rightRunsAlongDepth();
 
     const bool reduces = !s.problem.reductions.empty();
+    const bool mayBeUntiled = !reduces && group.parts == 1;
     Loop loop = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
     if (isLong(group, sizes))
       loop = Loop::Thin;
-    else if (!reduces && sizes.atMost(group.rows, 16) && sizes.atMost(group.columns, 16) &&
+    else if (mayBeUntiled && sizes.atMost(group.rows, 16) && sizes.atMost(group.columns, 16) &&
              sizes.atMost(group.depth, 64))
       loop = Loop::Untiled;
-    else if (streams && deep && sizes.atMost(group.rows, ThinRows))
+    else if (streams && deep && !sizes.atMost(group.rows, 1) && sizes.atMost(group.rows, ThinRows))
       loop = Loop::ThinMma;
     else if (reduces || sizes.atMost(group.rows, simtRows))
       loop = Loop::Thin;
@@ -127,7 +135,8 @@ private:
     SmallVector<StringRef> allowed;
     for (Loop each : {Loop::Untiled, Loop::Simt, Loop::Mma, Loop::Wgmma, Loop::Thin, Loop::ThinMma})
       if ((tensorCores || !MatmulSchedule::usesTensorCores(each)) &&
-          (each != Loop::Wgmma || fitsWgmma()) && (each >= Loop::Thin || !reduces))
+          (each != Loop::Wgmma || fitsWgmma()) && (each >= Loop::Thin || !reduces) &&
+          (each != Loop::Untiled || mayBeUntiled))
         allowed.push_back(LoopNames[each]);
     return Loop(llvm::find(LoopNames, choices.oneOf("loop", LoopNames[loop], allowed)) - LoopNames);
   }
@@ -139,8 +148,8 @@ private:
 
   /// The candidate whose waves over the GPU take the least time. Among equals, the first.
   void chooseTile(ArrayRef<TileShape> candidates, int least, int mostRows, int mostColumns) {
-    const int64_t batch = estimate(group.batch, 1), rows = estimate(group.rows, 4096),
-                  columns = estimate(group.columns, 4096);
+    const int64_t batch = estimate(group.batch, 1) * *group.parts.getConstant(),
+                  rows = estimate(group.rows, 4096), columns = estimate(group.columns, 4096);
     auto time = [&](const TileShape &tile) {
       const int64_t tiles =
           batch * divideUp(rows, tile.rows) * divideUp(columns, tile.columns / products);
@@ -217,9 +226,7 @@ private:
         {128, 256, 1024}, {128, 128, 600}, {64, 128, 400}, {128, 64, 410}, {64, 64, 290}};
     chooseTile(tiles, 64, 128, std::max(512 / stagedBytes / products, 64));
     s.tileDepth = SliceBytes / operandBytes;
-    const bool pairs = estimate(group.rows, 4096) > s.tileRows &&
-                       divideUp(estimate(group.rows, 4096), s.tileRows) % 2 == 0;
-    s.cluster = choices.powerOfTwo("cluster", pairs ? 2 : 1, 1, std::min(target.maxCluster, 2));
+    s.cluster = choices.powerOfTwo("cluster", 1, 1, std::min(target.maxCluster, 2));
     const int finished = s.tileRows * (s.tileColumns * products + 8) * stagedBytes;
     const int room = (target.sharedPerBlock - finished - 256) / (sumOfTileExtents() * SliceBytes);
     s.stages = choices.number("stages", 8, 2, std::min(room, 16));
@@ -228,7 +235,7 @@ private:
         s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
     s.storeWarps =
         choices.powerOfTwo("store_warps", moves && s.tileColumns * products > 128 ? 2 : 8, 2, 8);
-    s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : 4, 1, 16);
+    s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : 2, 1, 16);
     // One more warp loads, and warpgroups are whole.
     s.threads = static_cast<int>(llvm::alignTo(s.tileRows / 16 + s.storeWarps + 1, 4)) * WarpSize;
     s.mostBlocks = choices.number("blocks", target.multiprocessors, s.cluster, INT32_MAX);
@@ -251,7 +258,7 @@ private:
   }
 
   void shapeThin() {
-    const int64_t depth = classOf(group.depth, 256, 16384, 4096, sizes);
+    const int64_t depth = classOf(floorDiv(group.depth, group.parts), 256, 16384, 4096, sizes);
     const int64_t columns = classOf(group.columns, 1, 64, 64, sizes);
     s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 1, 8, 8, sizes), 1, 8);
     const MatmulOperand &right = s.problem.operands[s.problem.products[0].right];
@@ -272,14 +279,14 @@ private:
     s.unroll = choices.powerOfTwo("unroll", s.tileRows > 2 ? 1 : std::max(4 / run, 2), 1, 16);
     // Two slices a thread or more.
     const int64_t wanted = depth * across / (2 * run * s.unroll);
-    const int most = across == WarpSize && s.tileRows <= 2 ? 1024 : across > 1 ? 512 : 128;
+    const int most = across == WarpSize && s.tileRows <= 2 ? 1024 : across > 1 ? 512 : 256;
     s.threads = choices.powerOfTwo("threads", std::min<int64_t>(wanted, most), WarpSize, 1024);
     s.tileDepth = s.threads / across * run * s.unroll;
     allowRegisters(s.tileRows * s.threadColumns * products <= 4 ? 64 : 128);
   }
 
   void shapeThinMma() {
-    const int64_t depth = classOf(group.depth, 256, 4096, 4096, sizes);
+    const int64_t depth = classOf(floorDiv(group.depth, group.parts), 256, 4096, 4096, sizes);
     s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 8, 32, 32, sizes), 8, 32);
     s.tileColumns = choices.powerOfTwo("tile_columns", s.tileRows > 16 ? 32 : 16, 16, 64);
     const int run = std::max(widestVector(), VectorBytes / operandBytes);
@@ -325,17 +332,10 @@ int chooseParts(const Group &group, ScheduleContext &context) {
   if (!group.getTerms(Term::Reduce).empty())
     return 1;
   Sizes &sizes = context.program.sizes;
-  // Each part must start at an aligned address.
   int64_t preferred = preferredParts(group, context);
-  while (preferred > 1 && !sizes.divides(preferred * VectorBytes, group.depth))
-    preferred /= 2;
-  if (preferred < PartialSums && isLong(group, sizes) && !sizes.atMost(group.rows, ThinRows))
-    preferred = sizes.divides(PartialSums * VectorBytes, group.depth) ? PartialSums : 1;
-  const int parts = context.choices.number("split_depth", preferred, 1, 64);
-  if (parts == 1 || sizes.divides(parts, group.depth))
-    return parts;
-  context.choices.refuse("split_depth", "it must divide the depth");
-  return 1;
+  if (isLong(group, sizes) && !sizes.atMost(group.rows, ThinRows))
+    preferred = std::max(preferred, PartialSums);
+  return context.choices.number("split_depth", preferred, 1, 64);
 }
 
 std::string describe(const MatmulSchedule &s) {
@@ -381,8 +381,10 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
     std::tie(group, combining) = splitDepth(group, parts, context.program);
   MatmulSchedule schedule = MatmulScheduler(group, context).run();
   std::string summary = describe(schedule) + ".";
+  const bool sharesMultiprocessors = schedule.loop == Loop::Simt || schedule.loop == Loop::Mma;
   scheduled.push_back({std::move(group), std::move(schedule), "matmul", std::move(summary),
                        context.choices.takeFields()});
+  scheduled.back().dependentLaunch = !sharesMultiprocessors;
   if (combining)
     scheduleGroup(std::move(*combining), context, scheduled);
 }
@@ -390,7 +392,7 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
 Expr MatmulSchedule::countTiles(const Group &group) const {
   if (loop == Untiled)
     return ceilDiv(group.batch * group.rows * group.columns, threads);
-  return group.batch * ceilDiv(group.rows, tileRows * cluster) *
+  return group.batch * group.parts * ceilDiv(group.rows, tileRows * cluster) *
          ceilDiv(group.columns, tileColumns);
 }
 

@@ -152,25 +152,23 @@ std::pair<Group, Group> splitDepth(const Group &group, int64_t parts, FusedProgr
   TermPool &pool = *program.terms;
   const Shape results = {group.batch, group.rows, group.columns};
   Group first = group, second{.kind = Group::Pointwise, .notFused = group.notFused};
-  first.batch = group.batch * parts;
-  first.depth = floorDiv(group.depth, parts);
+  first.parts = parts;
   first.stores.clear();
   first.notFused = {"It has too few tiles to fill the GPU, so each block sums one of " +
                     std::to_string(parts) + " parts of the depth and the next kernel adds them."};
   second.columns = elementCount(results);
 
   const auto [batch, row, column, depth] = variablesOf(first);
-  const Expr part = floorMod(batch, parts), matrix = floorDiv(batch, parts);
-  Reindexer inPart(group, {matrix, row, column, part * first.depth + depth}, pool);
+  const Expr part = axisVariable(Axis::Part, parts);
   const Expr position = axisVariable(Axis::Column, second.columns);
   const Index at = unflatten(position, results);
   Reindexer combined(group, {at[0], at[1], at[2], 0}, pool);
 
   for (TermRef product : group.getTerms(Term::Contract)) {
     const unsigned buffer = program.addWorkspace("partial", product->type, {parts, second.columns});
-    Term partial = *inPart.rewrite(product);
+    Term partial = *product;
     partial.mayRoundTo.reset();
-    first.stores.push_back({buffer, part * second.columns + flatten({matrix, row, column}, results),
+    first.stores.push_back({buffer, part * second.columns + flatten({batch, row, column}, results),
                             pool.get(std::move(partial)), first.columns});
     TermRef sum = nullptr;
     for (int64_t i = 0; i < parts; ++i) {

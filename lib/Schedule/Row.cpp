@@ -36,6 +36,7 @@ private:
   bool readsRowOnce() const;
   int largestCluster() const;
   Team holdRow(int64_t vectors);
+  Team spreadRow(int64_t vectors, int heavy);
   Team streamRow(std::optional<int64_t> vectors);
   Team chooseTeam(std::optional<int64_t> vectors);
 
@@ -72,15 +73,15 @@ bool RowScheduler::canStage() const {
 }
 
 void RowScheduler::chooseVectors() {
-  // Below this, the two partial vectors at a row's ends are too large a share of it.
-  constexpr int64_t ShortestPeeled = 512;
+  // With fewer, the two partial vectors at a row's ends are too large a share of it.
+  constexpr int64_t FewestPeeled = 32;
   int widest = widestVector(accesses, Axis::Column, program);
   if (choices.isOverridden("vector"))
     widest = choices.powerOfTwo("vector", widest, 1, 16);
   bool known = llvm::all_of(extents, [&](const Expr &extent) { return sizes.knows(extent); });
   bool aligned =
       !known || areAligned(ArrayRef<Access>(accesses).take_front(1), Axis::Column, widest, program);
-  bool isShort = !aligned && sizes.atMost(group.columns, ShortestPeeled);
+  bool isShort = !aligned && sizes.atMost(group.columns, FewestPeeled * widest);
   schedule.stage = !aligned && canStage() && choices.flag("stage", isShort);
   std::optional<Expr> anchor = aligned || schedule.stage || extents.size() != 1 || reducesRows
                                    ? std::nullopt
@@ -138,8 +139,8 @@ Team RowScheduler::holdRow(int64_t vectors) {
     int threads = floorPowerOfTwo(vectors / 32);
     return {threads, 1, static_cast<int>(vectors / threads), false};
   }
-  // Up to 64 bytes, neighbouring threads take neighbouring vectors rather than a second slot.
-  auto threads = std::max(vectors / light, std::min<int64_t>(vectors, 4));
+  // Up to 256 bytes, neighbouring threads take neighbouring vectors rather than a second slot.
+  auto threads = std::max(vectors / light, std::min<int64_t>(vectors, 16));
   Crowd crowd = vectors <= WarpSize || reducesRows ? Crowd::Many : classifyRows();
   // With multiprocessors to spare, what counts is the length of each thread's work.
   int64_t widest = crowd == Crowd::Handful ? 8 * 512 : crowd == Crowd::Few ? 2 * 512 : 256;
@@ -147,6 +148,9 @@ Team RowScheduler::holdRow(int64_t vectors) {
     threads = std::max(threads, std::min(vectors, vectors <= 2048 ? 512 : widest));
   if (threads > widest)
     threads = std::max(widest, vectors / heavy);
+
+  if (crowd > Crowd::Few && threads > 512 && largestCluster() > 1)
+    return spreadRow(vectors, heavy);
 
   int cluster = static_cast<int>(std::clamp<int64_t>(threads / 512, 1, largestCluster()));
   threads = std::min<int64_t>(threads / cluster, cluster == 1 ? 1024 : 512);
@@ -156,12 +160,29 @@ Team RowScheduler::holdRow(int64_t vectors) {
   return {static_cast<int>(threads), cluster, static_cast<int>(streams ? heavy : slots), streams};
 }
 
+/// Small blocks, so that a multiprocessor holds several rows' in different phases; and 64 elements
+/// to a thread, over which its part in the cluster's barriers is spread.
+Team RowScheduler::spreadRow(int64_t vectors, int heavy) {
+  int slots = std::clamp(64 / schedule.vector, heavy, 2 * heavy);
+  // A row just past a power of two fills only half of its class.
+  bool isLight = sizes.atMost(group.columns, vectors * schedule.vector / 8 * 5);
+  int64_t threads = vectors / slots / (isLight ? 2 : 1);
+  if (threads > 256 * largestCluster() && slots == heavy)
+    threads /= 2;
+  int64_t block = std::clamp<int64_t>(threads / 8, 128, 256);
+  int64_t cluster = std::min<int64_t>(threads / block, largestCluster());
+  block = std::min<int64_t>(threads / cluster, 512);
+  bool streams = block * cluster < threads;
+  return {static_cast<int>(block), static_cast<int>(cluster),
+          streams ? heavy : static_cast<int>(vectors / threads), streams};
+}
+
 Team RowScheduler::streamRow(std::optional<int64_t> vectors) {
   int slots = std::min(
       floorPowerOfTwo(16 / registersPerSlot(accesses, {Axis::Column, schedule.vector}, program)),
       8);
   if (group.parts != 1)
-    return {256, 1, 2 * slots, true};
+    return {256, 1, slots, true};
   Crowd crowd = classifyRows();
   if (!vectors || crowd == Crowd::Many)
     return {256, 1, slots, true};
@@ -190,7 +211,7 @@ RowSchedule RowScheduler::run() {
   schedule.cluster = choices.powerOfTwo("cluster", team.cluster, 1,
                                         schedule.threadsPerRow < WarpSize ? 1 : largestCluster());
   int smallest = std::max(schedule.threadsPerRow, WarpSize);
-  int preferred = group.rows == 1 ? smallest : schedule.stage ? 256 : 128;
+  int preferred = group.rows == 1 ? smallest : 128;
   schedule.threads = cooperative ? CooperativeThreads
                                  : choices.powerOfTwo("threads", preferred, smallest,
                                                       schedule.cluster > 1 ? smallest : 1024);
@@ -211,6 +232,15 @@ RowSchedule RowScheduler::run() {
                      isSplit ? 0 : MostSlots);
   if (schedule.resident < needed || isSplit)
     schedule.unroll = choices.number("unroll", schedule.resident == 0 ? team.slots : 1, 1, 16);
+  bool holdsRow = schedule.resident >= needed && !schedule.stage && extents.size() == 1;
+  if (holdsRow)
+    schedule.bypass = choices.flag("bypass", false);
+  if (holdsRow && !reducesRows && group.parts == 1) {
+    int64_t rowBytes =
+        *vectors * 4 * registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
+    if (int64_t mebibytes = choices.number("prefetch", 0, 0, 64))
+      schedule.rowsAhead = std::max<int64_t>((mebibytes << 20) / rowBytes, 1);
+  }
   schedule.minBlocks =
       choices.number("min_blocks", 0, 0, target.threadsPerMultiprocessor / schedule.threads);
   return schedule;
@@ -245,7 +275,7 @@ ScheduledGroup scheduleRows(Group group, ScheduleContext &context, bool cooperat
 Expr chooseRowParts(const Group &group, ScheduleContext &context) {
   // A share is at least one step of a block, and a cluster is quicker than a second kernel until
   // each of its blocks has several.
-  constexpr int64_t Step = 4096, BlocksPerMultiprocessor = 4;
+  constexpr int64_t Step = 4096, BlocksPerMultiprocessor = 32;
   const Target &target = context.target;
   Sizes &sizes = context.program.sizes;
   int64_t mostRows = target.multiprocessors / (target.maxCluster > 1 ? 8 : 1);

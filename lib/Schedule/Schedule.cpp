@@ -63,22 +63,22 @@ Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, 
                                     bool prefersLibrary, const Overrides &overrides) {
   ScheduledProgram result{std::move(program), target};
   Choices choices(overrides);
-  bool possible = target.hasDependentLaunch();
-  result.dependentLaunch = choices.number("dependent_launch", possible, 0, possible) != 0;
-  choices.takeFields();
-
   ScheduleContext context{result.fused, target, choices, tf32, prefersLibrary};
   absorbRowKernels(result.fused);
   for (Group &group : std::exchange(result.fused.groups, {}))
     scheduleGroup(std::move(group), context, result.groups);
+  for (ScheduledGroup &group : result.groups) {
+    group.dependentLaunch = choices.number("dependent_launch", group.dependentLaunch, 0,
+                                           target.hasDependentLaunch()) != 0;
+    group.fields += " " + choices.takeFields();
+  }
   if (llvm::Error error = choices.takeError())
     return error;
   return result;
 }
 
 raw_ostream &operator<<(raw_ostream &os, const ScheduledProgram &program) {
-  os << "target sm_" << program.target.sm << " dependent_launch=" << program.dependentLaunch << '\n'
-     << program.fused;
+  os << "target sm_" << program.target.sm << '\n' << program.fused;
   for (const ScheduledGroup &scheduled : program.groups) {
     os << "\nschedule " << scheduled.family << ' ' << scheduled.fields << "\n# "
        << scheduled.summary << '\n';

@@ -84,7 +84,8 @@ std::optional<ScheduledGroup> scheduleTranspose(const Group &flat, ScheduleConte
                                                     : 64,
                                      32, largest);
   int items = schedule.tile * schedule.tile / schedule.vector;
-  schedule.threads = choices.powerOfTwo("threads", 256, 64, std::min(items, 1024));
+  schedule.threads =
+      choices.powerOfTwo("threads", schedule.tile >= 64 ? 512 : 256, 64, std::min(items, 1024));
   schedule.pad = choices.flag("pad", true);
   std::string side = std::to_string(schedule.tile);
   return ScheduledGroup{std::move(*group), schedule, "transpose",

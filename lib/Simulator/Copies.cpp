@@ -6,13 +6,26 @@
 
 namespace tcc::sim {
 
+/// Writes `bytes` in the cluster's block `rank`, and counts them at its twin of `barrierPlace`.
+static void deliver(Warp &warp, const Run &target, const Place &barrierPlace, int64_t rank,
+                    ArrayRef<std::byte> bytes) {
+  Stamp stamp = warp.stamp(target.lane);
+  ThreadBlock &owner = findPeer(warp, target.lane, rank);
+  MBarrier &barrier = findBarrier(warp, barrierPlace, target.lane, owner);
+  stamp.engine = barrier.engine;
+  owner.visitors[barrier.engine] = stamp;
+  llvm::copy(bytes, writeShared(warp, target, owner, stamp));
+  barrier.awaitedBytes -= int64_t(bytes.size());
+  advance(warp, barrier);
+}
+
 void clusterStore(Warp &warp, const CallSite &site) {
-  const Place &place = site.places[0];
-  forEachLane(warp.mask, [&](int lane) {
-    ThreadBlock &peer = visit(warp, lane, valueAt(warp, site, 1, lane));
-    std::byte *data = writeShared(warp, Run::at(warp, place, lane, 1), peer, warp.stamp(lane));
-    withType(place.array->type, [&]<DType Type>() {
-      storeElement<Type>(data, warp.lanes<Lane<Type>>(site.values[0])[lane]);
+  withType(site.places[0].array->type, [&]<DType Type>() {
+    forEachLane(warp.mask, [&](int lane) {
+      std::array<std::byte, byteSize(Type)> element;
+      storeElement<Type>(element.data(), warp.lanes<Lane<Type>>(site.values[0])[lane]);
+      deliver(warp, Run::at(warp, site.places[0], lane, 1), site.places[1],
+              valueAt(warp, site, 1, lane), element);
     });
   });
 }
@@ -134,16 +147,7 @@ void tensorLoad(Warp &warp, const CallSite &site) {
     bool isMulticast =
         site.call->values[1]->kind != kir::ValueNode::Constant || site.getConstant(1);
     Mask ranks = isMulticast ? valueAt(warp, site, 1, lane) : 1 << (warp.block - blocks.data());
-    forEachLane(ranks, [&](int rank) {
-      Stamp stamp = warp.stamp(lane);
-      ThreadBlock &owner = findPeer(warp, lane, rank);
-      MBarrier &barrier = findBarrier(warp, site.places[1], lane, owner);
-      stamp.engine = barrier.engine;
-      owner.visitors[barrier.engine] = stamp;
-      std::memcpy(writeShared(warp, target, owner, stamp), box.data(), box.size());
-      barrier.awaitedBytes -= int64_t(box.size());
-      advance(warp, barrier);
-    });
+    forEachLane(ranks, [&](int rank) { deliver(warp, target, site.places[1], rank, box); });
   });
 }
 

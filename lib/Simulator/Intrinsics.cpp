@@ -23,6 +23,8 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   case Intrinsic::AwaitPriorKernel: return awaitPriorKernel;
   case Intrinsic::WarpBarrier:      return warpBarrier;
   case Intrinsic::KeepPacked:       return doNothing;
+  case Intrinsic::IssueLoads:       return doNothing;
+  case Intrinsic::Prefetch:         return doNothing;
   case Intrinsic::AsyncCopy:        return asyncCopy;
   case Intrinsic::AsyncCommit:      return asyncCommit;
   case Intrinsic::AsyncWait:        return asyncWait;

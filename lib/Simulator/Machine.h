@@ -62,6 +62,9 @@ struct MBarrier : Barrier {
   int64_t count = 0, awaitedBytes = 0;
   /// Its entry in a clock.
   unsigned engine = 0;
+  /// The warp that initialised it, and the phase of the cluster's barrier that made that known.
+  int maker = 0;
+  std::optional<uint64_t> announced;
 };
 
 struct Launch {
@@ -215,7 +218,8 @@ struct Warp {
   Clock clock;
   /// The phase of the block or grid barrier, and of the cluster's, at which it has arrived.
   std::optional<uint64_t> waitsFor, clusterPhase;
-  bool knowsClusterStarted = false;
+  /// The last phase of the cluster's barrier whose end it has waited for.
+  std::optional<uint64_t> clusterPhaseSeen;
   /// The lanes that may access global memory: those that need not wait for the prior kernel.
   Mask awaited = 0;
   Asynchrony pending;

@@ -182,7 +182,7 @@ ThreadBlock &findPeer(Warp &warp, int lane, int64_t rank) {
     warp.fail(fault::OutOfBounds, lane,
               "accesses rank " + Twine(rank) + " of a cluster of " + Twine(blocks.size()));
   ThreadBlock &peer = blocks[rank];
-  if (&peer != warp.block && !warp.knowsClusterStarted)
+  if (&peer != warp.block && !warp.clusterPhaseSeen)
     warp.fail(fault::SharedRace, lane,
               "accesses the shared memory of block " + Twine(peer.index) +
                   ", which may not have started");
@@ -218,6 +218,9 @@ void runAccess(Warp &warp, const Instruction &instruction) {
       return;
     if (access.aligned && access.width > 1)
       checkAlignment(warp, whole);
+    if (readsAcross(warp, access, lane))
+      for (int64_t end : {whole.offset, whole.offset + access.width - 1})
+        accessGlobal(warp, {access.memory, lane, end & -access.width, access.width}, use);
 
     const Run run{access.memory, lane, whole.offset + first, last - first};
     std::byte *data = isGlobal  ? accessGlobal(warp, run, use)

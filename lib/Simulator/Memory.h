@@ -37,6 +37,12 @@ inline std::pair<int, int> getWindow(const Warp &warp, const Access &access, int
   return {first, std::clamp<int64_t>(warp.at(access.last, lane), first, access.width)};
 }
 
+/// Whether `lane` reads the two aligned vectors that its access lies across.
+inline bool readsAcross(const Warp &warp, const Access &access, int lane) {
+  return access.across && warp.at(access.first, lane) <= 0 &&
+         warp.at(access.last, lane) >= 2 * access.width;
+}
+
 // Each of these stops at a fault, records the access, and gives the address of the data.
 std::byte *accessGlobal(Warp &warp, const Run &run, Use use);
 std::byte *readShared(Warp &warp, const Run &run);

@@ -69,6 +69,7 @@ struct Access {
   int width = 1;
   bool aligned = true, hasWindow = false;
   Integer first, last;
+  bool across = false;
 };
 
 struct CallSite {

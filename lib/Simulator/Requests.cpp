@@ -138,14 +138,23 @@ void countAccess(Warp &warp, const Instruction &instruction) {
   int start = isGlobal ? warp.launch.device.plan.buffers[array.buffer].alignment % VectorBytes : 0;
   auto addressOf = [&](int lane) { return start + warp.at(access.memory.offset, lane) * size; };
   std::array<Mask, CutCount> lanesOfCut{};
+  Request sides[2];
   forEachLane(warp.mask, [&](int lane) {
+    if (readsAcross(warp, access, lane)) {
+      sides[0].push_back({lane, addressOf(lane) & -bytes, bytes});
+      sides[1].push_back({lane, (addressOf(lane) + bytes - 1) & -bytes, bytes});
+      return;
+    }
     auto [first, last] = getWindow(warp, access, lane);
-    Cut cut = last - first < access.width ? Elements
-              : access.aligned            ? Whole
-                                          : chooseCut(addressOf(lane), bytes, size);
+    Cut cut = last - first < access.width || access.across ? Elements
+              : access.aligned                             ? Whole
+                               : chooseCut(addressOf(lane), bytes, size);
     lanesOfCut[cut] |= Mask(first < last) << lane;
   });
 
+  for (Request &side : sides)
+    if (!side.empty())
+      countGlobalRequest(warp, array, std::move(side), /*isStore=*/false);
   for (int cut = 0; cut < CutCount; ++cut) {
     for (int done = 0, pieceBytes = 0; lanesOfCut[cut] && done < bytes; done += pieceBytes) {
       pieceBytes = getPieceBytes(Cut(cut), done, bytes, size, access.isStore);

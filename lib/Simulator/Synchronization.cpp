@@ -66,6 +66,9 @@ void clusterStart(Warp &warp, const CallSite &) {
     warp.fail(fault::Protocol, 0, "arrives at the cluster barrier twice with no wait between");
   Cluster &cluster = *warp.block->cluster;
   warp.clusterPhase = cluster.barrier.phase;
+  for (auto &[where, barrier] : warp.block->mbarriers)
+    if (barrier.maker == warp.number && !barrier.announced)
+      barrier.announced = warp.clusterPhase;
   if (++cluster.barrier.arrivals == int64_t(cluster.warps.size()))
     cluster.barrier.endPhase();
 }
@@ -83,8 +86,7 @@ void clusterWait(Warp &warp, const CallSite &) {
   if (*warp.clusterPhase == barrier.phase)
     return warp.stall();
   merge(warp.clock, barrier.released);
-  warp.clusterPhase.reset();
-  warp.knowsClusterStarted = true;
+  warp.clusterPhaseSeen = std::exchange(warp.clusterPhase, std::nullopt);
 }
 
 void awaitPriorKernel(Warp &warp, const CallSite &) { warp.awaited |= warp.mask; }
@@ -100,6 +102,7 @@ void barrierInit(Warp &warp, const CallSite &site) {
     writeShared(warp, run, *warp.block, warp.stamp(lane));
     MBarrier &barrier = warp.block->mbarriers[{run.place.sharedId, run.offset}] = {};
     barrier.count = valueAt(warp, site, 0, lane);
+    barrier.maker = warp.number;
     barrier.engine = cluster.warps.size() + cluster.engines++;
     if (barrier.count < 1 || barrier.count > MostAwaited)
       warp.fail(fault::Protocol, lane, "an mbarrier cannot count to " + Twine(barrier.count));
@@ -112,8 +115,10 @@ void barrierInit(Warp &warp, const CallSite &site) {
 
 MBarrier &findBarrier(Warp &warp, const Place &place, int lane, ThreadBlock &owner) {
   const Run run = Run::at(warp, place, lane, 1);
-  checkSharedIsReady(warp, run, owner);
   auto found = owner.mbarriers.find({place.sharedId, run.offset});
+  if (found == owner.mbarriers.end() || !found->second.announced ||
+      warp.clusterPhaseSeen < found->second.announced)
+    checkSharedIsReady(warp, run, owner);
   if (found == owner.mbarriers.end())
     warp.fail(fault::Protocol, lane, run.name(run.offset) + " is not an initialised mbarrier");
   return found->second;

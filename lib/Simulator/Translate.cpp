@@ -373,7 +373,7 @@ private:
     access({locate(isStore ? copy.target : copy.source, copy.width), isStore, copy.width,
             copy.aligned, copy.first || copy.last,
             indices.getInteger(index(copy.first.value_or(0))),
-            indices.getInteger(index(copy.last.value_or(copy.width)))},
+            indices.getInteger(index(copy.last.value_or(copy.width))), copy.manner == Copy::Across},
            lanes);
   }
 

@@ -29,7 +29,7 @@ void Warp::start(int64_t blockIndex) {
   state = Running;
   firstThread = (blockIndex * launch.getWarpsPerBlock() + number) * WarpSize;
   clusterPhase.reset();
-  knowsClusterStarted = false;
+  clusterPhaseSeen.reset();
   awaited = launch.kernel.dependentLaunch ? 0 : AllLanes;
   pending.hasFenced = false;
 }

@@ -1,4 +1,4 @@
-// Fusion bounds a kernel by cutting operands out of it, which cannot help a node that has thousands.
+// Fusion bounds a kernel by cutting operands out of it, which cannot help a node with thousands.
 
 #include "Rewrite.h"
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from tccbench.timing import replay
+from tccbench.timing import Recording, time_in_turns
 
 WIDTH, HIDDEN, HEADS, KV_HEADS, HEAD, VOCABULARY = 4096, 14336, 32, 8, 128, 32000
 RMSNORM = Path(__file__).parents[2] / "examples" / "rmsnorm.tx"
@@ -154,7 +154,7 @@ def time_llama(backend: str, tokens: int, layers: int, profiles: bool) -> Iterat
     graphs = capture(lambda: compiled(*inputs)), capture(lambda: llama(*inputs))
     yield f"first call {seconds:.2f} s, error {errors[0]:.4f} (eager {errors[1]:.4f})"
 
-    own, plain = (statistics.median(replay(graph, 20)) * 1000 for graph in graphs)
+    own, plain = time_in_turns([Recording(graph, 1) for graph in graphs], budget_ms=200)
     timed = f"replay {own:.0f} us (eager {plain:.0f} us)"
     if profiles:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:

@@ -124,6 +124,18 @@ struct Copy {
   /// If given, only the elements `e` with `first <= e` and `e < last` are touched in memory; a load
   /// gives zero for the others. Either may lie far outside [0, width]. Global memory only.
   std::optional<Expr> first, last;
+
+  /// Ways to load from Global memory that give the same values.
+  enum Manner : uint8_t {
+    Plain,
+    /// Aligned, and 4 bytes or more. It leaves the L1 cache to data that is read again, and the
+    /// assembler cannot put it off past a WarpBarrier, as it does a read-only load.
+    Once,
+    /// Unaligned, 16 bytes, in a 16-byte aligned buffer. Where `first <= 0` and `last` is
+    /// `2 * width` or more, it reads the two aligned vectors that it lies across, with no branch.
+    Across,
+  };
+  Manner manner = Plain;
 };
 
 /// `for (variable = begin; variable < end; variable += step)`. Threads may differ in the bounds.
@@ -144,13 +156,14 @@ enum class Intrinsic : uint8_t {
   /// Every thread of the block meets here.
   BlockBarrier,
   /// The halves of a barrier among all threads of the cluster: Arrive releases this thread's
-  /// writes and Wait acquires everyone's. They alternate. ClusterStart is an Arrive that releases
-  /// nothing; it tells the other blocks that this one's shared memory exists.
+  /// writes and Wait acquires everyone's. They alternate. ClusterStart is a much quicker Arrive
+  /// that releases only BarrierInits; it also tells the other blocks that this one exists.
   ClusterStart,
   ClusterArrive,
   ClusterWait,
-  /// (Shared address; value, rank): writes the element in the shared memory of the cluster's block
-  /// `rank`, which must be known to have started and must not have ended.
+  /// (Shared address, barrier; value, rank): `st.async`. Starts to write an element of 4 or 8 bytes
+  /// in the cluster's block `rank`, which must be known to have started and must not have ended.
+  /// The bytes then count at that block's barrier, as a TensorLoad's do.
   ClusterStore,
   /// (Global address; value): adds to an F32, F64, I32 or I64 element atomically.
   AtomicAdd,
@@ -165,6 +178,10 @@ enum class Intrinsic : uint8_t {
   /// (Register address of a vector of narrow elements): changes nothing, but hides that from the
   /// assembler, which would otherwise keep the elements unpacked from one use to the next.
   KeepPacked,
+  /// Changes nothing, but makes the assembler issue the loads above it before it waits for any.
+  IssueLoads,
+  /// (Global address): starts to bring the element's line into the L2 cache. No effect on results.
+  Prefetch,
 
   // Below, a *run* is the bytes that start at an address, within the last axis and aligned to
   // their size (at most to 16), and a *word* is 4 bytes of a Register run. A value in CAPITALS is

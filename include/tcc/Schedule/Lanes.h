@@ -55,6 +55,9 @@ private:
 /// Whether the offset moves by one element for each step along `axis`, but for wrapping around.
 bool runsAlong(const Expr &offset, Axis axis);
 
+/// Whether it does so all the way.
+bool isDense(const Expr &offset, Axis axis);
+
 /// One offset at which a group reads or writes.
 struct Access {
   unsigned buffer;

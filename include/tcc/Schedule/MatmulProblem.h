@@ -30,6 +30,8 @@ struct MatmulOperand {
   /// run, and may reach past the matrix.
   bool aligned = true;
   std::optional<StridedView> strided;
+  /// Whether its loads into registers go past the L1 cache, and stay ahead of a WarpBarrier.
+  bool bypasses = false;
 
   bool isPlain() const;
   /// The plain load along the depth of which it is at most a cast, or null.
@@ -81,7 +83,7 @@ Group orientMatmul(const Group &group, FusedProgram &program);
 /// terms of a matmul group fold the Depth.
 void absorbRowKernels(FusedProgram &program);
 
-/// A matmul group that sums each of `parts` equal parts of the depth into workspace, and the
+/// A matmul group that sums each of `parts` parts of the depth into workspace, and the
 /// pointwise group that adds those in order and runs the epilogue.
 std::pair<Group, Group> splitDepth(const Group &group, int64_t parts, FusedProgram &program);
 

@@ -43,6 +43,10 @@ struct RowSchedule {
   std::optional<Expr> peelTo;
   /// Whether a block's rows, too short and odd for vectors, go through shared memory as one run.
   bool stage;
+  /// Whether the row's loads go past the L1 cache, and are all issued before any is used.
+  bool bypass;
+  /// If not 0, a team asks the L2 cache for the row that lies this far after its own.
+  int64_t rowsAhead;
   BlockReduce blockReduce;
   int minBlocks;
 };
@@ -64,13 +68,15 @@ struct ScheduledGroup {
   std::string family, summary, fields;
   /// Whether it runs in the kernel of the group before it, after a grid barrier.
   bool continuesKernel = false;
+  /// Whether it may start launching before the kernel ahead of it ends. Its blocks then go wherever
+  /// there is room, which is uneven: that hurts a single wave of long-running blocks.
+  bool dependentLaunch = true;
 };
 
 struct ScheduledProgram {
   /// Its groups have moved to `groups`.
   FusedProgram fused;
   Target target;
-  bool dependentLaunch = false;
   std::vector<ScheduledGroup> groups;
 };
 

@@ -165,10 +165,11 @@ __device__ inline float fastTanh(float x) {
 }
 
 //: fastDiv
-// Quotients by one `b` share the reciprocal. The scale keeps that a normal number.
+// Quotients by one `b` share the reciprocal. The scale keeps that a normal number, and is a
+// constant where `b` is known to be 1 or more, as in a sigmoid.
 __device__ inline float fastDiv(float a, float b) {
-  const float scale = fabsf(b) > 0x1p126f ? 0.25f : fabsf(b) < 0x1p-126f ? 0x1p24f : 1.0f;
+  const float scale = fabsf(b) < 1.0f ? (fabsf(b) < 0x1p-126f ? 0x1p24f : 1.0f) : 0.25f;
   float reciprocal;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b * scale));
-  return __fmul_rn(a * reciprocal, scale);
+  return __fmul_rn(a * scale, reciprocal);
 }

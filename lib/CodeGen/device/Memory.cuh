@@ -83,6 +83,35 @@ __device__ Vec<T, N> load(const T *p) {
   return *reinterpret_cast<const Vec<T, N> *>(p);
 }
 
+//: loadOnce
+// Leaves the L1 cache to data that is read again. Unlike a read-only load, it stays above a barrier.
+template <int N, typename T>
+__device__ __forceinline__ Vec<T, N> loadOnce(const T *p) {
+  constexpr int Words = sizeof(T) * N / 4;
+  Vec<T, N> v;
+#pragma unroll
+  for (int i = 0; i < Words; i += 4) {
+    unsigned *to = v.words + i;
+    const unsigned *from = reinterpret_cast<const unsigned *>(p) + i;
+    if constexpr (Words >= 4)
+      asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                   : "l"(from)
+                   : "memory");
+    else if constexpr (Words == 2)
+      asm volatile("ld.global.L1::no_allocate.L2::128B.v2.b32 {%0, %1}, [%2];"
+                   : "=r"(to[0]), "=r"(to[1])
+                   : "l"(from)
+                   : "memory");
+    else // A warp's words may share sectors with those of its next load.
+      asm volatile("ld.global.L2::128B.b32 %0, [%1];" : "=r"(to[0]) : "l"(from) : "memory");
+  }
+  return v;
+}
+
+//: prefetch
+__device__ inline void prefetch(const void *p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
+
 //: store
 template <typename T, int N>
 __device__ void store(T *p, const Vec<T, N> &v) {
@@ -129,6 +158,39 @@ __device__ __forceinline__ void storeElements(T *p, const Vec<T, N> &v, long lon
 template <int N, typename T>
 __device__ __forceinline__ Vec<T, N> loadWindow(const T *p, long long first, long long last) {
   return first <= 0 && last >= N ? load<N>(p) : loadElements<N>(p, first, last);
+}
+
+//: loadWindowOnce
+template <int N, typename T>
+__device__ __forceinline__ Vec<T, N> loadWindowOnce(const T *p, long long first, long long last) {
+  return first <= 0 && last >= N ? loadOnce<N>(p) : loadElements<N>(p, first, last);
+}
+
+//: loadAcross
+// Elements [first, last) of 16 bytes at any address. With room after them, they are cut from two
+// aligned vectors. That takes no branch, so the loads of several calls can be in flight together.
+template <int N, typename T>
+__device__ __forceinline__ Vec<T, N> loadAcross(const T *p, long long first, long long last) {
+  if (first > 0 || last < 2 * N)
+    return loadElements<N>(p, first, last);
+  const unsigned offset = (unsigned long long)p % 16;
+  const T *start = p - offset / sizeof(T);
+  const Vec<T, N> low = load<N>(start), high = load<N>(offset ? start + N : start);
+  unsigned words[8];
+#pragma unroll
+  for (int i = 0; i < 8; ++i)
+    words[i] = i < 4 ? low.words[i] : high.words[i - 4];
+#pragma unroll
+  for (int i = 0; i < 6; ++i)
+    words[i] = offset & 8 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i)
+    words[i] = offset & 4 ? words[i + 1] : words[i];
+  Vec<T, N> v;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    v.words[i] = sizeof(T) < 4 ? __funnelshift_r(words[i], words[i + 1], offset * 8) : words[i];
+  return v;
 }
 
 //: storeWindow

@@ -14,6 +14,13 @@ __device__ inline void awaitPriorKernel() {
 #endif
 }
 
+//: issueLoads
+// Never taken. Without a branch here, the assembler may put a load off until earlier ones arrive.
+__device__ inline void issueLoads() {
+  if (gridDim.z != 1)
+    __trap();
+}
+
 //: clusterStart
 __device__ inline void clusterStart() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -28,12 +35,30 @@ __device__ inline void clusterArrive() {
 __device__ inline void clusterWait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
 //: inBlock
-// The same shared variable in the cluster's block `rank`.
-template <typename T>
-__device__ T &inBlock(T &variable, int rank) {
-  T *remote;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(&variable), "r"(rank));
-  return *remote;
+// The address of the same shared variable in the cluster's block `rank`.
+__device__ inline unsigned inBlock(const void *variable, int rank) {
+  unsigned remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(sharedAddress(variable)), "r"(rank));
+  return remote;
+}
+
+//: sendTo
+// Starts to write to the block `rank`. The bytes then count at that block's barrier.
+template <typename T, typename Value>
+__device__ void sendTo(T *p, long long *barrier, Value value, int rank) {
+  const T x = value;
+  unsigned long long bits = 0;
+  memcpy(&bits, &x, sizeof(T));
+  if constexpr (sizeof(T) == 4)
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                 :
+                 : "r"(inBlock(p, rank)), "r"(unsigned(bits)), "r"(inBlock(barrier, rank))
+                 : "memory");
+  else
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];"
+                 :
+                 : "r"(inBlock(p, rank)), "l"(bits), "r"(inBlock(barrier, rank))
+                 : "memory");
 }
 
 //: atomicAddLong
@@ -72,11 +97,7 @@ __device__ inline void barrierArrive(long long *barrier) {
 //: barrierArriveAt
 // Arrives at the barrier's twin in the cluster's block `rank`.
 __device__ inline void barrierArriveAt(long long *barrier, int rank) {
-  asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
-               "mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
-               :
-               : "r"(sharedAddress(barrier)), "r"(rank)
-               : "memory");
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(inBlock(barrier, rank)) : "memory");
 }
 
 //: barrierExpect

@@ -33,9 +33,11 @@ Expr MatmulBuilder::letBelow(StringRef name, const Expr &value, const Expr &limi
 Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
   const Expr down = ceilDiv(group.rows, schedule.tileRows * schedule.cluster);
   const Expr across = ceilDiv(group.columns, schedule.tileColumns);
-  Expr batch = 0, place = number;
-  if (group.batch != 1) {
-    batch = letBelow("batch", floorDiv(number, down * across), group.batch);
+  Expr batch = 0, part = 0, place = number;
+  if (group.batch * group.parts != 1) {
+    const Index at = unflatten(floorDiv(number, down * across), {group.batch, group.parts});
+    batch = letBelow("batch", at[0], group.batch);
+    part = letBelow("part", at[1], group.parts);
     place = letBelow("place", floorMod(number, down * across), down * across);
   }
   const int64_t band = std::max(schedule.band / schedule.cluster, 1);
@@ -47,8 +49,8 @@ Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
   }
   const Expr row = letBelow("tileRow", top + floorMod(place, height), down);
   const Expr column = letBelow("tileColumn", floorDiv(place, height), across);
-  return {batch, (row * schedule.cluster + rank) * schedule.tileRows,
-          column * schedule.tileColumns};
+  return {batch, (row * schedule.cluster + rank) * schedule.tileRows, column * schedule.tileColumns,
+          part, part * countSlices() * schedule.tileDepth};
 }
 
 int64_t MatmulBuilder::tileExtent(const MatmulOperand &operand) const {

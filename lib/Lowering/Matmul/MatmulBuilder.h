@@ -24,9 +24,9 @@ struct Spread {
 std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_t slow,
                                      int64_t fast, int64_t width);
 
-/// A value for each of batch, row, column and depth.
+/// A value for each axis.
 struct Point {
-  std::array<Expr, 4> at;
+  std::array<Expr, AxisCount> at;
 
   const Expr &operator[](Axis axis) const { return at[static_cast<unsigned>(axis)]; }
   Point moved(Axis axis, const Expr &by) const {
@@ -39,7 +39,9 @@ struct Point {
 /// The first result of a tile, which may reach past the matrix.
 struct Tile {
   Expr batch, row, column;
-  Point point() const { return {{batch, row, column, 0}}; }
+  /// Of a split depth: the part that is summed here, and where it starts.
+  Expr part = 0, depth = 0;
+  Point point() const { return {{batch, row, column, depth, part}}; }
 };
 
 /// A thread's patch of an operand, from the start of a slice.
@@ -58,7 +60,8 @@ public:
 
   /// A cluster's tiles count as one.
   Expr countTiles() const { return schedule.countTiles(group); }
-  Expr countSlices() const { return ceilDiv(group.depth, schedule.tileDepth); }
+  /// In each part of the depth. The last parts may reach past it, where all is zero.
+  Expr countSlices() const { return ceilDiv(group.depth, schedule.tileDepth * group.parts); }
   /// The tile with this number, for the cluster's block `rank`.
   Tile locateTile(const Expr &number, const Expr &rank = 0);
   /// Names `value`, which the caller knows to lie in [0, limit).
@@ -113,9 +116,9 @@ public:
     Axis axis;
     Spread spread;
   };
-  /// If `unaligned` is not 0, loads take so many elements whatever is known of their addresses.
+  /// If the roots are an `operand`, its loads are made as it says.
   PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow, Side fast,
-             int unaligned = 0);
+             const MatmulOperand *operand = nullptr);
 
   Point pointAt(const Expr &i, const Expr &j) const;
   Bindings bindingsAt(const Expr &i, const Expr &j) const;

@@ -15,9 +15,10 @@ std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_
 }
 
 PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow,
-                       Side fast, int unaligned)
+                       Side fast, const MatmulOperand *operand)
     : slow(slow), fast(fast), origin(std::move(origin)) {
   Builder &b = m.b;
+  const int unaligned = operand && !operand->aligned ? operand->vector : 0;
   for (TermRef load : collect(roots, isFold)) {
     if (!isPlainLoad(load))
       continue;
@@ -42,6 +43,9 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
       if (unaligned != 0 && width > 1) {
         copy.aligned = false;
         copy.last = extentOf(m.group, fast.axis) - point[fast.axis];
+      } else if (operand && operand->bypasses && axes.size() == 2 &&
+                 width * byteSize(load->type) >= 4) {
+        copy.manner = Copy::Once;
       }
       b.when(allOf(m.boundsOf(point, axes)), [&] { b.copy(std::move(copy)); });
     });
@@ -77,7 +81,7 @@ static PatchLoads loadOperand(MatmulBuilder &m, const MatmulOperand &operand, co
           origin,
           operand.alongDepth ? outer : depth,
           operand.alongDepth ? depth : outer,
-          operand.aligned ? 0 : operand.vector};
+          &operand};
 }
 
 OperandPatch::OperandPatch(MatmulBuilder &m, const MatmulOperand &operand, const Tile &tile,

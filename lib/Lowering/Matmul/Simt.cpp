@@ -120,6 +120,8 @@ private:
       const Expr stage = b.letIndex("stage", floorMod(slice, 2));
       // The last round fetches zeros, from past the depth.
       const std::vector<OperandPatch> next = fetch((slice + 1) * s.tileDepth);
+      // Or the assembler would save registers by loading just before the values are needed.
+      b.call(Intrinsic::WarpBarrier);
       b.unrolled("k", s.tileDepth - 1, [&](const Expr &k) {
         readFragments(floorMod(k + 1, 2), stage, k + 1);
         multiply(floorMod(k, 2));

@@ -117,6 +117,8 @@ void forEachStep(MatmulBuilder &m, const Tile &tile, const Spread &rows, const S
     for (const MatmulOperand &operand : m.operands)
       patches.emplace_back(m, operand, tile, slice * m.schedule.tileDepth,
                            Share{operand.outer == Axis::Row ? rows : columns, depth});
+    if (m.operands[m.products[0].right].bypasses)
+      m.b.call(Intrinsic::WarpBarrier);
     // The other warps have their first loads in flight while the rows are reduced.
     if (!m.reductions.empty())
       m.b.when(allOf({{slice, Condition::Eq, 0}}), [&] { m.b.call(Intrinsic::BlockBarrier); });

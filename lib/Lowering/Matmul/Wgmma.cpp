@@ -46,18 +46,9 @@ public:
               isBefore(4 * multipliers + s.storeWarps), [&] { buildStorers(); },
               [&] { buildLoader(); });
         });
-    if (s.cluster > 1) {
-      b.comment("Stay until no other block can signal this one.");
-      meetCluster();
-    }
   }
 
 private:
-  void meetCluster() {
-    b.call(Intrinsic::ClusterArrive);
-    b.call(Intrinsic::ClusterWait);
-  }
-
   void initializeBarriers() {
     b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
       b.unrolled("stage", s.stages, [&](const Expr &stage) {
@@ -68,10 +59,9 @@ private:
       b.call(Intrinsic::BarrierInit, {{tileFull, {0}}}, {integer(multipliers * Warpgroup)});
       b.call(Intrinsic::BarrierInit, {{tileFree, {0}}}, {integer(s.storeWarps * WarpSize)});
     });
+    b.call(s.cluster > 1 ? Intrinsic::ClusterStart : Intrinsic::BlockBarrier);
     if (s.cluster > 1)
-      meetCluster();
-    else
-      b.call(Intrinsic::BlockBarrier);
+      b.call(Intrinsic::ClusterWait);
   }
 
   /// Where an equal share of the registers cannot hold the accumulators, the other stations give
@@ -131,7 +121,20 @@ private:
                                      int64_t(p) * s.tileColumns, barrier, s.cluster, rank);
                });
              });
+             if (s.cluster > 1)
+               awaitLastReleases();
            });
+  }
+
+  /// A block must stay until no other can signal it.
+  void awaitLastReleases() {
+    b.comment("Stay until the other block is done with every stage.");
+    const Expr rounds = ceilDiv(m.countTiles() - floorDiv(b.block(), s.cluster),
+                                floorDiv(b.getKernel().grid, s.cluster));
+    const Expr steps = b.letIndex("steps", maxOf(rounds, 0) * m.countSlices());
+    b.loop("step", steps, steps + s.stages, 1, [&](const Expr &step) {
+      b.call(Intrinsic::BarrierWait, {{sliceFree, {stageOf(step)}}}, {lapOf(step, 1)});
+    });
   }
 
   void buildMultipliers(const Expr &anyWarp) {

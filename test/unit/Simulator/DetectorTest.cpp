@@ -235,6 +235,8 @@ protected:
   ClusterDetectorTest() {
     launch(2, 32, 2);
     s = b->shared("s", F32, {32});
+    arrived = {b->shared("arrived", I64, {1}), {0}};
+    b->when(equal(thread, 0), [&] { b->call(BarrierInit, arrived, {integer(1)}); });
   }
   void meet(Intrinsic arrival) {
     b->call(arrival);
@@ -242,10 +244,11 @@ protected:
   }
   void send(int from) {
     b->when(equal(block, from), [&] {
-      b->call(ClusterStore, {{s, {thread}}}, {real(1), integer(1 - from)});
+      b->call(ClusterStore, {{s, {thread}}, arrived}, {real(1), integer(1 - from)});
     });
   }
   ArrayPtr s;
+  Address arrived;
 };
 
 TEST_F(ClusterDetectorTest, ThePeerMayNotHaveStarted) {
@@ -266,10 +269,10 @@ TEST_F(ClusterDetectorTest, ThePeerMayEndFirst) {
   EXPECT_TRUE(stopsWith({"may end before an access to its shared memory by block 1"}));
 }
 
-TEST_F(ClusterDetectorTest, ClusterStartReleasesNothing) {
+TEST_F(ClusterDetectorTest, OnlyTheMbarrierOrdersASend) {
   meet(ClusterStart);
   send(0);
-  meet(ClusterStart);
+  meet(ClusterArrive);
   b->when(equal(block, 1), [&] { use(at(s, thread)); });
   EXPECT_TRUE(stopsWith({"shared-memory race", "written by block 0"}));
 }

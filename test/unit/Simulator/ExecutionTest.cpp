@@ -120,6 +120,11 @@ TEST_F(ExecutionTest, AWindowMayCoverUnwrittenElementsThatAreNotUsed) {
 TEST_F(ExecutionTest, ASumCrossesLanesWarpsAndACluster) {
   launch(4, 64, 2);
   ArrayPtr y = result(256), parts = b->shared("parts", F32, {2, 2});
+  const Address arrived{b->shared("arrived", I64, {1}), {0}};
+  b->when(equal(thread, 0), [&] {
+    b->call(BarrierInit, arrived, {integer(1)});
+    b->call(BarrierExpect, arrived, {integer(16)});
+  });
   b->call(ClusterStart);
   Value sum = at(input(256), block * 64 + thread);
   for (int distance = 16; distance > 0; distance /= 2) {
@@ -129,11 +134,10 @@ TEST_F(ExecutionTest, ASumCrossesLanesWarpsAndACluster) {
   sum = b->let("sum", sum);
   b->call(ClusterWait);
   b->when(less(floorMod(thread, 32), 2), [&] {
-    b->call(ClusterStore, {{parts, {floorMod(block, 2), floorDiv(thread, 32)}}},
+    b->call(ClusterStore, {{parts, {floorMod(block, 2), floorDiv(thread, 32)}}, arrived},
             {sum, integer(floorMod(thread, 32))});
   });
-  b->call(ClusterArrive);
-  b->call(ClusterWait);
+  b->call(BarrierWait, arrived, {integer(0)});
   sum = real(0);
   for (int i = 0; i < 4; ++i)
     sum = apply(Op::Add, {sum, read({parts, {i / 2, i % 2}})});

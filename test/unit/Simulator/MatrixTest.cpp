@@ -160,11 +160,14 @@ protected:
     full = {barriers, {0}};
     empty = {barriers, {1}};
 
+    if (flaw == InitUnsynchronised)
+      b->call(ClusterStart);
     b->when(equal(thread, 0), [&] {
       b->call(BarrierInit, full, {integer(1)});
       b->call(BarrierInit, empty, {integer(8)});
     });
-    b->call(flaw == InitUnsynchronised ? ClusterStart : ClusterArrive);
+    if (flaw != InitUnsynchronised)
+      b->call(ClusterStart);
     b->call(ClusterWait);
     b->when(equal(thread, 128), [&] { produce(); });
     b->when(less(thread, 128), [&] { consume(y); });

@@ -3,6 +3,7 @@
 run                               everything; rewrites the tables and charts in docs/
 run workloads -k 'memory/(soft|rms)' --peers copy
 run sweep --peers copy            row lengths from 8 to 262,144
+run shapes                        matmuls of random sizes and layouts, beside cuBLAS
 run ablations                     each optimisation turned off
 run tune 'softmax M=1024 N=4096,4097 T=bf16 : vector=4,8 pad=0,1 | no-specialize' ...
                                   every combination of the listed sizes and --schedule settings;
@@ -46,7 +47,9 @@ def parse_arguments() -> argparse.Namespace:
         fromfile_prefix_chars="@",
     )
     add = parser.add_argument
-    add("words", nargs="*", metavar="SUITE", help="workloads, sweep, ablations, or as above")
+    add(
+        "words", nargs="*", metavar="SUITE", help="workloads, sweep, shapes, ablations, or as above"
+    )
     add("-k", "--filter", default="", help="a regular expression over `family/workload sizes`")
     add("--peers", help=f"all, none, or some of {','.join(suites.PEERS)}; for tune, copy")
     add("-o", "--json", type=Path, default=ROOT / "build" / "bench.json", help="the results")

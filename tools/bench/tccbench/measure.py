@@ -47,6 +47,10 @@ class Fixture:
         copies = ([None if x is None else x.clone() for x in first] for _ in range(count - 1))
         self.arguments = [first, *copies]
         self.inputs = [[x for x in arguments if x is not None] for arguments in self.arguments]
+        #: Of tcc's calls, whatever their schedule.
+        self.results: list[list[Any]] = []
+        #: The calls that wait to be timed, each with the entry that gets the time.
+        self.recordings: list[tuple[Timing, timing.Recording]] = []
         self.checker: tensors.Checker | None = None
         if case.name in FORMULAS:
             expected = tensors.reference(case, self.inputs[0])
@@ -55,7 +59,7 @@ class Fixture:
     def bind(self, compiled: Compiled, device: str) -> Callable[[int], Any]:
         """tcc's call on each set of inputs."""
         specs = compiled.function.results(compiled.description)
-        results = [
+        results = self.results = self.results or [
             [torch.empty(shape, dtype=tensors.DTYPES[t], device=self.device) for t, shape in specs]
             for _ in self.arguments
         ]
@@ -113,16 +117,17 @@ class Session:
             for _ in pool.map(lambda pair: attempt(pair[0], pair[1], explain), work):
                 self.settings.output.touch()
 
-    def check_and_time(
+    def check_and_record(
         self, fixture: Fixture, call: Callable[[int], Any], row: Row, peer: bool
     ) -> Timing:
         results = tensors.as_list(call(0))
         row.bytes = row.bytes or fixture.input_bytes + sum(x.nbytes for x in results)
         if fixture.checker:
             fixture.checker.check(results, peer)
-        if not self.on_gpu:
-            return Timing()
-        return Timing(timing.time_calls(call, len(fixture.inputs), self.settings.budget_ms))
+        entry = Timing()
+        if self.on_gpu:
+            fixture.recordings.append((entry, timing.record(call, len(fixture.inputs))))
+        return entry
 
     def measure_tcc(self, job: Job, words: str, fixture: Fixture, row: Row) -> Timing:
         compiled = self.compile(job.case, words)
@@ -131,7 +136,7 @@ class Session:
             # With no formula for the program, the schedules are held to the first one's results.
             expected = [x.clone() for x in call(0)]
             fixture.checker = tensors.Checker(job.case, fixture.inputs[0], expected)
-        result = self.check_and_time(fixture, call, row, peer=False)
+        result = self.check_and_record(fixture, call, row, peer=False)
         result.explain = compiled.explain
         if job.suite == "workloads" and compiled.function.compiled_from_cold():
             result.compile_ms = compiled.milliseconds
@@ -143,7 +148,7 @@ class Session:
                 raise RuntimeError("no contender ran, so the size of the results is unknown")
             return Timing(timing.time_copy(row.bytes, self.settings.budget_ms))
         peer = make_peer(name, job.case, self.settings.scratch_folder)
-        return self.check_and_time(fixture, lambda i: peer(*fixture.inputs[i]), row, peer=True)
+        return self.check_and_record(fixture, lambda i: peer(*fixture.inputs[i]), row, peer=True)
 
     def run_job(self, job: Job, progress: str) -> None:
         case = job.case
@@ -155,7 +160,7 @@ class Session:
         # The copy goes last: its size is learned from the others' results.
         contenders += [(p, self.measure_peer, p) for p in sorted(job.peers, key=COPY.__eq__)]
         for name, measure, which in contenders:
-            if name in row.timings:
+            if (known := row.timings.get(name)) and (known.us or known.error):
                 continue
             # This stands if the process dies, and the next one then goes on from the next entry.
             row.timings[name] = Timing(error="crashed or hung")
@@ -168,6 +173,11 @@ class Session:
                 row.timings[name] = Timing(error=reason, refused=refused)
                 self.results.save(self.settings.output)
                 self.exit_if_context_is_lost(f"{case}, {name}: {reason}")
+        if get_fixture.cache_info().currsize and get_fixture().recordings:
+            waiting, recordings = zip(*get_fixture().recordings, strict=True)
+            times = timing.time_in_turns(recordings, self.settings.budget_ms)
+            for entry, us in zip(waiting, times, strict=True):
+                entry.us = us
         self.results.save(self.settings.output)
         separator = "\n    " if len(job.settings) > 1 else "  "
         entries = sorted(row.timings, key=lambda name: (name in job.peers, row.best(name) or 1e99))

@@ -14,7 +14,19 @@ from typing import Any
 
 from . import charts
 from .results import TCC, Results, Row, Timing
-from .suites import COMPILE, COMPILE_TUNED, COPY, CUB, CUDNN, EAGER, FLASH, FLEX, LIGER, RIVALS
+from .suites import (
+    COMPILE,
+    COMPILE_TUNED,
+    COPY,
+    CUB,
+    CUDNN,
+    EAGER,
+    FLASH,
+    FLEX,
+    LIGER,
+    MMA_SYNC,
+    RIVALS,
+)
 from .workloads import FAMILIES
 
 #: Below this a kernel is bound by latency, and the copy is no ceiling.
@@ -69,8 +81,10 @@ def list_failures(results: Results) -> list[str]:
     ]
 
 
-def extremes(what: str, rows: list[Row], peers: Iterable[str], spec: str) -> list[str]:
-    ratios = [(ratio, row) for row in rows if (ratio := row.speedup(peers))]
+def extremes(
+    what: str, rows: list[Row], peers: Iterable[str], spec: str, contender: str = TCC
+) -> list[str]:
+    ratios = [(ratio, row) for row in rows if (ratio := row.speedup(peers, contender))]
     if not ratios:
         return []
     mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
@@ -92,6 +106,9 @@ def summarize(results: Results) -> list[str]:
     lines += extremes(
         "Share of the copy's bandwidth in the sweep", results.select("sweep"), [COPY], ".0%"
     )
+    shapes = results.select("shapes")
+    lines += extremes("Speed against cuBLAS on random bf16 matmuls", shapes, [EAGER], ".2f")
+    lines += extremes("The same on `mma.sync`", shapes, [EAGER], ".2f", f"{TCC} {MMA_SYNC}")
     ours = [(row, row.timings[TCC]) for row in results.select("workloads") if TCC in row.timings]
     if times := [timing.compile_ms for _, timing in ours if timing.compile_ms]:
         lines.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import random
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,10 @@ MODEL_LENGTHS = [768, 5120, 11008, 50257]
 NEIGHBOURS = [n + step for n in POWERS_OF_TWO for step in (-1, 1) if 8 < n + step < 1 << 18]
 #: torch.compile takes seconds for each length, so it runs at these only.
 PEER_LENGTHS = [*POWERS_OF_TWO, *MODEL_LENGTHS, 127, 1025, 4097, 32769]
+
+SHAPE_COUNT = 40
+LAYOUTS = sorted((Path(__file__).parents[1] / "matmul").glob("*.tx"))
+MMA_SYNC = "loop=mma"
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Settings:
 def peers_of(case: Case) -> tuple[str, ...]:
     if case.family == "attention":
         return (FLEX,) if case.name == "softcap_window_attention" else (CUDNN, FLASH)
+    if case.path in LAYOUTS:
+        return (EAGER,)
     if case.path not in all_workloads():
         return (COPY,)
     peers: tuple[str, ...] = (EAGER, COMPILE, COMPILE_TUNED)
@@ -83,6 +90,16 @@ def sweep() -> list[Job]:
     return jobs
 
 
+def shapes() -> list[Job]:
+    """Matmuls whose extents are multiples of 8, log-uniform from 64 to 16384."""
+    generator, jobs = random.Random(0), []
+    for path in itertools.islice(itertools.cycle(LAYOUTS), SHAPE_COUNT):
+        m, n, k = (8 * round(2 ** generator.uniform(3, 11)) for _ in "MNK")
+        case = Case(path, f"M={m} N={n} K={k} T=bf16")
+        jobs.append(Job("shapes", case, ("", MMA_SYNC), (EAGER,)))
+    return jobs
+
+
 def ablations() -> list[Job]:
     lines = (Path(__file__).parents[1] / "ablations.txt").read_text().splitlines()
     pairs = (line.split("=>") for line in lines if line and not line.startswith("#"))
@@ -113,4 +130,4 @@ def parse_spec(spec: str, suite: str = "tune", title: str = "") -> list[Job]:
     ]
 
 
-SUITES = {"workloads": workloads, "sweep": sweep, "ablations": ablations}
+SUITES = {"workloads": workloads, "sweep": sweep, "shapes": shapes, "ablations": ablations}

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -21,33 +23,55 @@ def count_sets(set_bytes: int) -> int:
     return min(max(2, math.ceil(4 * l2_bytes / max(set_bytes, 1))), MAX_SETS)
 
 
-def replay(graph: Any, times: int) -> list[float]:
+@dataclass
+class Recording:
+    graph: Any
+    calls: int
+    #: Keeps alive the memory that the graph uses.
+    call: Callable[[int], Any] | None = None
+    #: A peer's results are kept, so that they rotate through memory as tcc's do.
+    results: list[Any] = field(default_factory=list)
+
+
+def record(call: Callable[[int], Any], sets: int) -> Recording:
+    """Captures `call(set)` for each set. The current stream must not be the default one."""
+    calls = sets * math.ceil(MIN_CALLS / sets)
+    recording = Recording(torch.cuda.CUDAGraph(), calls, call, [None] * sets)
+    call(0)
+    torch.cuda.synchronize()
+    recording.graph.capture_begin()
+    try:
+        for i in range(calls):
+            recording.results[i % sets] = None
+            recording.results[i % sets] = call(i % sets)
+    finally:
+        recording.graph.capture_end()
+    return recording
+
+
+def replay(order: Sequence[Recording]) -> list[float]:
     """The milliseconds of each replay. An untimed one goes first, to keep the queue ahead."""
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(times + 1)]
-    for event in events:
-        graph.replay()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(order) + 1)]
+    for recording, event in zip([order[-1], *order], events, strict=True):
+        recording.graph.replay()
         event.record()
     events[-1].synchronize()
     return [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
 
 
-def time_calls(call: Callable[[int], Any], sets: int, budget_ms: float) -> float:
-    """The median microseconds of `call(set)`. The current stream must not be the default one."""
-    calls = sets * math.ceil(MIN_CALLS / sets)
-    # A peer's results are kept, so that they rotate through memory as tcc's do.
-    results: list[Any] = [None] * sets
-    call(0)
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
-    try:
-        for i in range(calls):
-            results[i % sets] = None
-            results[i % sets] = call(i % sets)
-    finally:
-        graph.capture_end()
-    replays = min(max(MIN_REPLAYS, int(budget_ms / replay(graph, 1)[0])), MAX_REPLAYS)
-    return statistics.median(replay(graph, replays)) * 1000 / calls
+def time_in_turns(recordings: Sequence[Recording], budget_ms: float) -> list[float]:
+    """The median microseconds of each one's call.
+
+    A GPU at its power limit slows down as it warms up, so whoever went first would win. So they
+    take turns, in an order that changes from round to round.
+    """
+    rounds = min(max(MIN_REPLAYS, int(budget_ms / min(replay(recordings)))), MAX_REPLAYS)
+    shuffler, count = random.Random(0), len(recordings)
+    turns = [i for _ in range(rounds) for i in shuffler.sample(range(count), count)]
+    samples: list[list[float]] = [[] for _ in recordings]
+    for i, milliseconds in zip(turns, replay([recordings[i] for i in turns]), strict=True):
+        samples[i].append(1000 * milliseconds / recordings[i].calls)
+    return [statistics.median(times) for times in samples]
 
 
 @functools.cache
@@ -57,7 +81,8 @@ def time_copy(total_bytes: int, budget_ms: float) -> float:
     sets = count_sets(4 * words)
     sources = [torch.randn(words, device="cuda") for _ in range(sets)]
     targets = [torch.empty_like(source) for source in sources]
-    return min(
-        time_calls(lambda i: targets[i].copy_(sources[i]), sets, budget_ms),
-        time_calls(lambda i: torch.neg(sources[i], out=targets[i]), sets, budget_ms),
-    )
+    recordings = [
+        record(lambda i: targets[i].copy_(sources[i]), sets),
+        record(lambda i: torch.neg(sources[i], out=targets[i]), sets),
+    ]
+    return min(time_in_turns(recordings, budget_ms))
