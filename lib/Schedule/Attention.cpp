@@ -135,6 +135,7 @@ private:
     s.holdQueries = choices.number("hold_queries", small, !queries().strided, 1) != 0;
     const int warpgroups = s.tileRows / WarpgroupRows;
     s.turns = choices.number("turns", 2, 0, warpgroups > 1 ? 2 : 0);
+    s.overlap = choices.flag("overlap", true);
     s.threads = (warpgroups + 1) * 4 * WarpSize;
 
     const auto depth = static_cast<int>(llvm::alignTo(s.depth, PanelWidth));

@@ -62,6 +62,8 @@ struct AttentionSchedule {
   /// Of Wgmma: after how many of its two products a warpgroup lets the next one start its own; 0 if
   /// they take no turns.
   int turns = 0;
+  /// Of Wgmma: whether the exponentials must run under the warpgroup's own second product.
+  bool overlap = false;
   /// Whether each warp turns its results round in shared memory, to store them 16 bytes at a time.
   bool stage = false;
 

@@ -253,6 +253,12 @@ private:
         passTurn();
       awaitProduct(scores, 1, keys, step + 1);
       softmax.weigh(scores, loads, keyTile);
+      // Both of these pass at once. But the assembler hoists the next wait to the top of its basic
+      // block, and the second ends the block of the exponentials.
+      if (s.overlap) {
+        b.call(Intrinsic::WarpgroupWait, {{scores, {0}}}, {integer(1)});
+        await(values, step);
+      }
       awaitProduct(softmax.results, 0, values, step);
       softmax.pack(scores);
       softmax.rescale();
