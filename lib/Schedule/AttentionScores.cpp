@@ -96,6 +96,33 @@ private:
   TermPool &terms;
 };
 
+/// Finds the distances that a bias such as ALiBi turns into floats. A conversion from 64 bits costs
+/// more than an exponential, and these need only one for each row and tile.
+void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &program) {
+  // A float holds these exactly, and also those a tile further on.
+  constexpr int64_t LargestDistance = 1 << 23;
+  TermPool &terms = *program.terms;
+  llvm::DenseMap<TermRef, TermRef> replacements;
+  for (TermRef cast : collect(function.value, isFold)) {
+    if (cast->kind != Term::Cast || cast->type != DType::F32 ||
+        cast->operands[0]->type != DType::I64)
+      continue;
+    const TermRef integer = cast->operands[0];
+    const bool isAbs = integer->kind == Term::Apply && integer->op == Op::Abs;
+    const std::optional<Expr> index =
+        asSmallIndex(isAbs ? integer->operands[0] : integer, LargestDistance, program.sizes);
+    if (!index || !index->uses(key) || ((*index - key).uses(key) && (*index + key).uses(key)))
+      continue;
+    const TermRef distance =
+        terms.get({.kind = Term::Cast, .type = DType::F32, .operands = {terms.position(*index)}});
+    function.distances.push_back(distance);
+    replacements[cast] = isAbs ? terms.apply(Op::Abs, {distance}) : distance;
+  }
+  function.value = terms.rewrite(function.value, [&](TermRef term) {
+    return isFold(term) || term->kind == Term::Lookup ? term : replacements.lookup(term);
+  });
+}
+
 } // namespace
 
 ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
@@ -107,6 +134,8 @@ ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
     function.scale = *factor;
     function.value = function.value->operands[0];
   }
+
+  findDistances(function, axisVariable(Axis::Column, group.keys), program);
 
   std::optional<MaskIntervals> all;
   for (const Clause &clause : parts.clauses) {

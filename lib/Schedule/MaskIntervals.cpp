@@ -11,6 +11,12 @@ namespace {
 /// Terms share operands, so a recursion over them stays small only by staying shallow.
 constexpr int DeepestMask = 8;
 
+/// The least or greatest remainder of the numbers from `low` to `high`.
+Expr extremeRemainder(const Expr &low, const Expr &high, const Expr &modulus, bool greatest) {
+  return greatest ? minOf(high - floorDiv(low, modulus) * modulus, modulus - 1)
+                  : maxOf(low - floorDiv(high, modulus) * modulus, 0);
+}
+
 /// The least or greatest value of `expr` while each variable for which `ends` answers ranges
 /// between those ends; invalid if that cannot be seen.
 using Ends = function_ref<std::optional<std::pair<Expr, Expr>>(const Atom &)>;
@@ -37,8 +43,9 @@ Expr extremeOf(const Expr &expr, bool greatest, Ends ends) {
       return Expr::invalid();
     else if (atom->kind == Atom::Div)
       end = floorDiv(extremeOf(atom->lhs, upper, ends), atom->rhs);
-    else if (upper)
-      end = atom->rhs - 1;
+    else
+      end = extremeRemainder(extremeOf(atom->lhs, false, ends), extremeOf(atom->lhs, true, ends),
+                             atom->rhs, upper);
     total += term.coefficient * end;
   }
   return total;
@@ -50,6 +57,12 @@ Expr extremeOf(const Expr &expr, bool greatest) {
     return atom.kind == Atom::Variable ? std::optional(std::pair(atom.lhs, atom.rhs))
                                        : std::nullopt;
   });
+}
+
+/// Whether the magnitude of `index` is at most `limit`; nothing if the sizes are not known.
+std::optional<bool> staysWithin(const Expr &index, int64_t limit, Sizes &sizes) {
+  const Expr size = maxOf(extremeOf(index, true), -extremeOf(index, false));
+  return size.isValid() ? sizes.decide({size, Condition::Le, limit}) : false;
 }
 
 /// Without negations and other detours.
@@ -71,6 +84,45 @@ struct LinearValue {
       data.emplace_back(term, factor * sign);
   }
 };
+
+std::optional<LinearValue> linearize(TermRef term, int depth);
+
+std::optional<LinearValue> linearizeOperation(TermRef term, int depth) {
+  const Op op = term->op;
+  if (op == Op::Select || op == Op::Fma)
+    return std::nullopt;
+  std::optional<LinearValue> a = op == Op::Neg ? LinearValue{}
+                                               : linearize(term->operands[0], depth),
+                             b = linearize(term->operands.back(), depth);
+  if (!a || !b)
+    return std::nullopt;
+  if (op == Op::Add || op == Op::Sub || op == Op::Neg) {
+    a->add(*b, op == Op::Add ? 1 : -1);
+    return a;
+  }
+  if (!a->data.empty() || !b->data.empty())
+    return std::nullopt;
+  if (op == Op::Mul)
+    return LinearValue{a->index * b->index};
+  if (op == Op::Min || op == Op::Max)
+    return LinearValue{(op == Op::Min ? minOf : maxOf)(a->index, b->index)};
+  if ((op == Op::FloorDiv || op == Op::Mod) && b->index.getConstant() > 0)
+    return LinearValue{(op == Op::Mod ? floorMod : floorDiv)(a->index, b->index)};
+  return std::nullopt;
+}
+
+std::optional<LinearValue> linearize(TermRef term, int depth) {
+  if (term->kind == Term::Constant)
+    return LinearValue{term->value.integer};
+  if (term->kind == Term::Position && term->operands.empty())
+    return LinearValue{term->expr};
+  std::optional<LinearValue> value;
+  if (term->kind == Term::Apply && depth < DeepestMask)
+    value = linearizeOperation(term, depth + 1);
+  if (value || term->variesWith(Axis::Row) || term->variesWith(Axis::Column))
+    return value;
+  return LinearValue{0, {{term, 1}}};
+}
 
 class MaskAnalysis {
 public:
@@ -131,43 +183,6 @@ private:
     return isDistance ? combine(side(-1), side(1), /*both=*/true) : side(-1);
   }
 
-  std::optional<LinearValue> linearize(TermRef term, int depth) {
-    if (term->kind == Term::Constant)
-      return LinearValue{term->value.integer};
-    if (term->kind == Term::Position && term->operands.empty())
-      return LinearValue{term->expr};
-    std::optional<LinearValue> value;
-    if (term->kind == Term::Apply && depth < DeepestMask)
-      value = linearizeOperation(term, depth + 1);
-    if (value || term->variesWith(Axis::Row) || term->variesWith(Axis::Column))
-      return value;
-    return LinearValue{0, {{term, 1}}};
-  }
-
-  std::optional<LinearValue> linearizeOperation(TermRef term, int depth) {
-    const Op op = term->op;
-    if (op == Op::Select || op == Op::Fma)
-      return std::nullopt;
-    std::optional<LinearValue> a = op == Op::Neg ? LinearValue{}
-                                                 : linearize(term->operands[0], depth),
-                               b = linearize(term->operands.back(), depth);
-    if (!a || !b)
-      return std::nullopt;
-    if (op == Op::Add || op == Op::Sub || op == Op::Neg) {
-      a->add(*b, op == Op::Add ? 1 : -1);
-      return a;
-    }
-    if (!a->data.empty() || !b->data.empty())
-      return std::nullopt;
-    if (op == Op::Mul)
-      return LinearValue{a->index * b->index};
-    if (op == Op::Min || op == Op::Max)
-      return LinearValue{(op == Op::Min ? minOf : maxOf)(a->index, b->index)};
-    if ((op == Op::FloorDiv || op == Op::Mod) && b->index.getConstant() > 0)
-      return LinearValue{(op == Op::Mod ? floorMod : floorDiv)(a->index, b->index)};
-    return std::nullopt;
-  }
-
   TermRef clamp(TermRef term, const Expr &least, const Expr &most) {
     return terms.apply(Op::Min,
                        {terms.apply(Op::Max, {term, terms.position(least)}), terms.position(most)});
@@ -178,10 +193,9 @@ private:
   Expr asIndex(const LinearValue &gap) {
     // Sums of this much stay within 32 bits, and of seven times that much within 64.
     constexpr int64_t LargestIndex = 1 << 27, LargestValue = int64_t(1) << 60;
+    if (!staysWithin(gap.index, LargestIndex, sizes).value_or(true))
+      return Expr::invalid();
     const Expr least = extremeOf(gap.index, false), most = extremeOf(gap.index, true);
-    for (const Expr &size : {most, -least})
-      if (!size.isValid() || (sizes.knows(size) && !sizes.atMost(size, LargestIndex)))
-        return Expr::invalid();
     if (gap.data.empty() || gap.data.size() > 7)
       return gap.data.empty() ? gap.index : Expr::invalid();
     TermRef sum = terms.position(most);
@@ -271,6 +285,13 @@ void splitConjunction(Clause clause, SmallVectorImpl<Clause> &clauses) {
     else
       clauses.push_back({term, negated});
   }
+}
+
+std::optional<Expr> asSmallIndex(TermRef term, int64_t limit, Sizes &sizes) {
+  const std::optional<LinearValue> value = linearize(term, 0);
+  if (!value || !value->data.empty() || staysWithin(value->index, limit, sizes) != true)
+    return std::nullopt;
+  return value->index;
 }
 
 std::optional<MaskIntervals> findIntervals(Clause clause, const Group &group, int tileRows,

@@ -32,6 +32,9 @@ struct TwoValued {
 /// Sees through casts and operations with constants, as in `tril(full(shape, 1)) == 0`.
 std::optional<TwoValued> asTwoValued(TermRef term);
 
+/// An I64 term as an index, if it is one whose magnitude is known to be at most `limit`.
+std::optional<Expr> asSmallIndex(TermRef term, int64_t limit, Sizes &sizes);
+
 /// Appends clauses that all hold exactly when `clause` does.
 void splitConjunction(Clause clause, SmallVectorImpl<Clause> &clauses);
 

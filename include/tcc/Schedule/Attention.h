@@ -15,6 +15,8 @@ struct KeyRange {
 /// The scores as `where(mask, value, -inf) * scale`.
 struct ScoreFunction {
   TermRef value = nullptr;
+  /// Casts in `value` of a small Position that moves by one, up or down, from key to key.
+  SmallVector<TermRef, 1> distances;
   /// A positive constant, which costs nothing: it goes into the exponent's own multiplier.
   double scale = 1;
   /// The part of the mask that positions decide, or null. Any other part is in `value`.

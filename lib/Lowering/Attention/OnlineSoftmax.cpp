@@ -67,6 +67,14 @@ void OnlineSoftmax::applyToScores(TermRef term, const ArrayPtr &scores, const Pa
     b.when(guarded || multiplies ? inside : boolean(true), [&] {
       Bindings bindings = loads.bindingsAt(i, j);
       bindings.emplace_back(a.scoring.products[0].term, read(score));
+      for (TermRef distance : s.scores.distances) {
+        const Expr &index = distance->operands[0]->expr;
+        const Expr first = a.scoring.evaluate(index, loads.pointAt(i, 0));
+        auto real = [](const Expr &whole) { return convert(integer(whole), DType::F32); };
+        bindings.emplace_back(
+            distance,
+            kir::apply(Op::Add, {real(first), real(a.scoring.evaluate(index, point) - first)}));
+      }
       const Value value = a.scoring.evaluate(term, point, bindings)[0];
       b.assign(score, multiplies ? kir::apply(Op::Mul, {read(score), value}) : value);
     });

@@ -81,7 +81,7 @@ class Sandbox:
 
 def test_seed(sandbox: Sandbox, seed: int) -> tuple[Program, Verdict]:
     """Every third program also runs with a forced schedule. That may be refused."""
-    program = generate(seed, sandbox.options.large)
+    program = generate(seed, sandbox.options.large, sandbox.options.attention)
     verdict = sandbox.judge(program)
     if verdict.outcome == PASSED and seed % 3 == 0:
         forced = sandbox.ask("force_schedule", program)
@@ -121,6 +121,7 @@ def main() -> int:
     add("--seed", type=int, default=0, help="of the first program")
     add("--count", type=int, default=300)
     add("--large", action="store_true", help="let every program have large tensors; slower")
+    add("--attention", action="store_true", help="start every program with an attention")
     add("--nvrtc", action="store_true", help="also compile the CUDA of what is simulated")
     add("--jobs", type=int, default=1)
     add("--library", type=Path, default=tccrt.DEFAULT_LIBRARY)
@@ -131,7 +132,8 @@ def main() -> int:
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.count)
     if options.print:
-        print(*(generate(seed, options.large).describe() for seed in seeds), sep="\n")
+        for seed in seeds:
+            print(generate(seed, options.large, options.attention).describe())
         return 0
     if not options.library.exists():
         parser.error(f"{options.library} is missing; run `tools/dev build`")

@@ -28,7 +28,11 @@ MARGIN, UNTOUCHED = 256, 0x5A
 PASSED, SKIPPED, FAILED = "passed", "skipped", "failed"
 
 #: Values to force on a field of a schedule whose present value is one of them.
-ALTERNATIVES = [("shuffle", "tree"), ("two_pass", "cooperative", "atomic")]
+ALTERNATIVES = [
+    ("shuffle", "tree"),
+    ("two_pass", "cooperative", "atomic"),
+    ("plain", "longest", "paired"),
+]
 
 
 @dataclass(frozen=True)

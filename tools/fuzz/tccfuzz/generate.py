@@ -8,6 +8,7 @@ from random import Random
 
 from tccrt import DTYPES, NO_SPECIALIZE
 
+from .attention import HEAD_SIZES, KEY_COUNTS, QUERY_COUNTS
 from .operations import OPERATIONS
 from .program import DENSE, LAYOUTS, Apply, Input, Program, Step, as_variable, evaluate_step
 from .values import ULP, Unsuitable, Value, count, require
@@ -119,6 +120,22 @@ class Generator:
             self.sizes = sizes
             return None
 
+    def add_attention(self) -> int:
+        """On inputs of the shapes and types that one kernel takes, which chance seldom gives."""
+        random = self.random
+        self.budget, self.dtype = 1 << 17, random.choice(["f16", "f16", "bf16"])
+        while True:
+            self.steps, self.values = [], []
+            self.sizes = {"M": random.choice(QUERY_COUNTS), "N": random.choice(KEY_COUNTS)}
+            batch = random.choice([[], ["2"], ["2", "3"], ["3", "2"]])
+            shared = [random.choice([extent, extent, "1"]) for extent in batch]
+            depth = str(random.choice(HEAD_SIZES))
+            width = random.choice([depth, depth, str(random.choice(HEAD_SIZES))])
+            shapes = [[*batch, "M", depth], [*shared, "N", depth], [*shared, "N", width]]
+            with contextlib.suppress(Unsuitable):
+                operands = tuple(self.add_input(shape, self.dtype) for shape in shapes)
+                return self.add(Apply("attention", operands, random.getrandbits(32)))
+
     def add_operation(self) -> int:
         while True:
             name = self.random.choices(list(OPERATIONS), self.weights)[0]
@@ -140,11 +157,15 @@ def add_calls(program: Program, random: Random) -> Program:
     return program
 
 
-def generate(seed: int, large: bool) -> Program:
+def generate(seed: int, large: bool, attention: bool) -> Program:
     generator = Generator(seed, large)
     random = generator.random
-    generator.add_input(generator.new_shape(), generator.dtype)
-    made = [generator.add_operation() for _ in range(random.choice([1, 2, 3, 3, 4, 5, 6, 8, 12]))]
+    if attention:
+        made, more = [generator.add_attention()], random.choice([0, 0, 1, 3])
+    else:
+        generator.add_input(generator.new_shape(), generator.dtype)
+        made, more = [], random.choice([1, 2, 3, 3, 4, 5, 6, 8, 12])
+    made += [generator.add_operation() for _ in range(more)]
     used = {i for step in generator.steps if isinstance(step, Apply) for i in step.operands}
     results = [i for i in reversed(made) if i not in used][:3]
     results += random.choices(made, k=random.random() < 0.25)

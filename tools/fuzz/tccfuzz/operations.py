@@ -315,14 +315,14 @@ def normalise(choices: Choices, x: Value) -> Value:
 # ---- Contractions ----
 
 
-def contract(a: Value, b: Value, code: str, widened: bool = False) -> Value:
+def contract(a: Value, b: Value, code: str, widened: bool = False, most: int = 1 << 20) -> Value:
     require(min(a.rank, b.rank) >= 1 and a.shape[-1] == b.shape[-min(2, b.rank)])
     common = a.dtype if a.dtype == b.dtype else common_type(a, b)
     require("bool" not in (a.dtype, b.dtype) and (common in ULP or not widened))
     shape = broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + b.shape[-1:] * (b.rank > 1)
     k = a.shape[-1].size
     # Each product of a batch may take a whole tile, which is slow to simulate.
-    require(count(shape) * k <= 1 << 20 and count(broadcast(a.shape[:-2], b.shape[:-2])) <= 200)
+    require(count(shape) * k <= most and count(broadcast(a.shape[:-2], b.shape[:-2])) <= 200)
     a, b = (x.cast(common) if x.is_float or common in ULP else x for x in (a, b))
     bytes_ = common in ("i8", "u8")
     dtype = "f32" if widened or common.startswith("f8") else "i32" if bytes_ else common
@@ -350,21 +350,6 @@ def transposed(x: Value) -> Value:
 @operation(4, "weight")
 def matmul_transposed(choices: Choices, a: Value, b: Value) -> Value:
     return OPERATIONS["matmul"].build(choices, a, transposed(b))
-
-
-@operation(1.5, "weight", "previous")
-def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
-    require(q.rank >= 2 and q.dtype == k.dtype == v.dtype and not v.may_be_nan)
-    product = contract(q, transposed(k), f"{q} @ {k}.mT")
-    scale = 2.0 ** -math.ceil(math.log2(max(product.bound / 4, 1)))
-    scores = arithmetic("*", product, Value(str(scale), q.dtype, (), scale, scale))
-    error = softmax_error(choices, scores, scores.shape[-1].size)
-    code = scores.code
-    if choices.random() < 0.5:
-        code = f"where(arange({q}.shape[-2])[:, None] >= arange({k}.shape[-2]), {code}, -inf)"
-    shape = contract(scores, v, "").shape
-    error = (error + 2 * ULP[q.dtype]) * v.bound + v.cast(v.dtype).slack
-    return computed(f"softmax({code}) @ {v}", q.dtype, shape, v.bound, 0, error)
 
 
 # ---- Views, joins and gathers ----

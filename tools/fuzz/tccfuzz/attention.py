@@ -1,0 +1,70 @@
+"""Attention as an operation of a random program: any mask of positions, in several spellings."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from .operations import Choices, arithmetic, contract, operation, softmax_error, transposed
+from .values import NARROW, ULP, Value, computed, require
+
+HEAD_SIZES = [8, 16, 20, 32, 32, 40, 64, 64, 96, 128, 136, 256]
+QUERY_COUNTS = [1, 1, 2, 5, 16, 17, 64, 65, 128, 130, 200, 257]
+KEY_COUNTS = [2, 7, 16, 63, 64, 65, 128, 129, 192, 256, 300, 400, 1024, 1100]
+MOST_PRODUCTS = 1 << 23
+
+
+def random_mask(choices: Choices, i: str, j: str, data: str, depth: int = 0) -> str:
+    """Of the positions `i` and `j`, and of `data`, an integer from memory."""
+    if depth < 2 and choices.random() < 0.45:
+        a, b = (random_mask(choices, i, j, data, depth + 1) for _ in range(2))
+        return f"{choices.choice(['', '', '~'])}(({a}) {choices.choice('&&|')} ({b}))"
+    n, block = choices.choice([0, 1, 5, 63, 64, 65, 127, 128, 129]), choices.choice([3, 48, 64])
+    left, right = choices.choice([
+        (i, j), (i, j), (f"{i} + {n}", j), (f"{i} - {j}", n), (f"abs({i} - {j})", n), (j, n),
+        (f"{i} // {block}", f"{j} // {block}"), (f"3 * {i} + {n}", f"2 * {j}"), (j, data),
+        (f"{data} - {i}", f"{n} - {j}"), (f"{i} % {block} + {n}", j), (f"{j} % {block}", 2),
+        (f"minimum({i}, {n})", f"({j} - {n}) // 2"), (i, n),
+    ])  # fmt: skip
+    return f"{left} {choices.choice(['<', '<=', '>', '>=', '>=', '==', '!='])} {right}"
+
+
+def masked(choices: Choices, scores: str, q: Value, k: Value) -> str:
+    data = f"(sum({k}[..., :1, :1].float(), axis=-1, keepdims=True) * 40 + 90).to(i32)"
+    usable = not k.slack and not k.may_be_nan and k.shape[-1].size and k.shape[-2].size
+    positions = f"arange({q}.shape[-2])[:, None]", f"arange({k}.shape[-2])"
+    mask = random_mask(choices, *positions, data if usable else "70")
+    spellings = [f"where({mask}, {scores}, -inf)", f"masked_fill({scores}, {mask}, -inf)"]
+    # A masked position may add nothing even if its score is NaN, but in the reference it does.
+    if not q.may_be_nan and not k.may_be_nan:
+        spellings.append(f"({scores} + where({mask}, 0.0, -inf))")
+    return choices.choice(spellings)
+
+
+@operation(1.5, "weight", "previous")
+def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
+    require(q.rank >= 2 and q.is_float and not q.is_f8 and v.rank >= 2)
+    require(q.dtype == k.dtype == v.dtype and not v.may_be_nan)
+    # Scores that cannot round may be large, which makes a wrong key stand out.
+    widened = q.dtype in NARROW and choices.random() < 0.8
+    code = f"matmul({q}, {k}.mT, dtype=f32)" if widened else f"{q} @ {k}.mT"
+    product = contract(q, transposed(k), code, widened, MOST_PRODUCTS)
+    scale = 2.0 ** -math.ceil(math.log2(max(product.bound / (32 if widened else 4), 1)))
+    scores = arithmetic("*", product, Value(str(scale), product.dtype, (), scale, scale))
+    keys = scores.shape[-1].size
+    error = softmax_error(choices, scores, keys)
+    has_mask = choices.random() < 0.7
+    code = masked(choices, scores.code, q, k) if has_mask else f"({scores.code})"
+
+    e = f"exp({code} - max({code}, axis=-1, keepdims=True))"
+    spellings = [f"softmax({code}).to({v.dtype}) @ {v}"] * 3
+    if keys:
+        spellings += [
+            f"exp(log_softmax({code})).to({v.dtype}) @ {v}",
+            f"({e}.to({v.dtype}) @ {v} / sum({e}, axis=-1, keepdims=True)).to({v.dtype})",
+            f"({v}.mT @ softmax({code}.mT, axis=-2).to({v.dtype})).mT",
+        ]
+    shape = contract(scores, v, "", most=MOST_PRODUCTS).shape
+    error = (error + 2 * ULP[q.dtype]) * v.bound + v.cast(v.dtype).slack
+    result = computed(choices.choice(spellings), q.dtype, shape, v.bound, 0, error)
+    return replace(result, may_be_nan=has_mask)
