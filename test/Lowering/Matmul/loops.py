@@ -5,10 +5,11 @@ The sizes are the smallest that reach each tail, reuse each stage and wrap a per
 """
 
 import itertools
-import os
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "Inputs"))
+from forced import check_all, each
 
 LAYOUTS = [
     f"def f(a: T[{a}], b: T[{b}]): return a{at} @ b{bt}"
@@ -43,9 +44,6 @@ LARGE = "tile_rows=128 tile_columns=128"
 
 
 def cases():
-    def each(programs, sizes, types, *settings):
-        return itertools.product(programs, sizes, types.split(), settings)
-
     everything = LAYOUTS + EPILOGUES + PROLOGUES
     yield from each(everything, [ODD], "f32", "loop=untiled", "loop=simt")
     yield from each(LAYOUTS, [ODD, ALIGNED], "f32 f64 bf16 i8 i64", "loop=simt")
@@ -82,20 +80,4 @@ def cases():
     yield from each([LINEAR, BATCHED], edges, "f32 bf16", "", "--no-specialize")
 
 
-def check(case):
-    program, sizes, dtype, settings = case
-    command = ["tcc", "-", "--check", "--device", sys.argv[1]]
-    for word in [*sizes.split(), f"T={dtype}"]:
-        command += ["-D", word]
-    for word in settings.split():
-        command += [word] if word.startswith("--") else ["--schedule", word]
-    done = subprocess.run(command, input=program, text=True, capture_output=True, check=False)
-    passed = done.returncode == 0 and "check 0: ok" in done.stdout + done.stderr
-    return None if passed else f"{program}\n{' '.join(command)}\n{done.stdout}{done.stderr}"
-
-
-with ThreadPoolExecutor(os.cpu_count()) as pool:
-    outcomes = list(pool.map(check, cases()))
-failures = [outcome for outcome in outcomes if outcome]
-print(*failures, f"{len(outcomes) - len(failures)} of {len(outcomes)} cases pass", sep="\n")
-sys.exit(bool(failures))
+check_all(cases())
