@@ -68,6 +68,27 @@ void Partitioner::store(NodeId id, const std::string &why) {
   released[id] = true;
 }
 
+/// Whether the node is a few steps from one other value that is better stored: a narrower one, or
+/// one as wide that has other users, as `h` has beside `h * h` in a norm.
+bool Partitioner::followsFromBetterStore(NodeId id) const {
+  constexpr unsigned MostSteps = 3;
+  const int width = byteSize(graph[id].type);
+  for (unsigned step = 0; step < MostSteps; ++step) {
+    const Node &node = graph[id];
+    if (node.kind != Node::Elementwise && node.kind != Node::Cast)
+      return false;
+    id = node.operands[0];
+    auto isSourceOrNumber = [&](NodeId operand) {
+      return operand == id || graph[operand].kind == Node::Constant;
+    };
+    if (!llvm::all_of(node.operands, isSourceOrNumber) || byteSize(graph[id].type) > width)
+      return false;
+    if (byteSize(graph[id].type) < width || uses[id] > 1)
+      return true;
+  }
+  return false;
+}
+
 /// Makes a value with a home available to later stages. What is cheap to redo is not stored
 /// itself: only the row's results that it is made from are.
 void Partitioner::release(NodeId id, const std::string &why) {
@@ -77,7 +98,9 @@ void Partitioner::release(NodeId id, const std::string &why) {
     if (!home || released[next])
       continue;
     released[next] = true;
-    if (graph[next].kind == Node::View || (home->spread && footprint.isCheap(next)))
+    if (graph[next].kind == Node::View || (home->spread && footprint.isCheap(next)) ||
+        (result.spaceOf(*home).group.kind != Group::Reduction && home->level == Level::Result &&
+         followsFromBetterStore(next)))
       pending.append(graph[next].operands);
     else
       store(next, why);
@@ -114,6 +137,10 @@ void Partitioner::limitPrologue(NodeId id, unsigned operand, bool loadedOnce) {
   else if (!loadedOnce &&
            !fusesPrologue(graph, node, operand, footprint.countArithmetic(source), sizes))
     store(source, explain(node, "is a matmul, which would compute it again for every tile"));
+  // The views on the way were given their stages before the cut was made.
+  if (!result.nodes[source].cut.empty())
+    for (NodeId view = node.operands[operand]; view != source; view = graph[view].operands[0])
+      result.nodes[view].stage = std::max(result.nodes[view].stage, result.stageOf(source) + 1);
 }
 
 /// The row that each element of `user` needs through this operand, if it needs only one.

@@ -17,8 +17,13 @@ class Partitioner {
 public:
   Partitioner(const Graph &graph, Sizes &sizes, const Target &target, const FusionOptions &options)
       : graph(graph), sizes(sizes), target(target), options(options), footprint(graph, result),
-        released(graph.nodes.size()), affinity(graph.nodes.size()) {
+        released(graph.nodes.size()), uses(graph.nodes.size()), affinity(graph.nodes.size()) {
     result.nodes.resize(graph.nodes.size());
+    for (const Node &node : graph.nodes)
+      for (const NodeId &operand : node.operands)
+        uses[operand] += llvm::find(node.operands, operand) == &operand;
+    for (NodeId id : graph.results)
+      ++uses[id];
   }
 
   Partition run(llvm::MutableArrayRef<Chain> chains);
@@ -36,6 +41,7 @@ private:
   bool reduceAcrossRows(NodeId id);
   void anchor(NodeId id);
   void store(NodeId id, const std::string &why);
+  bool followsFromBetterStore(NodeId id) const;
   void release(NodeId id, const std::string &why);
   unsigned firstStage(const Node &user) const;
   void spreadAffinity(NodeId id, const Home &home);
@@ -53,6 +59,8 @@ private:
   Footprint footprint;
   /// Of a node with a home: whether later stages can get its value.
   std::vector<bool> released;
+  /// The nodes and results that take each node.
+  std::vector<unsigned> uses;
   /// Of a node with no home: a space that reads it, or what it is made of, row by row.
   std::vector<std::optional<Home>> affinity;
 };
