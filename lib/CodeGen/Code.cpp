@@ -138,6 +138,8 @@ static std::string commentLine(StringRef text) {
 }
 
 void Writer::comment(const Twine &prose) {
+  if (bare)
+    return;
   const std::string whole = printable(prose.str());
   const size_t room = Columns - std::min(indent, Columns / 2) - 3;
   StringRef rest = whole;
@@ -153,6 +155,8 @@ void Writer::comment(const Twine &prose) {
 }
 
 void Writer::quote(const Twine &quoted) {
+  if (bare)
+    return;
   std::string whole = quoted.str();
   if (whole.size() > 2 * Columns)
     whole = whole.substr(0, Columns) + " ...";

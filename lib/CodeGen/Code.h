@@ -37,6 +37,10 @@ Code number(int64_t value);
 
 class Writer {
 public:
+  /// A `bare` one is for a machine to compare: it has no comments, and none of the user's names.
+  explicit Writer(bool bare = false) : bare(bare) {}
+  bool isBare() const { return bare; }
+
   /// A line of code, broken where it is too long.
   void line(const Twine &code);
   /// Any text at all, as `//` lines that cannot reach the code below them.
@@ -52,6 +56,7 @@ public:
 private:
   void put(unsigned indentation, const Twine &content);
 
+  bool bare;
   std::string text;
   unsigned indent = 0;
 };

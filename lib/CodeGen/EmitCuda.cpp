@@ -54,4 +54,11 @@ CudaSource emitCuda(const Plan &plan) { return emit(plan, nullptr); }
 
 CudaSource emitCuda(const Plan &plan, const kir::Kernel &kernel) { return emit(plan, &kernel); }
 
+std::string fingerprint(const Plan &plan, const kir::Kernel &kernel) {
+  Helpers helpers;
+  Writer out(/*bare=*/true);
+  KernelPrinter(plan, kernel, helpers, out).print("kernel");
+  return out.getText();
+}
+
 } // namespace tcc

@@ -14,7 +14,8 @@ namespace tcc::cuda {
 class KernelPrinter {
 public:
   KernelPrinter(const Plan &plan, const kir::Kernel &kernel, Helpers &helpers, Writer &out)
-      : plan(plan), kernel(kernel), usage(kernel), helpers(helpers), out(out) {}
+      : plan(plan), kernel(kernel), usage(kernel), helpers(helpers), out(out),
+        names(/*anonymous=*/out.isBare()) {}
 
   void print(StringRef name);
   const Usage &getUsage() const { return usage; }

@@ -64,7 +64,9 @@ static std::string toIdentifier(StringRef wish) {
 
 std::string NameScope::declare(StringRef wish) {
   auto unreserved = [](std::string name) { return isReserved(name) ? name + "_" : name; };
-  const std::string base = toIdentifier(wish), stem = unreserved(base);
+  const std::string base =
+      anonymous ? "v" + std::to_string(declarations.size()) : toIdentifier(wish);
+  const std::string stem = unreserved(base);
   const unsigned stemSuffix = nextSuffix.lookup(stem);
   std::string name = stem;
   while (contains(name))

@@ -2,7 +2,6 @@
 
 #include "cuda/Context.h"
 
-#include "DiskCache.h"
 #include "Failure.h"
 #include "cuda/Gpu.h"
 
@@ -20,15 +19,15 @@ Context::Context(unsigned long long id, int ordinal)
     : id(id), ordinal(ordinal), target(describeGpu(ordinal)),
       readsHostMemory(hasFeature(ordinal, cu::DeviceAttribute::UsesHostPageTables)) {}
 
-std::vector<LoadedKernel> Context::load(ArrayRef<CudaSource> sources, CacheCounters &counters) {
-  std::vector<std::string> keys, missingKeys;
+std::vector<LoadedKernel> Context::load(ArrayRef<CudaSource> sources, ArrayRef<std::string> keys,
+                                        CacheCounters &counters) {
+  std::vector<std::string> missingKeys;
   std::vector<CudaSource> missing;
-  for (const CudaSource &source : sources) {
-    keys.push_back(makeCacheKey({source.arch, source.text}));
+  for (auto [source, key] : llvm::zip(sources, keys)) {
     std::lock_guard lock(mutex);
-    if (kernels.count(keys.back()) == 0) {
+    if (kernels.count(key) == 0 && !llvm::is_contained(missingKeys, key)) {
       missing.push_back(source);
-      missingKeys.push_back(keys.back());
+      missingKeys.push_back(key);
     }
   }
 

@@ -30,8 +30,9 @@ public:
   const bool readsHostMemory;
   Cublas cublas;
 
-  /// The one kernel of each source. Compiles and loads those that are new to the context.
-  std::vector<LoadedKernel> load(ArrayRef<CudaSource> sources, CacheCounters &counters);
+  /// The one kernel of each source. Compiles and loads those whose keys are new to the context.
+  std::vector<LoadedKernel> load(ArrayRef<CudaSource> sources, ArrayRef<std::string> keys,
+                                 CacheCounters &counters);
 
   /// Memory that is ready in the order of `stream`.
   cu::Address allocate(size_t bytes, cu::Stream stream);

@@ -2,6 +2,7 @@
 
 #include "cuda/Loader.h"
 
+#include "DiskCache.h"
 #include "Failure.h"
 #include "cuda/Steps.h"
 
@@ -42,12 +43,14 @@ CompileOptions getOptionsFor(const Definition &definition, const Target &gpu) {
 static std::vector<LoadedKernel> loadKernels(const Plan &plan, Context &context,
                                              CacheCounters &counters) {
   std::vector<CudaSource> sources;
+  std::vector<std::string> keys;
   for (const kir::Kernel *kernel : plan.getKernels()) {
     sources.push_back(emitCuda(plan, *kernel));
     if (plan.target.sm != context.target.sm)
       sources.back().arch = "sm_" + std::to_string(context.target.sm);
+    keys.push_back(makeCacheKey({sources.back().arch, fingerprint(plan, *kernel)}));
   }
-  return context.load(sources, counters);
+  return context.load(sources, keys, counters);
 }
 
 LoadedPlan compileAndLoad(const Call &call, const Graph &graph, Context &context,

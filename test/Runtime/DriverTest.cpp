@@ -186,6 +186,17 @@ TEST_F(Driver, UsesOnlyTheFeaturesOfTheArchitectureAskedFor) {
                Function::fromSource(Doubling, {.arch = "sm_100"}).run({x}, {y}));
 }
 
+TEST_F(Driver, CompilesKernelsThatDifferOnlyInNamesOnce) {
+  auto countKernels = [](const char *source) {
+    Function f = Function::fromSource(source);
+    f.prepare({onGpu({79})});
+    return f.counters().nvrtc_compiles + f.counters().disk_hits;
+  };
+  EXPECT_EQ(countKernels("def f(sin: f32[N]):\n  y = sin.sin()\n  return y * 79\n"), 1U);
+  EXPECT_EQ(countKernels("def g(y: f32[M]):\n  wave = sin(y)\n  return wave * 79\n"), 0U);
+  EXPECT_EQ(countKernels("def f(cos: f32[N]):\n  y = cos.cos()\n  return y * 79\n"), 1U);
+}
+
 TEST_F(Driver, CompilesAKernelOnceForAllContexts) {
   std::string source = "def f(x: f32[N]):\n  return x + " + std::to_string(getpid()) + "\n";
   Function f = Function::fromSource(source);

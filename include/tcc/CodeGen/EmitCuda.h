@@ -21,4 +21,8 @@ CudaSource emitCuda(const Plan &plan);
 /// One kernel of the plan as a file of its own, so that kernels can be compiled side by side.
 CudaSource emitCuda(const Plan &plan, const kir::Kernel &kernel);
 
+/// A text that two kernels share only if they differ in nothing but names and comments, as those
+/// of a model's layers do.
+std::string fingerprint(const Plan &plan, const kir::Kernel &kernel);
+
 } // namespace tcc

@@ -11,6 +11,9 @@ namespace tcc {
 /// The identifiers in scope. None hides another, but a name is free again once its block ends.
 class NameScope {
 public:
+  /// If `anonymous`, it numbers the identifiers and ignores the wishes.
+  explicit NameScope(bool anonymous = false) : anonymous(anonymous) {}
+
   /// An identifier as near to `wish` as possible that is no keyword, macro or type, and not taken.
   std::string declare(StringRef wish);
   bool contains(StringRef name) const { return nextSuffix.count(name) != 0; }
@@ -19,6 +22,7 @@ public:
   void nested(function_ref<void()> body);
 
 private:
+  bool anonymous;
   /// For each name in scope, the number from which to look for a free variant of it.
   llvm::StringMap<unsigned> nextSuffix;
   struct Declaration {
