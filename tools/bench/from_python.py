@@ -7,7 +7,10 @@ Each contender has a process of its own, and empty caches. The time of a first c
 from __future__ import annotations
 
 import argparse
-import multiprocessing
+import contextlib
+import functools
+import importlib
+import multiprocessing.connection
 import os
 import statistics
 import tempfile
@@ -89,21 +92,28 @@ def host_microseconds(call: Callable[[], Any]) -> float:
     return statistics.median(burst() for _ in range(15))
 
 
-def capture(call: Callable[[], Any]) -> Any:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+def capture(call: Callable[[], Any]) -> Recording:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         call()
-    return graph
+    return Recording(graph, calls=1)
+
+
+def list_kernels(recording: Recording) -> str:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        recording.graph.replay()
+        torch.cuda.synchronize()
+    kernels = [event for event in profile.events() if event.device_time > 0]
+    return " ".join(f"{kernel.name[-24:]}={kernel.device_time:.1f}" for kernel in kernels)
 
 
 def error(actual: Any, expected: Any) -> float:
     return float((actual.float() - expected).norm() / expected.norm())
 
 
-# A job yields twice: when it has compiled, and, once it has the GPU to itself, what it has timed.
+# A job yields its findings, and None to wait until it has the GPU to itself.
 
 
-def time_rmsnorm(backend: str) -> Iterator[str]:
+def time_rmsnorm(backend: str) -> Iterator[str | None]:
     x, w = random(16, WIDTH), random(WIDTH)
     function: Any = None
 
@@ -120,82 +130,75 @@ def time_rmsnorm(backend: str) -> Iterator[str]:
     y, seconds = first_call(start)
     assert error(y, rmsnorm(x.float(), w.float())) < 2**-7
     yield f"first call {seconds:.2f} s"
-    timed = f"host time {host_microseconds(lambda: function(x, w)):.1f} us"
+    yield None
+    yield f"host time {host_microseconds(lambda: function(x, w)):.1f} us"
     if backend == "tcc":
-        timed += f", with out= {host_microseconds(lambda: function(x, w, out=y)):.1f} us"
-    yield timed
+        yield f"host time with out= {host_microseconds(lambda: function(x, w, out=y)):.1f} us"
 
 
-def time_llama(backend: str, tokens: int, layers: int, profiles: bool) -> Iterator[str]:
+def time_llama(backend: str, tokens: int, layers: int, profiles: bool) -> Iterator[str | None]:
     torch.manual_seed(0)
     angles = torch.arange(tokens)[:, None] * 5e5 ** -(torch.arange(HEAD) % (HEAD // 2) * 2 / HEAD)
     cos, sin = (wave.to("cuda", torch.bfloat16) for wave in (angles.cos(), angles.sin()))
     inputs = torch.randint(VOCABULARY, (1, tokens), device="cuda"), cos, sin, *make_llama(layers)
-    eager = llama(*inputs)
-    compiled: Any = None
+    calls = {"eager": functools.partial(llama, *inputs)}
+    logits = {"eager": calls["eager"]()}
 
-    def start() -> Any:
-        nonlocal compiled
-        if backend == "tcc":
-            import tcc.torch
+    def start(name: str) -> Any:
+        chosen = importlib.import_module("tcc.torch").backend if name == "tcc" else name
+        calls[name] = functools.partial(
+            torch.compile(llama, backend=chosen, dynamic=False), *inputs
+        )
+        logits[name] = calls[name]()
 
-            compiled = torch.compile(llama, backend=tcc.torch.backend, dynamic=False)
-        else:
-            compiled = torch.compile(llama, dynamic=False)
-        return compiled(*inputs)
+    yield f"first call {first_call(lambda: start(backend))[1]:.2f} s"
+    # The replays take turns in one process, which is Inductor's since it is slower to compile.
+    if backend == "tcc":
+        return
+    start("tcc")
+    tree_map = torch.utils._pytree.tree_map
+    truth = llama(*tree_map(lambda x: x.float() if x.is_floating_point() else x, inputs))
+    errors = {name: error(result, truth) for name, result in logits.items()}
+    assert errors["tcc"] < 2 * errors["eager"], errors
+    recordings = [capture(call) for call in calls.values()]
+    yield "error from f32: " + ", ".join(f"{name} {value:.4f}" for name, value in errors.items())
+    yield None
 
-    logits, seconds = first_call(start)
-    widen = torch.utils._pytree.tree_map(
-        lambda x: x.float() if x.is_floating_point() else x, inputs
-    )
-    truth = llama(*widen)
-    errors = error(logits, truth), error(eager, truth)
-    assert errors[0] < 2 * errors[1], errors
-    graphs = capture(lambda: compiled(*inputs)), capture(lambda: llama(*inputs))
-    yield f"first call {seconds:.2f} s, error {errors[0]:.4f} (eager {errors[1]:.4f})"
-
-    own, plain = time_in_turns([Recording(graph, 1) for graph in graphs], budget_ms=200)
-    timed = f"replay {own:.0f} us (eager {plain:.0f} us)"
-    if profiles:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            graphs[0].replay()
-            torch.cuda.synchronize()
-        for event in profile.events():
-            timed += f"\n  {event.device_time:7.1f}  {event.name[:70]}" * (event.device_time > 0)
-    yield timed
+    times = time_in_turns(recordings, budget_ms=150)
+    yield "replay: " + ", ".join(f"{name} {time:.0f} us" for name, time in zip(calls, times))
+    for name, recording in list(zip(calls, recordings))[1:] if profiles else ():
+        yield f"kernels of {name}: {list_kernels(recording)}"
 
 
-def work(job: Iterator[str], name: str, pipe: Any) -> None:
+def work(job: Iterator[str | None], name: str, pipe: Any) -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for cache in ("TCC_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
             os.environ[cache] = os.path.join(folder, cache)
-        for line in job:
-            print(f"{name}: {line}", flush=True)
-            pipe.send(None)
-            pipe.recv()
+        for finding in job:
+            if finding is None:
+                pipe.send("ready")
+                pipe.recv()
+            else:
+                print(f"{name}: {finding}", flush=True)
 
 
 class Worker:
-    def __init__(self, name: str, job: Iterator[str]) -> None:
+    def __init__(self, name: str, job: Iterator[str | None]) -> None:
         self.pipe, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
         self.process = context.Process(target=work, args=(job, name, theirs))
         self.process.start()
         theirs.close()
 
-    def wait(self) -> bool:
-        """Until the job yields. False if it has failed."""
-        try:
-            self.pipe.recv()
-        except EOFError:
-            return False
-        return True
+    def wait(self) -> None:
+        """Until the job asks for the GPU, or ends."""
+        multiprocessing.connection.wait([self.pipe, self.process.sentinel])
 
     def finish(self) -> bool:
-        self.pipe.send(None)
-        if succeeded := self.wait():
-            self.pipe.send(None)
-        return succeeded
+        with contextlib.suppress(BrokenPipeError):
+            self.pipe.send("go")
+        self.process.join()
+        return self.process.exitcode == 0
 
 
 def main() -> int:
@@ -215,8 +218,9 @@ def main() -> int:
     finished = 0
     for batch in [list(jobs)] if options.together else [[name] for name in jobs]:
         workers = [Worker(name, jobs[name]) for name in batch]
-        ready = [worker for worker in workers if worker.wait()]
-        finished += sum(worker.finish() for worker in ready)
+        for worker in workers:
+            worker.wait()
+        finished += sum(worker.finish() for worker in workers)
     return finished != len(jobs)
 
 

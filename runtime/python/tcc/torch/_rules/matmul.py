@@ -1,21 +1,38 @@
 """Matrix products and attention."""
 
+import functools
 import math
 from typing import Any
 
 import torch
 
+from tcc._core import Spec
+from tcc._function import Function
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import Value, Writer, rule
+from tcc.torch._types import HALVES, TX_TYPES, example
 
 aten = torch.ops.aten
 
 
-@rule(aten.mm, aten.bmm, aten.mv, aten.dot, aten._int_mm)
-def _product(w: Writer, a: Value, b: Value, _dtype: Any = None) -> str:
+# Unfused attention stores its scores. Up to this many, that costs no more than a few launches.
+_MOST_STORED_SCORES = 1 << 20
+
+
+def _multiply(w: Writer, a: Value, b: Value) -> str:
     if a.dtype == w.dtype and w.dtype.is_floating_point:
         return f"{a} @ {b}"
     return f"matmul({a}, {b}, dtype={w.type})"
+
+
+def _rounded(w: Writer, text: str) -> str:
+    """A product is often stored, which TX would do in f32. A batch may be attention's scores."""
+    return f"cast({text}, {w.type})" if w.dtype in HALVES and len(w.shape) < 3 else text
+
+
+@rule(aten.mm, aten.bmm, aten.mv, aten.dot, aten._int_mm)
+def _product(w: Writer, a: Value, b: Value, _dtype: Any = None) -> str:
+    return _rounded(w, _multiply(w, a, b))
 
 
 @rule(aten.addmm, aten.baddbmm, aten.addmv)
@@ -23,9 +40,18 @@ def _add_product(w: Writer, c: Value, a: Value, b: Value, *, beta: Any = 1, alph
     def scaled(text: str, factor: Any) -> str:
         return text if w.number(factor) in ("1", "1.0") else f"{text} * {w.number(factor)}"
 
-    product = scaled(_product(w, a, b), alpha)
+    product = scaled(_multiply(w, a, b), alpha)
     # With a beta of 0, not even a NaN in the addend counts.
-    return product if w.number(beta) in ("0", "0.0") else f"{product} + {scaled(str(c), beta)}"
+    addend = "" if w.number(beta) in ("0", "0.0") else f" + {scaled(str(c), beta)}"
+    return _rounded(w, product + addend)
+
+
+@functools.cache
+def _fuses_attention(dtype: Any, depth: int, columns: int) -> bool:
+    """Asks the compiler."""
+    attention = Function("def f(q, k, v): return softmax(q @ k.mT) @ v")
+    operands = (Spec(TX_TYPES[dtype], [256, head]) for head in (depth, depth, columns))
+    return "\nattention" in attention.ir("fused", *operands)
 
 
 def _as_condition(w: Writer, mask: Value) -> Any:
@@ -49,10 +75,18 @@ def _attention(
         raise Unsupported("it draws random numbers")
     if any(user.users and user.args[1] != 0 for user in w.node.users):
         raise Unsupported("its gradient is needed, for which PyTorch has a fused kernel")
+    count = math.prod(q.shape[:-1]) * k.shape[-2]
+    is_small = isinstance(count, int) and count <= _MOST_STORED_SCORES
+    heads = example(q.shape[-1]), example(v.shape[-1])
+    if w.on_gpu and not is_small and not _fuses_attention(q.dtype, *heads):
+        raise Unsupported(
+            "PyTorch has a fused kernel for this type and head size, and tcc has none"
+        )
 
     def per_query_head(x: Value) -> str:
         heads, own = w.number(q.shape[-3]), w.number(x.shape[-3])
-        return str(x) if heads == own else f"repeat_interleave({x}, {heads} // {own}, -3)"
+        text = x.rounded()
+        return text if heads == own else f"repeat_interleave({text}, {heads} // {own}, -3)"
 
     factor = f"/ sqrt({w.number(q.shape[-1])})" if scale is None else f"* {w.number(scale)}"
     scores = f"{q} @ {per_query_head(k)}.mT {factor}"
