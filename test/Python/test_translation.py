@@ -53,6 +53,7 @@ def test_real_functions(dtype):
             F.leaky_relu(x, 0.2), x ** 2, x ** 3.0, x ** -0.5, x ** -1, x ** -2, x ** 1.5, 2 ** x,
             x.abs() ** y, torch.maximum(x, y), torch.min(x, y), x.clamp(-1, 1), x.clamp(min=y),
             x.add(y, alpha=2), x.sub(y, alpha=-0.5), 1 - x, x / y, x % 2, x % -1.5, x.nan_to_num(),
+            x // 0.75, x.div(-0.5, rounding_mode="trunc"),
         ]
     x = tensor([-math.inf, -2.5, -0.75, 0, 0.5, 1.5, 3.25, math.inf, math.nan], dtype)
     check(f, x, random(9, dtype=dtype))

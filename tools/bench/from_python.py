@@ -1,7 +1,7 @@
 """Times the Python package beside torch.compile, on a GPU: first calls, host time, and a Llama.
 
 Each contender has a process of its own, and empty caches. The time of a first call leaves out
-`import torch` and the start of CUDA, and includes all else.
+the imports of PyTorch and Dynamo and the start of CUDA, and includes all else.
 """
 
 from __future__ import annotations
@@ -116,6 +116,8 @@ def error(actual: Any, expected: Any) -> float:
 def time_rmsnorm(backend: str) -> Iterator[str | None]:
     x, w = random(16, WIDTH), random(WIDTH)
     function: Any = None
+    if backend != "tcc":
+        importlib.import_module("torch._dynamo")
 
     def start() -> Any:
         nonlocal function
@@ -137,6 +139,7 @@ def time_rmsnorm(backend: str) -> Iterator[str | None]:
 
 
 def time_llama(backend: str, tokens: int, layers: int, profiles: bool) -> Iterator[str | None]:
+    importlib.import_module("torch._dynamo")
     torch.manual_seed(0)
     angles = torch.arange(tokens)[:, None] * 5e5 ** -(torch.arange(HEAD) % (HEAD // 2) * 2 / HEAD)
     cos, sin = (wave.to("cuda", torch.bfloat16) for wave in (angles.cos(), angles.sin()))

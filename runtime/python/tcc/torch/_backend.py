@@ -17,7 +17,7 @@ from tcc.torch._region import Refused, RegionFunction
 from tcc.torch._report import Leftover, Report
 from tcc.torch._rules import decompositions
 from tcc.torch._sizes import Sizes, Unsupported
-from tcc.torch._translate import Kind, Statement, is_view, translate
+from tcc.torch._translate import Kind, Statement, is_view, mutates, translate
 
 _log = logging.getLogger("tcc")
 
@@ -30,6 +30,7 @@ def _tensors(node: Any) -> list[Any]:
 def _translate_graph(graph: Any, sizes: Sizes, reasons: dict[Any, str]) -> dict[Any, Statement]:
     """Translates the nodes that have no entry in `reasons`, and adds one where it cannot."""
     has_gpu = any(tensor.is_cuda for node in graph.nodes for tensor in _tensors(node))
+    is_pure = not any(map(mutates, graph.nodes))
     statements: dict[Any, Statement] = {}
     generated: set[Any] = set()
     for node in graph.nodes:
@@ -43,7 +44,7 @@ def _translate_graph(graph: Any, sizes: Sizes, reasons: dict[Any, str]) -> dict[
             reasons[node] = str(error)
             continue
         statements[node] = statement
-        if generated.issuperset(statement.reads):
+        if is_pure and generated.issuperset(statement.reads):
             generated.add(node)
             if statement.kind == Kind.COMPUTE:
                 statement.kind = Kind.GENERATED

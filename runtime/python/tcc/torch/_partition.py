@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from tcc.torch._sizes import Sizes, Symbol, Unsupported
-from tcc.torch._translate import Kind, Statement
+from tcc.torch._translate import Kind, Statement, mutates
 
 # With the operands and symbols of one more node, this stays within TX's 256 parameters.
 MAX_INPUTS = 192
@@ -101,9 +101,8 @@ class Partition:
                 continue
 
             if statement is None:
-                mutates = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
-                stage = last_left = max(ready | 1, last_left, region + 1 if mutates else region - 1)
-                closes = mutates
+                closes = mutates(node)
+                stage = last_left = max(ready | 1, last_left, region + 1 if closes else region - 1)
             else:
                 closes = (
                     ready > region

@@ -66,10 +66,10 @@ class RegionFunction:
                 valid = "valid & "
         results = [self._lay_out(node) for node in region.outputs] + ["valid"] * bool(self.checked)
 
-        head = [f"def {name}(", *(f"    {parameter}," for parameter in self.parameters), "):"]
-        body = [f"    {line}" for line, _ in self.body]
-        source = "\n".join([*head, *body, f"    return {', '.join(results)}", ""])
-        self.function = self._compile(source, name, len(head), options)
+        self.head = [f"def {name}(", *(f"    {parameter}," for parameter in self.parameters), "):"]
+        self.body.append((f"return {', '.join(results)}", None))
+        self._try_out()
+        self.function = Function(self._join(self.body), f"{name}.tx", options)
 
     def _add(self, parameter: str, argument: Spec | float) -> None:
         self.parameters.append(parameter)
@@ -95,21 +95,26 @@ class RegionFunction:
         order = memory_order(node.meta["val"])
         return name_of(node) + (f".permute{tuple(order)}" if order != sorted(order) else "")
 
-    def _compile(self, source: str, name: str, head: int, options: Options) -> Function:
-        """Types the function on the example, so that what TX refuses can still go to PyTorch."""
+    def _join(self, body: list[tuple[str, Any]]) -> str:
+        return "\n".join([*self.head, *(f"    {line}" for line, _ in body), ""])
+
+    def _try_out(self) -> None:
+        """Types the example, asserting that each value has ATen's type and shape.
+
+        What fails here can still go to PyTorch, which is too late once the function is called.
+        """
+        body = []
+        for line, node in self.body:
+            body.append((line, node))
+            if node and line.startswith(f"{name_of(node)} = "):
+                name, spec = name_of(node), example_spec(node.meta["val"])
+                agrees = f"{name}.dtype == {spec.dtype} and {name}.shape == {spec.shape}"
+                body.append((f'assert {agrees}, "TX gives it another type or shape"', node))
         try:
-            function = Function(source, f"{name}.tx", options)
-            results = function.results(*self.example)
+            Function(self._join(body)).results(*self.example)
         except CompileError as error:
             place = re.match(r".*?:(\d+):\d+: error: (.*)", str(error))
-            line = int(place[1]) - head - 1 if place else -1
-            node = self.body[line][1] if 0 <= line < len(self.body) else None
+            index = int(place[1]) - len(self.head) - 1 if place else -1
+            node = body[index][1] if 0 <= index < len(body) else None
             reason = place[2] if place else str(error)
             raise Refused([node] if node else self.region.nodes, reason) from None
-        for node, result in zip(self.region.outputs, results):
-            tensor = node.meta["val"]
-            wanted = example_spec(tensor)
-            shape = tuple(wanted.shape[axis] for axis in memory_order(tensor))
-            if (result.dtype, result.shape) != (wanted.dtype, shape):
-                raise Refused([node], f"TX gives {result} where ATen gives {wanted}")
-        return function

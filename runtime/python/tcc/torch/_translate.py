@@ -50,6 +50,10 @@ def is_view(node: Any) -> bool:
     )
 
 
+def mutates(node: Any) -> bool:
+    return hasattr(node.target, "_schema") and node.target._schema.is_mutable
+
+
 def is_host_scalar(tensor: Any, device: Any) -> bool:
     """PyTorch lets a CPU tensor of rank 0 stand beside those of a GPU."""
     return tensor.device != device and tensor.device.type == "cpu" and tensor.ndim == 0
@@ -181,7 +185,7 @@ def translate(node: Any, sizes: Sizes, earlier: dict[Any, Statement]) -> Stateme
 
 def _apply_rule(node: Any, sizes: Sizes) -> tuple[Writer, Any]:
     function = find_rule(node.target)
-    if function is None or node.target._schema.is_mutable:
+    if function is None or mutates(node):
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         raise Unsupported("it draws random numbers" if is_random else "TX has no such operation")
     if node.kwargs.get("pin_memory"):

@@ -37,6 +37,9 @@ def _product(w: Writer, a: Value, b: Value, _dtype: Any = None) -> str:
 
 @rule(aten.addmm, aten.baddbmm, aten.addmv)
 def _add_product(w: Writer, c: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> str:
+    if not w.dtype.is_floating_point and float in (type(alpha), type(beta)):
+        raise Unsupported("ATen first truncates the factors")
+
     def scaled(text: str, factor: Any) -> str:
         return text if w.number(factor) in ("1", "1.0") else f"{text} * {w.number(factor)}"
 

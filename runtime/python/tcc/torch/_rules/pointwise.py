@@ -13,6 +13,8 @@ from tcc.torch._types import HALVES, TX_TYPES, example
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
+_TRUNCATED = "where({0} < 0, ceil({0}), floor({0}))"
+
 
 def operand(w: Writer, x: Any, dtype: Any = None) -> str:
     """`x` as an operand of an operation in `dtype`, which by default is the result's."""
@@ -109,11 +111,11 @@ def _exact_operands(w: Writer, a: Any, b: Any) -> tuple[str, str]:
 def _divide(w: Writer, a: Any, b: Any, *, rounding_mode: str | None = None) -> str:
     if rounding_mode is None and w.dtype.is_floating_point:
         return _arithmetic(w, "{} / {}", a, b)
-    if w.dtype.is_floating_point:
-        raise Unsupported("ATen rounds a quotient of floats in its own way")
     x, y = _exact_operands(w, a, b)
     if rounding_mode == "floor":
         return f"{x} // {y}"
+    if w.dtype.is_floating_point:
+        return _TRUNCATED.format(w.let("quotient", f"cast({x} / {y}, {w.type})"))
     return f"{x} // {y} + (({x} % {y} != 0) & (({x} < 0) != ({y} < 0))).to({w.type})"
 
 
@@ -166,7 +168,7 @@ for _operator, _form in {
     aten.floor: "floor({})",
     aten.ceil: "ceil({})",
     aten.round: "round({})",
-    aten.trunc: "where({0} < 0, ceil({0}), floor({0}))",
+    aten.trunc: _TRUNCATED,
     aten.sign: "where(isnan({0}), 0, sign({0}))",
     aten.isnan: "isnan({})",
     aten.isinf: "isinf({})",
