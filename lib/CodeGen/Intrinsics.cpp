@@ -92,7 +92,9 @@ Code KernelPrinter::warpgroupMma(const Call &call) {
 
   auto describe = [&](unsigned i) {
     const Address &address = call.addresses[1 + i];
-    SmallVector<Code, 2> arguments = {pointer(address)};
+    const Shape shape(address.array->shape.begin(), address.array->shape.end());
+    const Expr chunks = floorDiv(flatten(address.index, shape) * byteSize(type), VectorBytes);
+    SmallVector<Code, 3> arguments = {{arrayNames.lookup(address.array.get())}, index(chunks)};
     if (transposed[i])
       arguments.push_back(number(address.array->shape[address.array->shape.size() - 2] * 128));
     return invoke("describeMatrix", arguments);
@@ -149,6 +151,10 @@ void KernelPrinter::print(const Call &call) {
     return plain("__syncthreads");
   case Intrinsic::WarpBarrier:
     return plain("__syncwarp");
+  case Intrinsic::WarpAny:
+    helpers.use("AllLanes");
+    return printWrite(call.addresses[0],
+                      invoke("__any_sync", {{"AllLanes"}, element(call.addresses[0])}));
   case Intrinsic::KeepPacked:
     return statement(invoke("keepPacked", {holder(call.addresses[0]).first}));
   case Intrinsic::IssueLoads:

@@ -96,7 +96,9 @@ TermRef Inliner::multiplyKeys(Chain &chain) {
   const TermRef queries = operand(chain.querySide), keys = operand(1 - chain.querySide);
   if (queries->variesWith(Axis::Column) || keys->variesWith(Axis::Row))
     chain.refuse("the rows of its weights do not all have the same keys");
-  return like(chain.product, {.kind = Term::Contract, .operands = {queries, keys}});
+  return like(chain.product, {.kind = Term::Contract,
+                              .operands = {queries, keys},
+                              .mayRoundTo = graph[chain.product].mayRoundTo});
 }
 
 TermRef Inliner::attend(Chain &chain) {

@@ -211,6 +211,7 @@ StringRef nameOf(Intrinsic intrinsic) {
   case Intrinsic::AtomicAdd:        return "atomic_add";
   case Intrinsic::GridBarrier:      return "grid_barrier";
   case Intrinsic::AwaitPriorKernel: return "await_prior_kernel";
+  case Intrinsic::WarpAny:          return "warp_any";
   case Intrinsic::KeepPacked:       return "keep_packed";
   case Intrinsic::IssueLoads:       return "issue_loads";
   case Intrinsic::Prefetch:         return "prefetch";

@@ -70,7 +70,7 @@ int firstTargetOf(Intrinsic intrinsic) {
   using enum Intrinsic;
   if (intrinsic == BlockBarrier || intrinsic == WarpBarrier || intrinsic == AtomicAdd ||
       intrinsic == GridBarrier || intrinsic == KeepPacked || intrinsic == Prefetch ||
-      intrinsic == IssueLoads || intrinsic == LoadMatrices)
+      intrinsic == IssueLoads || intrinsic == WarpAny || intrinsic == LoadMatrices)
     return 75;
   return intrinsic == Mma || (intrinsic >= AsyncCopy && intrinsic <= AsyncWait) ? 80 : 90;
 }
@@ -148,6 +148,9 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
   case Intrinsic::WarpgroupFence:
     for (size_t i = 0; i < call.addresses.size(); ++i)
       signature.address(Array::Register);
+    break;
+  case Intrinsic::WarpAny:
+    signature.address(Array::Register, {DType::Bool});
     break;
   case Intrinsic::KeepPacked:
     signature.address(Array::Register);

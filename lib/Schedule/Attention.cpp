@@ -38,6 +38,8 @@ public:
       shapeWgmma(small);
     else
       shapeMma(small);
+    const bool mayLag = attend->operands.size() == 2 && !needsTrueMaximum(group);
+    s.lazy = choices.number("lazy", 1, 0, mayLag) != 0;
     s.scores = analyzeScores(group, attend->operands[0], s.tileRows, program);
     if (s.loop == MatmulSchedule::Wgmma)
       shapeGrid();
@@ -135,7 +137,6 @@ private:
     s.holdQueries = choices.number("hold_queries", small, !queries().strided, 1) != 0;
     const int warpgroups = s.tileRows / WarpgroupRows;
     s.turns = choices.number("turns", 2, 0, warpgroups > 1 ? 2 : 0);
-    s.overlap = choices.flag("overlap", true);
     s.threads = (warpgroups + 1) * 4 * WarpSize;
 
     const auto depth = static_cast<int>(llvm::alignTo(s.depth, PanelWidth));
@@ -148,8 +149,9 @@ private:
 
   void shapeGrid() {
     const auto [begin, end] = s.scores.reach;
-    const bool uneven = begin->variesWith(Axis::Row) || end->variesWith(Axis::Row);
-    s.cluster = choices.powerOfTwo("cluster", 1, 1, uneven ? 1 : std::min(target.maxCluster, 2));
+    const bool slides = begin->variesWith(Axis::Row) || end->variesWith(Axis::Row);
+    const bool uneven = begin->variesWith(Axis::Row) != end->variesWith(Axis::Row);
+    s.cluster = choices.powerOfTwo("cluster", 1, 1, slides ? 1 : std::min(target.maxCluster, 2));
     s.mostBlocks = choices.number("blocks", target.multiprocessors, s.cluster, INT32_MAX);
     // Pairs keep few heads in the L2 cache at a time, but balance only over several rounds.
     const bool many = !sizes.atMost(group.batch * s.countRowTiles(group), 6 * s.mostBlocks);
@@ -194,6 +196,12 @@ int chooseKeyParts(const Group &group, ScheduleContext &context) {
         classOf(group.keys, 4 * ShortestShare, MostParts * ShortestShare, 1, sizes);
     while (2 * parts * tiles <= wanted && 2 * parts * ShortestShare <= keys)
       parts *= 2;
+    // A last round of few tiles cannot draw on all of the memory's bandwidth; smaller ones end
+    // sooner.
+    if (tiles > wanted && keys >= 16 * ShortestShare && sizes.atMost(group.batch, 4 * wanted) &&
+        sizes.atMost(wanted + 1, group.batch) &&
+        sizes.atMost(floorMod(group.batch - 1, wanted), wanted / 4))
+      parts = 8;
   }
   return context.choices.number("split_keys", parts, 1, 2 * MostParts);
 }

@@ -64,8 +64,8 @@ public:
   }
 
   /// Makes one product of each run of constant factors and divisors. That moves a score by a
-  /// rounding or two, where TX would let it be rounded to 16 bits.
-  TermRef mergeFactors(TermRef root) {
+  /// rounding or two. If `approximate`, functions of the product get the GPU's quick instructions.
+  TermRef cheapen(TermRef root, bool approximate) {
     llvm::DenseMap<TermRef, TermRef> merged;
     for (TermRef old : collect(root, isFold)) {
       if (old->kind != Term::Apply && old->kind != Term::Cast) {
@@ -83,8 +83,12 @@ public:
         }
         term.op = term.op == Op::Fma ? Op::Fma : Op::Mul;
         term.operands[1] = real(*factor);
-        term.approximate = false;
       }
+      if (term.kind == Term::Apply && term.op == Op::Mul)
+        term.approximate = false;
+      else if (term.kind == Term::Apply &&
+               (term.op == Op::Tanh || term.op == Op::Div || term.op == Op::Exp))
+        term.approximate |= approximate && llvm::any_of(collect(old, isFold), isFold);
       merged[old] = terms.get(std::move(term));
     }
     return merged[root];
@@ -129,7 +133,12 @@ ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
                             FusedProgram &program) {
   TermPool &terms = *program.terms;
   ScoreParts parts(terms);
-  ScoreFunction function{parts.mergeFactors(parts.unmask(scores))};
+  // Their error is no more than that of rounding the product, or else the results, to 16 bits.
+  const bool approximate = group.getTerms(Term::Contract).front()->mayRoundTo ||
+                           llvm::all_of(group.stores, [](const Store &store) {
+                             return isNarrowFloat(store.value->type);
+                           });
+  ScoreFunction function{parts.cheapen(parts.unmask(scores), approximate)};
   if (auto factor = constantFactorOf(function.value); factor > 0 && function.value->op == Op::Mul) {
     function.scale = *factor;
     function.value = function.value->operands[0];

@@ -21,7 +21,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       "warp_rows", "warp_columns", "stages", "store_warps", "band", "split_depth",
       "blocks",
       // Attention.
-      "tile_keys", "split_keys", "order", "hold_queries", "turns", "overlap",
+      "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy",
       // clang-format on
   };
   for (const auto &[name, value] : overrides)

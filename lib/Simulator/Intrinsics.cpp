@@ -22,6 +22,7 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   case Intrinsic::GridBarrier:      return gridBarrier;
   case Intrinsic::AwaitPriorKernel: return awaitPriorKernel;
   case Intrinsic::WarpBarrier:      return warpBarrier;
+  case Intrinsic::WarpAny:          return warpAny;
   case Intrinsic::KeepPacked:       return doNothing;
   case Intrinsic::IssueLoads:       return doNothing;
   case Intrinsic::Prefetch:         return doNothing;

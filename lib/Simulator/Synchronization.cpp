@@ -5,6 +5,7 @@
 // of all that warp's lanes, which is more than the hardware promises.
 
 #include "Intrinsics.h"
+#include "Lanes.h"
 
 namespace tcc::sim {
 
@@ -40,6 +41,12 @@ void blockBarrier(Warp &warp, const CallSite &) {
 void warpBarrier(Warp &warp, const CallSite &) {
   warp.requireAllLanes("a warp barrier");
   warp.release(warp.clock);
+}
+
+void warpAny(Warp &warp, const CallSite &site) {
+  warp.requireAllLanes("a vote");
+  auto *votes = warp.lanes<Lane<DType::Bool>>(site.places[0].registers);
+  std::fill_n(votes, WarpSize, lanesWhere([&](int lane) { return votes[lane]; }) != 0);
 }
 
 /// Clocks do not reach across clusters, so the last warp to arrive moves the device's fence.

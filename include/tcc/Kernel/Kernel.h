@@ -175,6 +175,8 @@ enum class Intrinsic : uint8_t {
   AwaitPriorKernel,
   /// All 32 lanes meet here, which orders their accesses to shared memory.
   WarpBarrier,
+  /// (Register address of a Bool): all 32 lanes set it to whether it is true in any of them.
+  WarpAny,
   /// (Register address of a vector of narrow elements): changes nothing, but hides that from the
   /// assembler, which would otherwise keep the elements unpacked from one use to the next.
   KeepPacked,

@@ -29,6 +29,9 @@ struct ScoreFunction {
 ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
                             FusedProgram &program);
 
+/// False if the results are proved not to depend on which number is taken for the maximum.
+bool needsTrueMaximum(const Group &group);
+
 /// One of the two contractions, as a matmul that the shared machinery can load and finish.
 struct AttentionHalf {
   Group group;
@@ -64,8 +67,9 @@ struct AttentionSchedule {
   /// Of Wgmma: after how many of its two products a warpgroup lets the next one start its own; 0 if
   /// they take no turns.
   int turns = 0;
-  /// Of Wgmma: whether the exponentials must run under the warpgroup's own second product.
-  bool overlap = false;
+  /// Whether a row keeps an earlier maximum for as long as its weights stay small, which spares
+  /// most tiles the search for a new one and the rescaling.
+  bool lazy = false;
   /// Whether each warp turns its results round in shared memory, to store them 16 bytes at a time.
   bool stage = false;
 

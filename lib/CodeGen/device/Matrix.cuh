@@ -68,9 +68,11 @@ __device__ inline void ${name}(void *to, long long *barrier, const TensorMap &ma
 }
 
 //: describeMatrix
-// A wgmma operand in swizzled rows of 128 bytes. A transposed one has panels of 64 columns.
-__device__ inline unsigned long long describeMatrix(const void *first, unsigned panelBytes = 16) {
-  const unsigned low = (sharedAddress(first) & 0x3ffff) >> 4 | panelBytes >> 4 << 16;
+// The wgmma operand that starts `chunk` times 16 bytes into swizzled rows of 128 bytes. A transposed
+// one has panels of 64 columns.
+__device__ inline unsigned long long describeMatrix(const void *rows, unsigned chunk,
+    unsigned panelBytes = 16) {
+  const unsigned low = ((sharedAddress(rows) & 0x3ffff) >> 4 | panelBytes >> 4 << 16) + chunk;
   return 1ull << 62 | (1024ull >> 4) << 32 | low;
 }
 

@@ -19,6 +19,9 @@ struct QueryTile {
   Expr first, last;
   /// The keys that no row of the tile masks.
   Expr clearBegin, clearEnd;
+
+  /// Backwards, since a bias mostly favours the latest keys, and so the maxima settle early.
+  Expr keyTileAt(const Expr &step) const { return last - 1 - step; }
 };
 
 class AttentionBuilder {
@@ -48,12 +51,11 @@ public:
 
   /// Starts the loads of any bias or mask for a tile of keys.
   matmul::PatchLoads startLoads(const Expr &keyTile);
-  /// Turns products into `exp(score - max)`, in place, and moves the maxima and sums on.
-  void weigh(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile);
-  /// Rounds those to `weights`.
-  void pack(const kir::ArrayPtr &scores);
-  /// Brings `results` to the maxima of the last `weigh`.
-  void rescale();
+  /// Takes in the first tile's products, and leaves its weights.
+  void begin(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile);
+  /// The same for any tile. It calls `awaitResults` before it touches `results` or `weights`.
+  void advance(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile,
+               function_ref<void()> awaitResults);
   /// Runs the epilogue.
   void finish();
 
@@ -67,7 +69,12 @@ private:
   void applyToScores(TermRef term, const kir::ArrayPtr &scores, const matmul::PatchLoads &loads,
                      bool multiplies);
   void applyMask(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile);
+  void score(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile);
   kir::ArrayPtr raiseMaxima(const kir::ArrayPtr &scores);
+  void weigh(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads);
+  void pack(const kir::ArrayPtr &scores);
+  void rescale();
+  kir::ArrayPtr weighAsBefore(const kir::ArrayPtr &scores);
   void joinRow(Op op, const kir::Address &value);
   SmallVector<std::pair<TermRef, kir::ArrayPtr>> finishRows();
   void storeTurned();
@@ -78,7 +85,8 @@ private:
   const QueryTile at;
   const Expr firstRow, lane;
   const matmul::Spread rows;
-  kir::ArrayPtr peak, total, decay;
+  const kir::Value slope;
+  kir::ArrayPtr peak, total, decay, lastOffset;
 };
 
 void buildWgmmaLoop(AttentionBuilder &a);

@@ -42,10 +42,10 @@ public:
 private:
   void load(const Expr &step, function_ref<void()> meanwhile) {
     const Expr stage = b.letIndex("target", floorMod(step, s.stages));
-    // Past the last tile, move past the keys, where loads touch no memory.
-    const Expr tiles = ceilDiv(a.group.keys, s.tileKeys), wanted = at.first + step;
+    // After the last step, move past the keys, where loads touch no memory.
+    const Expr tiles = ceilDiv(a.group.keys, s.tileKeys), wanted = at.keyTileAt(step);
     const DType type = b.getKernel().wideIndices ? DType::I64 : DType::I32;
-    const Value chosen = kir::apply(Op::Select, {allOf({{wanted, Condition::Lt, at.last}}),
+    const Value chosen = kir::apply(Op::Select, {allOf({{at.first, Condition::Le, wanted}}),
                                                  integer(wanted, type), integer(tiles, type)});
     const Expr key = b.letIndex("ahead", chosen, 0, tiles) * s.tileKeys;
     const auto keyPatch = keys.startLoading({at.tile.batch, 0, key}, stage, 0);
@@ -69,13 +69,11 @@ private:
 
   void attend(const Expr &step, const ArrayPtr &queries, OnlineSoftmax &softmax) {
     const Expr stage = b.letIndex("stage", floorMod(step, s.stages));
-    const Expr keyTile = b.letIndex("keyTile", at.first + step);
+    const Expr keyTile = b.letIndex("keyTile", at.keyTileAt(step));
     const PatchLoads loads = softmax.startLoads(keyTile);
     const ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2}, zeroOf(DType::F32));
     multiply(scores, queries, keys, stage);
-    softmax.weigh(scores, loads, keyTile);
-    softmax.pack(scores);
-    softmax.rescale();
+    softmax.advance(scores, loads, keyTile, [] {});
     multiply(softmax.results, softmax.weights, values, stage);
   }
 

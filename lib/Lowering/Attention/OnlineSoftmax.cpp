@@ -1,5 +1,6 @@
 // The softmax of a warp's 16 rows, a tile of keys at a time. A thread has two rows, and shares each
-// with its three neighbours. A plain score costs a maximum, an FMA, an `ex2` and an addition.
+// with its three neighbours. A plain score costs an FMA, an `ex2` and an addition;
+// and in a tile that moves the maxima, a comparison and a share of the rescaling too.
 
 #include "AttentionBuilder.h"
 
@@ -25,10 +26,12 @@ static Address accumulatorOf(const ArrayPtr &array, const Expr &i, const Expr &j
 OnlineSoftmax::OnlineSoftmax(AttentionBuilder &a, const QueryTile &at, const Expr &firstRow,
                              const Expr &lane)
     : a(a), b(a.b), s(a.s), at(at), firstRow(firstRow),
-      lane(lane), rows{firstRow + floorDiv(lane, 4), 2, 1, 8} {
+      lane(lane), rows{firstRow + floorDiv(lane, 4), 2, 1, 8},
+      slope(f32(s.scores.scale * std::numbers::log2e)) {
   peak = b.registers("peak", DType::F32, {2}, f32(-INFINITY));
   total = b.registers("total", DType::F32, {2}, f32(0));
   decay = b.registers("decay", DType::F32, {2});
+  lastOffset = b.registers("lastOffset", DType::F32, {2}, f32(NAN));
   results = b.registers("results", DType::F32, {s.columns / 2}, f32(0));
   weights = b.registers("weights", a.attend->operands[1]->type, {s.tileKeys / 16, 8});
 }
@@ -106,7 +109,6 @@ void OnlineSoftmax::applyMask(const ArrayPtr &scores, const PatchLoads &loads,
 ArrayPtr OnlineSoftmax::raiseMaxima(const ArrayPtr &scores) {
   // Up to here, rounding the offset moves a weight by less than a part in 20,000.
   constexpr double LargestOffset = 1024;
-  const Value slope = f32(s.scores.scale * std::numbers::log2e);
   const ArrayPtr top = b.registers("top", DType::F32, {2});
   ArrayPtr offset = b.registers("offset", DType::F32, {2});
   b.unrolled("i", 2, [&](const Expr &i) {
@@ -125,6 +127,8 @@ ArrayPtr OnlineSoftmax::raiseMaxima(const ArrayPtr &scores) {
     b.assign({decay, {i}}, exp2Of(kir::apply(Op::Mul, {fall, slope})));
     b.assign({peak, {i}}, read({top, {i}}));
     b.assign({offset, {i}}, kir::apply(Op::Mul, {base, f32(-slope->constant.real)}));
+    if (s.lazy)
+      b.assign({lastOffset, {i}}, read({offset, {i}}));
     const Value size = kir::apply(Op::Abs, {read({offset, {i}})});
     b.when(kir::apply(Op::Gt, {size, f32(LargestOffset)}), [&] {
       b.comment("Huge scores must lose their maximum before they are scaled.");
@@ -133,22 +137,28 @@ ArrayPtr OnlineSoftmax::raiseMaxima(const ArrayPtr &scores) {
         b.assign(score, kir::apply(Op::Sub, {read(score), base}));
       });
       b.assign({offset, {i}}, f32(0));
+      if (s.lazy)
+        b.assign({lastOffset, {i}}, f32(NAN));
     });
   });
   return offset;
 }
 
-void OnlineSoftmax::weigh(const ArrayPtr &scores, const PatchLoads &loads, const Expr &keyTile) {
+/// Turns products into scores, in place.
+void OnlineSoftmax::score(const ArrayPtr &scores, const PatchLoads &loads, const Expr &keyTile) {
   b.setLocation(a.attend->operands[0]->location);
-  b.comment("Weigh each key by exp(score - the row's maximum so far).");
   if (s.scores.value != a.scoring.products[0].term)
     applyToScores(s.scores.value, scores, loads, /*multiplies=*/false);
   applyMask(scores, loads, keyTile);
+}
+
+/// Moves the maxima and the sums on, and turns the scores into weights, in place.
+void OnlineSoftmax::weigh(const ArrayPtr &scores, const PatchLoads &loads) {
+  b.comment("Weigh each key by exp(score - the row's maximum so far).");
   const ArrayPtr offset = raiseMaxima(scores);
   b.unrolled("i", 2, [&](const Expr &i) {
     b.assign({total, {i}}, kir::apply(Op::Mul, {read({total, {i}}), read({decay, {i}})}));
   });
-  const Value slope = f32(s.scores.scale * std::numbers::log2e);
   forEachIn(scores, [&](const Expr &i, const Expr &, const Address &score) {
     b.assign(score, exp2Of(kir::apply(Op::Fma, {read(score), slope, read({offset, {i}})})));
     b.assign({total, {i}}, kir::apply(Op::Add, {read({total, {i}}), read(score)}));
@@ -166,6 +176,58 @@ void OnlineSoftmax::pack(const ArrayPtr &scores) {
 void OnlineSoftmax::rescale() {
   forEachIn(results, [&](const Expr &i, const Expr &, const Address &result) {
     b.assign(result, kir::apply(Op::Mul, {read(result), read({decay, {i}})}));
+  });
+}
+
+/// Makes the weights for the maxima that there are, leaving the scores. Returns this thread's sums
+/// of them, which are NaN where a row has no moderate maximum.
+ArrayPtr OnlineSoftmax::weighAsBefore(const ArrayPtr &scores) {
+  ArrayPtr sums = b.registers("sums", DType::F32, {2}, f32(0));
+  b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
+    const ArrayPtr run = b.registers("run", DType::F32, {8});
+    b.unrolled("e", 8, [&](const Expr &e) {
+      const Expr i = floorMod(floorDiv(e, 2), 2);
+      b.assign({run, {e}}, exp2Of(kir::apply(Op::Fma, {read({scores, {k * 8 + e}}), slope,
+                                                       read({lastOffset, {i}})})));
+      b.assign({sums, {i}}, kir::apply(Op::Add, {read({sums, {i}}), read({run, {e}})}));
+    });
+    b.copy({{weights, {k, 0}}, {run, {0}}, 8});
+  });
+  return sums;
+}
+
+void OnlineSoftmax::begin(const ArrayPtr &scores, const PatchLoads &loads, const Expr &keyTile) {
+  score(scores, loads, keyTile);
+  weigh(scores, loads);
+  pack(scores);
+}
+
+void OnlineSoftmax::advance(const ArrayPtr &scores, const PatchLoads &loads, const Expr &keyTile,
+                            function_ref<void()> awaitResults) {
+  // Well within the range of f16.
+  constexpr double LargestSum = 1024;
+  score(scores, loads, keyTile);
+  auto weighAnew = [&] {
+    weigh(scores, loads);
+    if (!s.lazy)
+      awaitResults();
+    pack(scores);
+    rescale();
+  };
+  if (!s.lazy)
+    return weighAnew();
+
+  awaitResults();
+  b.comment("The old maxima will do, unless a weight comes out large.");
+  const ArrayPtr sums = weighAsBefore(scores);
+  const Value both = kir::apply(Op::Add, {read({sums, {0}}), read({sums, {1}})});
+  const Value small = kir::apply(Op::Le, {both, f32(LargestSum)});
+  const Address stale{b.registers("stale", DType::Bool, {}, kir::apply(Op::Not, {small})), {}};
+  b.call(Intrinsic::WarpAny, stale);
+  b.when(read(stale), weighAnew, [&] {
+    b.unrolled("i", 2, [&](const Expr &i) {
+      b.assign({total, {i}}, kir::apply(Op::Add, {read({total, {i}}), read({sums, {i}})}));
+    });
   });
 }
 

@@ -55,7 +55,7 @@ public:
         [&] { buildLoaders(); });
     if (s.cluster > 1) {
       b.comment("Stay until no other block can signal this one.");
-      meetCluster();
+      meetCluster(Intrinsic::ClusterArrive);
     }
   }
 
@@ -65,8 +65,8 @@ private:
     return schedule;
   }
 
-  void meetCluster() {
-    b.call(Intrinsic::ClusterArrive);
+  void meetCluster(Intrinsic arrival) {
+    b.call(arrival);
     b.call(Intrinsic::ClusterWait);
   }
 
@@ -89,7 +89,7 @@ private:
         turn = make("turn", warpgroups, 4);
     });
     if (s.cluster > 1)
-      meetCluster();
+      meetCluster(Intrinsic::ClusterStart);
     else
       b.call(Intrinsic::BlockBarrier);
   }
@@ -143,7 +143,7 @@ private:
           b.loop("n", 0, at.last - at.first, 1, [&](const Expr &n) {
             fill(*ring, start + n,
                  at.tile.point().moved(ring == &keys ? Axis::Column : Axis::Depth,
-                                       (at.first + n) * s.tileKeys));
+                                       at.keyTileAt(n) * s.tileKeys));
           });
         });
       });
@@ -234,16 +234,15 @@ private:
   void attendToKeys(OnlineSoftmax &softmax, const QueryTile &at, const Expr &start,
                     function_ref<void()> afterScores) {
     b.comment("The first scores have no results to run beside.");
-    const PatchLoads firstLoads = softmax.startLoads(at.first);
+    const PatchLoads firstLoads = softmax.startLoads(at.keyTileAt(0));
     const ArrayPtr firstScores = startScores(start);
     passTurn();
     awaitProduct(firstScores, 0, keys, start);
-    softmax.weigh(firstScores, firstLoads, at.first);
-    softmax.pack(firstScores);
+    softmax.begin(firstScores, firstLoads, at.keyTileAt(0));
 
     const Expr count = a.scoring.letBelow("later", at.last - at.first - 1, a.group.keys);
     b.loop("n", 0, count, 1, [&](const Expr &n) {
-      const Expr step = start + n, keyTile = b.letIndex("keyTile", at.first + n + 1);
+      const Expr step = start + n, keyTile = b.letIndex("keyTile", at.keyTileAt(n + 1));
       const PatchLoads loads = softmax.startLoads(keyTile);
       const ArrayPtr scores = startScores(step + 1);
       if (s.turns == 1)
@@ -252,16 +251,8 @@ private:
       if (s.turns == 2)
         passTurn();
       awaitProduct(scores, 1, keys, step + 1);
-      softmax.weigh(scores, loads, keyTile);
-      // Both of these pass at once. But the assembler hoists the next wait to the top of its basic
-      // block, and the second ends the block of the exponentials.
-      if (s.overlap) {
-        b.call(Intrinsic::WarpgroupWait, {{scores, {0}}}, {integer(1)});
-        await(values, step);
-      }
-      awaitProduct(softmax.results, 0, values, step);
-      softmax.pack(scores);
-      softmax.rescale();
+      softmax.advance(scores, loads, keyTile,
+                      [&] { awaitProduct(softmax.results, 0, values, step); });
     });
     afterScores();
     startResults(softmax, start + count);

@@ -58,7 +58,7 @@ def cases():
         [PLAIN, CAUSAL],
         [ragged],
         "f16",
-        f"{ring} turns=0 overlap=0 stage=0",
+        f"{ring} turns=0 lazy=0 stage=0",
         f"{ring} turns=1 hold_queries=0 tile_keys=48 stages=3",
         f"{ring} turns=2 split_keys=4",
         "loop=wgmma blocks=1 tile_rows=192 tile_keys=64",
