@@ -165,8 +165,9 @@ private:
                                     StepKeys, 128);
     // Warps that have no rows still help to load.
     s.threads = std::max(s.tileRows / StepKeys, 4) * WarpSize;
-    const bool copies = keys().strided && values().strided;
-    chooseTileKeys(small ? 64 : copies ? 32 : 16);
+    // Keys and values that are more than loads take registers on their way to shared memory.
+    const bool plain = keys().isPlain() && values().isPlain();
+    chooseTileKeys((small ? 64 : 32) / (plain ? 1 : 2));
     auto padded = [](int head) {
       return static_cast<int>(llvm::PowerOf2Ceil(std::max(head, PanelWidth)));
     };
@@ -190,7 +191,9 @@ int chooseKeyParts(const Group &group, ScheduleContext &context) {
   int64_t parts = 1;
   if (sizes.atMost(group.rows, 2 * WarpgroupRows) && sizes.atMost(4 * ShortestShare, group.keys)) {
     // Blocks on mma.sync are small, and it takes several to keep a multiprocessor's loads going.
-    const int64_t wanted = context.target.multiprocessors * (context.target.sm == 90 ? 1 : 3);
+    const bool usesTma =
+        context.target.sm == 90 && llvm::all_of(keysAndValuesOf(group), isPlainLoad);
+    const int64_t wanted = context.target.multiprocessors * (usesTma ? 1 : 4);
     const int64_t tiles = classOf(group.batch, 1, 1024, 1024, sizes);
     const int64_t keys =
         classOf(group.keys, 4 * ShortestShare, MostParts * ShortestShare, 1, sizes);
@@ -198,7 +201,7 @@ int chooseKeyParts(const Group &group, ScheduleContext &context) {
       parts *= 2;
     // A last round of few tiles cannot draw on all of the memory's bandwidth; smaller ones end
     // sooner.
-    if (tiles > wanted && keys >= 16 * ShortestShare && sizes.atMost(group.batch, 4 * wanted) &&
+    if (usesTma && keys >= 16 * ShortestShare && sizes.atMost(group.batch, 4 * wanted) &&
         sizes.atMost(wanted + 1, group.batch) &&
         sizes.atMost(floorMod(group.batch - 1, wanted), wanted / 4))
       parts = 8;

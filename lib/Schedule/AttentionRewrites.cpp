@@ -7,7 +7,7 @@
 
 namespace tcc {
 
-static SmallVector<TermRef> keysAndValuesOf(const Group &group) {
+SmallVector<TermRef> keysAndValuesOf(const Group &group) {
   return {group.getTerms(Term::Contract).front()->operands[1],
           group.getTerms(Term::Attend).front()->operands[1]};
 }

@@ -62,11 +62,11 @@ public:
 private:
   Expr variable(Axis axis) const { return axisVariable(axis, extentOf(group, axis)); }
 
-  int vectorOf(unsigned buffer, const Expr &offset, Axis axis) {
+  int vectorOf(unsigned buffer, const Expr &offset, Axis axis, TermRef load = nullptr) {
     int width = std::min(mostVector, buffers[buffer].alignment / byteSize(buffers[buffer].type));
     for (; width > 1; width /= 2) {
       const LaneAnalysis lanes({axis, width}, program);
-      if (lanes.patternOf(offset) == Pattern::Consecutive &&
+      if ((load ? lanes.patternOf(load) : lanes.patternOf(offset)) == Pattern::Consecutive &&
           sizes.divides(width, extentOf(group, axis)) && lanes.isAligned(buffer, offset))
         return width;
     }
@@ -75,9 +75,9 @@ private:
 
   void noteVectors(ArrayRef<TermRef> roots, Axis axis) {
     for (TermRef term : collect(roots, isFold))
-      if (isPlainLoad(term))
+      if (term->kind == Term::Load && term->axes != 0)
         problem.loadVectors[{term, static_cast<unsigned>(axis)}] =
-            vectorOf(term->buffer, term->expr, axis);
+            vectorOf(term->buffer, term->expr, axis, term);
   }
 
   unsigned addOperand(TermRef value, Axis outer) {

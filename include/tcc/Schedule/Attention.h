@@ -82,6 +82,9 @@ struct AttentionSchedule {
   Expr countRowTiles(const Group &group) const { return ceilDiv(group.rows, tileRows * cluster); }
 };
 
+/// The right operands of the two contractions.
+SmallVector<TermRef> keysAndValuesOf(const Group &group);
+
 /// Makes more rows of the neighbours in the batch that share their keys and values.
 Group shareKeys(const Group &group, FusedProgram &program);
 

@@ -91,13 +91,25 @@ Expr MatmulBuilder::evaluate(const Expr &expr, const Point &point) const {
   });
 }
 
-SmallVector<Value> MatmulBuilder::evaluate(ArrayRef<TermRef> roots, const Point &point,
-                                           const Bindings &bindings) {
-  const Generator::Scope scope(generator);
+void MatmulBuilder::moveTo(const Point &point, const Bindings &bindings) {
   for (Axis axis : {Axis::Batch, Axis::Row, Axis::Column, Axis::Depth})
     generator.bind(axis, point[axis]);
   for (const auto &[term, value] : bindings)
     generator.define(term, value);
+}
+
+void MatmulBuilder::loadIfThere(const Address &into, TermRef load, int width, const Point &point,
+                                const Bindings &bindings) {
+  const Generator::Scope scope(generator);
+  moveTo(point, bindings);
+  const Address source = generator.addressOf(load->buffer, load->expr, load);
+  b.when(generator.holds(load), [&] { b.copy({into, source, width}); });
+}
+
+SmallVector<Value> MatmulBuilder::evaluate(ArrayRef<TermRef> roots, const Point &point,
+                                           const Bindings &bindings) {
+  const Generator::Scope scope(generator);
+  moveTo(point, bindings);
   SmallVector<Value> values;
   for (TermRef root : roots)
     values.push_back(generator.evaluate(root));

@@ -84,6 +84,9 @@ public:
   SmallVector<Condition, 2> boundsOf(const Point &point, ArrayRef<Axis> axes) const;
   kir::ArrayPtr arrayOf(TermRef load);
   kir::Address addressOf(TermRef load, const Point &point);
+  /// Loads a vector that has conditions or lookups, which are the same for all its elements.
+  void loadIfThere(const kir::Address &into, TermRef load, int width, const Point &point,
+                   const Bindings &bindings);
 
   void labelProducts(const Twine &text);
   void labelEpilogue();
@@ -105,6 +108,9 @@ public:
   std::function<Bindings(const Expr &)> bindReductions;
 
 private:
+  /// Needs a Generator::Scope.
+  void moveTo(const Point &point, const Bindings &bindings);
+
   Generator &generator;
 };
 

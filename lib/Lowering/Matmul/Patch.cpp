@@ -20,7 +20,9 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
   Builder &b = m.b;
   const int unaligned = operand && !operand->aligned ? operand->vector : 0;
   for (TermRef load : collect(roots, isFold)) {
-    if (!isPlainLoad(load))
+    // A gathered or joined load is left to its element, unless a whole vector has one source.
+    const bool plain = isPlainLoad(load);
+    if (!plain && (load->kind != Term::Load || m.getVector(load, fast.axis) <= 1))
       continue;
     SmallVector<Axis, 2> axes;
     auto extent = [&](const Side &side) {
@@ -33,12 +35,17 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
     const int width =
         std::min<int64_t>(std::max(m.getVector(load, fast.axis), unaligned), fast.spread.width);
 
-    const bool inside = llvm::all_of(m.boundsOf(pointAt(down - 1, across - 1), axes),
-                                     [](const Condition &bound) { return bound.prove() == true; });
+    const bool inside =
+        plain && llvm::all_of(m.boundsOf(pointAt(down - 1, across - 1), axes),
+                              [](const Condition &bound) { return bound.prove() == true; });
     const ArrayPtr values = b.registers(m.program.buffers[load->buffer].name + "s", load->type,
                                         {down, across}, inside ? nullptr : zeroOf(load->type));
     unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
       const Point point = pointAt(i, j * width);
+      if (!plain)
+        return b.when(allOf(m.boundsOf(point, axes)), [&] {
+          m.loadIfThere({values, {i, j * width}}, load, width, point, bindingsAt(i, j * width));
+        });
       Copy copy{{values, {i, j * width}}, m.addressOf(load, point), width};
       if (unaligned != 0 && width > 1) {
         copy.aligned = false;
