@@ -76,7 +76,7 @@ static StringRef kindOf(const Copy &copy) {
   if (copy.width * byteSize(copy.target.array->type) < 4)
     return "Elements";
   if (copy.manner != Copy::Plain)
-    return copy.manner == Copy::Across ? "Across" : copy.first || copy.last ? "WindowOnce" : "Once";
+    return copy.manner == Copy::Across ? "Across" : "Once";
   return !copy.aligned ? "Unaligned" : copy.first || copy.last ? "Window" : "";
 }
 

@@ -157,6 +157,8 @@ void KernelPrinter::print(const Call &call) {
                       invoke("__any_sync", {{"AllLanes"}, element(call.addresses[0])}));
   case Intrinsic::KeepPacked:
     return statement(invoke("keepPacked", {holder(call.addresses[0]).first}));
+  case Intrinsic::Detach:
+    return statement(invoke("detach", {element(call.addresses[0])}));
   case Intrinsic::IssueLoads:
     return plain("issueLoads");
   case Intrinsic::Prefetch:

@@ -213,6 +213,7 @@ StringRef nameOf(Intrinsic intrinsic) {
   case Intrinsic::AwaitPriorKernel: return "await_prior_kernel";
   case Intrinsic::WarpAny:          return "warp_any";
   case Intrinsic::KeepPacked:       return "keep_packed";
+  case Intrinsic::Detach:           return "detach";
   case Intrinsic::IssueLoads:       return "issue_loads";
   case Intrinsic::Prefetch:         return "prefetch";
   case Intrinsic::WarpBarrier:      return "warp_barrier";

@@ -68,9 +68,7 @@ private:
 /// The earliest compute capability that has the instruction.
 int firstTargetOf(Intrinsic intrinsic) {
   using enum Intrinsic;
-  if (intrinsic == BlockBarrier || intrinsic == WarpBarrier || intrinsic == AtomicAdd ||
-      intrinsic == GridBarrier || intrinsic == KeepPacked || intrinsic == Prefetch ||
-      intrinsic == IssueLoads || intrinsic == WarpAny || intrinsic == LoadMatrices)
+  if (llvm::is_contained(std::array{BlockBarrier, WarpBarrier, AtomicAdd, GridBarrier, KeepPacked, Detach, IssueLoads, Prefetch, WarpAny, LoadMatrices}, intrinsic))
     return 75;
   return intrinsic == Mma || (intrinsic >= AsyncCopy && intrinsic <= AsyncWait) ? 80 : 90;
 }
@@ -155,6 +153,9 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
   case Intrinsic::KeepPacked:
     signature.address(Array::Register);
     signature.needs(!signature.isMet() || byteSize(signature.array(0).type) < 4, "narrow elements");
+    break;
+  case Intrinsic::Detach:
+    signature.address(Array::Register, {DType::F32});
     break;
   case Intrinsic::Prefetch:
     signature.address(Array::Global);

@@ -309,7 +309,7 @@ private:
     int bytes = copy.width * byteSize(source.type);
     expect(copy.manner == Copy::Plain ||
                (source.space == Array::Global &&
-                (copy.manner == Copy::Once ? copy.aligned && bytes >= 4
+                (copy.manner == Copy::Once ? copy.aligned && bytes >= 4 && !copy.first && !copy.last
                                            : !copy.aligned && bytes == VectorBytes && copy.last)),
            "a copy cannot be made in that manner");
     if (!expect(copy.width > 0 && llvm::isPowerOf2_32(copy.width),

@@ -31,13 +31,37 @@ static kir::Builder startKernel(ArrayRef<ScheduledGroup> groups, const Expr &gri
   return builder;
 }
 
+/// Whether the statement touches global memory, or lets a thread end.
+static bool needsPriorKernel(const kir::Stmt &outer) {
+  bool needs = false;
+  kir::walk({outer}, [&](const kir::Stmt &stmt) {
+    const auto *call = std::get_if<kir::Call>(&stmt.node);
+    needs |= std::holds_alternative<kir::Return>(stmt.node) ||
+             (call && call->intrinsic == Intrinsic::TensorLoad);
+    kir::walkOperands(stmt, nullptr, [&](const kir::Address &address) {
+      needs |= address.array->space == kir::Array::Global;
+    });
+  });
+  return needs;
+}
+
+/// Waits as late as it can, so that barriers are set up while the prior kernel still runs.
+static void launchDependently(kir::Kernel &kernel) {
+  auto first = llvm::find_if(kernel.body, needsPriorKernel);
+  // Keep the phase together with its label and its variables.
+  while (first != kernel.body.begin() && !std::holds_alternative<kir::Call>(first[-1].node))
+    --first;
+  kernel.body.insert(first, {kir::Call{Intrinsic::AwaitPriorKernel}});
+  kernel.dependentLaunch = true;
+}
+
 static kir::Kernel lowerKernel(const ScheduledGroup &scheduled, ScheduledProgram &program) {
   kir::Builder builder = startKernel(scheduled, countBlocks(scheduled), program.fused);
-  builder.getKernel().dependentLaunch = scheduled.dependentLaunch;
-  if (scheduled.dependentLaunch)
-    builder.call(Intrinsic::AwaitPriorKernel);
   lowerBlock(scheduled, builder.block(), builder, program.fused);
-  return builder.finish();
+  kir::Kernel kernel = builder.finish();
+  if (scheduled.dependentLaunch)
+    launchDependently(kernel);
+  return kernel;
 }
 
 /// Two groups with a grid barrier between them. All blocks must be resident at once, so each stands

@@ -92,7 +92,8 @@ Window RowLowering::windowOf(const Expr &slot, const Expr &column, const Expr &c
   window.limit(column, columns, schedule.vector, sizes);
   if (schedule.peelTo)
     window.first = chooseIndex(builder, "first", {0, Condition::Lt, slot}, 0, maxOf(-column, 0));
-  if (schedule.peelTo) {
+  // In a small team every warp has a vector at one of the row's ends, and would go both ways.
+  if (schedule.peelTo && slotWidth > 2 * WarpSize * schedule.vector) {
     int64_t twice = 2 * schedule.vector;
     int64_t roomySlots = wholeSlots - (columns.getConstant().value_or(0) % slotWidth < twice / 2);
     window.room =
@@ -166,7 +167,7 @@ void RowLowering::fetchHeads() {
         head.fetchFrom(load, [&] { return kir::read(tiles->at(load->buffer, rowInTile)); });
       continue;
     }
-    head.fetch(loads, schedule.bypass);
+    head.fetch(loads);
     // It is a conditional load that the assembler puts off.
     if (slots > 1 && sizes.knows(columns) && floorMod(columns, slotWidth) != 0)
       builder.call(kir::Intrinsic::IssueLoads);

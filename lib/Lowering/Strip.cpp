@@ -116,8 +116,6 @@ void Strip::loadVector(TermRef load, const Held &vector, const Expr &slot, const
                  window.last};
   Expr &offset = copy.source.index[0];
   int bytes = copy.width * byteSize(buffer.type);
-  if (vector.bypasses && copy.aligned && bytes >= 4)
-    copy.manner = kir::Copy::Once;
   if (!copy.aligned && window.room && bytes == VectorBytes && buffer.alignment >= VectorBytes &&
       mayOverread(load) && isDense(load->expr, lanes.axis)) {
     copy.manner = kir::Copy::Across;
@@ -146,14 +144,11 @@ void Strip::loadVector(TermRef load, const Held &vector, const Expr &slot, const
   builder.copy(copy);
 }
 
-void Strip::fetch(ArrayRef<TermRef> loads, bool bypass) {
+void Strip::fetch(ArrayRef<TermRef> loads) {
   Registers fetched;
-  for (TermRef load : loads) {
-    if (load->passes != 0 || held.count(load) != 0)
-      continue;
-    fetched[load] = declare(load, classify(load, slots > 1));
-    fetched[load].bypasses = bypass && load->variesWith(Axis::Row);
-  }
+  for (TermRef load : loads)
+    if (load->passes == 0 && held.count(load) == 0)
+      fetched[load] = declare(load, classify(load, slots > 1));
   if (fetched.empty())
     return;
 

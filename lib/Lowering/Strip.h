@@ -41,9 +41,8 @@ public:
       : generator(generator), builder(generator.builder), analysis(lanes, generator.program),
         lanes(lanes), slots(slots), place(std::move(place)) {}
 
-  /// Issues `loads` for all slots, ahead of any use, and keeps them in registers. With `bypass`,
-  /// those that differ from row to row go past the L1 cache.
-  void fetch(ArrayRef<TermRef> loads, bool bypass = false);
+  /// Issues `loads` for all slots, ahead of any use, and keeps them in registers.
+  void fetch(ArrayRef<TermRef> loads);
   /// Keeps `load` in registers too, but takes each element from `source`.
   void fetchFrom(TermRef load, function_ref<kir::Value()> source);
 
@@ -58,7 +57,6 @@ private:
     bool perSlot;
     /// Of a Scattered load that is made as one vector all the same.
     std::optional<Neighbourhood> nearby;
-    bool bypasses = false;
 
     bool isVector() const { return pattern == Pattern::Consecutive || nearby; }
 

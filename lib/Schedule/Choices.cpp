@@ -18,7 +18,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       "bypass", "prefetch",
       // Matmul.
       "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",
-      "warp_rows", "warp_columns", "stages", "store_warps", "band", "split_depth",
+      "warp_rows", "warp_columns", "stages", "store_warps", "cluster_columns", "band", "split_depth",
       "blocks",
       // Attention.
       "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy",

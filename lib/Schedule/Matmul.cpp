@@ -127,7 +127,7 @@ private:
     else if (mayBeUntiled && sizes.atMost(group.rows, 16) && sizes.atMost(group.columns, 16) &&
              sizes.atMost(group.depth, 64))
       loop = Loop::Untiled;
-    else if (streams && deep && !sizes.atMost(group.rows, 1) && sizes.atMost(group.rows, ThinRows))
+    else if (streams && deep && !sizes.atMost(group.rows, 2) && sizes.atMost(group.rows, ThinRows))
       loop = Loop::ThinMma;
     else if (reduces || sizes.atMost(group.rows, simtRows))
       loop = Loop::Thin;
@@ -226,7 +226,8 @@ private:
         {128, 256, 1024}, {128, 128, 600}, {64, 128, 400}, {128, 64, 410}, {64, 64, 290}};
     chooseTile(tiles, 64, 128, std::max(512 / stagedBytes / products, 64));
     s.tileDepth = SliceBytes / operandBytes;
-    s.cluster = choices.powerOfTwo("cluster", 1, 1, std::min(target.maxCluster, 2));
+    s.cluster = choices.powerOfTwo("cluster", 1, 1, std::min(target.maxCluster, 8));
+    s.clusterColumns = choices.powerOfTwo("cluster_columns", 1, 1, s.cluster);
     const int finished = s.tileRows * (s.tileColumns * products + 8) * stagedBytes;
     const int room = (target.sharedPerBlock - finished - 256) / (sumOfTileExtents() * SliceBytes);
     s.stages = choices.number("stages", 8, 2, std::min(room, 16));
@@ -238,7 +239,9 @@ private:
     s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : 2, 1, 16);
     // One more warp loads, and warpgroups are whole.
     s.threads = static_cast<int>(llvm::alignTo(s.tileRows / 16 + s.storeWarps + 1, 4)) * WarpSize;
-    s.mostBlocks = choices.number("blocks", target.multiprocessors, s.cluster, INT32_MAX);
+    s.mostBlocks = choices.number(
+        "blocks", s.cluster > 2 ? target.multiprocessors * 10 / 11 : target.multiprocessors,
+        s.cluster, INT32_MAX);
     s.minBlocks = 1;
   }
 
@@ -381,7 +384,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
     std::tie(group, combining) = splitDepth(group, parts, context.program);
   MatmulSchedule schedule = MatmulScheduler(group, context).run();
   std::string summary = describe(schedule) + ".";
-  const bool sharesMultiprocessors = schedule.loop == Loop::Simt || schedule.loop == Loop::Mma;
+  const bool sharesMultiprocessors =
+      schedule.loop == Loop::Simt || schedule.loop == Loop::Mma || schedule.loop == Loop::ThinMma;
   scheduled.push_back({std::move(group), std::move(schedule), "matmul", std::move(summary),
                        context.choices.takeFields()});
   scheduled.back().dependentLaunch = !sharesMultiprocessors;
@@ -392,8 +396,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
 Expr MatmulSchedule::countTiles(const Group &group) const {
   if (loop == Untiled)
     return ceilDiv(group.batch * group.rows * group.columns, threads);
-  return group.batch * group.parts * ceilDiv(group.rows, tileRows * cluster) *
-         ceilDiv(group.columns, tileColumns);
+  return group.batch * group.parts * ceilDiv(group.rows, tileRows * getClusterRows()) *
+         ceilDiv(group.columns, tileColumns * clusterColumns);
 }
 
 } // namespace tcc

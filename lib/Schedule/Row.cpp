@@ -35,10 +35,16 @@ private:
   Crowd classifyRows();
   bool readsRowOnce() const;
   int largestCluster() const;
+  bool isSlight(int64_t vectors);
+  bool realigns() const;
+  int registersPerSlot() const {
+    return tcc::registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
+  }
   Team holdRow(int64_t vectors);
   Team spreadRow(int64_t vectors, int heavy);
   Team streamRow(std::optional<int64_t> vectors);
   Team chooseTeam(std::optional<int64_t> vectors);
+  void choosePrefetch(int64_t vectors);
 
   const Group &group;
   FusedProgram &program;
@@ -74,7 +80,7 @@ bool RowScheduler::canStage() const {
 
 void RowScheduler::chooseVectors() {
   // With fewer, the two partial vectors at a row's ends are too large a share of it.
-  constexpr int64_t FewestPeeled = 32;
+  constexpr int64_t FewestPeeled = 48;
   int widest = widestVector(accesses, Axis::Column, program);
   if (choices.isOverridden("vector"))
     widest = choices.powerOfTwo("vector", widest, 1, 16);
@@ -131,28 +137,41 @@ int RowScheduler::largestCluster() const {
   return alone ? 1 : target.maxCluster;
 }
 
+/// Whether the row is just past a power of two, and so fills little more than half of its class.
+bool RowScheduler::isSlight(int64_t vectors) {
+  return sizes.atMost(group.columns, vectors * schedule.vector / 8 * 5);
+}
+
+/// Whether an operand that all rows share must be shifted to match each row's vectors.
+bool RowScheduler::realigns() const {
+  return schedule.peelTo && accessesAlong(group, setOf(Axis::Column)).size() > accesses.size();
+}
+
 Team RowScheduler::holdRow(int64_t vectors) {
   // 16 registers of data leave room for a full multiprocessor of threads; 32 for half of one.
-  int perSlot = registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
-  int light = std::min(floorPowerOfTwo(16 / perSlot), 16), heavy = floorPowerOfTwo(32 / perSlot);
+  int light = std::min(floorPowerOfTwo(16 / registersPerSlot()), 16);
+  int heavy = floorPowerOfTwo(32 / registersPerSlot());
   if (schedule.stage) {
-    int threads = floorPowerOfTwo(vectors / 32);
+    // Half a warp to a row would take 32 rows a block to keep the banks apart.
+    int threads = floorPowerOfTwo(vectors / 32) * (vectors == 512 ? 2 : 1);
     return {threads, 1, static_cast<int>(vectors / threads), false};
   }
   // Up to 256 bytes, neighbouring threads take neighbouring vectors rather than a second slot.
   auto threads = std::max(vectors / light, std::min<int64_t>(vectors, 16));
+  if (realigns() && threads > 16 && threads <= 2 * WarpSize && isSlight(vectors))
+    threads /= 2;
   Crowd crowd = vectors <= WarpSize || reducesRows ? Crowd::Many : classifyRows();
   // With multiprocessors to spare, what counts is the length of each thread's work.
-  int64_t widest = crowd == Crowd::Handful ? 8 * 512 : crowd == Crowd::Few ? 2 * 512 : 256;
+  int64_t widest = crowd == Crowd::Handful ? 8 * 512 : crowd == Crowd::Few ? 8 * 256 : 256;
   if (crowd <= Crowd::Few)
     threads = std::max(threads, std::min(vectors, vectors <= 2048 ? 512 : widest));
   if (threads > widest)
     threads = std::max(widest, vectors / heavy);
-
   if (crowd > Crowd::Few && threads > 512 && largestCluster() > 1)
     return spreadRow(vectors, heavy);
 
-  int cluster = static_cast<int>(std::clamp<int64_t>(threads / 512, 1, largestCluster()));
+  int64_t block = crowd == Crowd::Few && threads > 512 ? 256 : 512;
+  int cluster = static_cast<int>(std::clamp<int64_t>(threads / block, 1, largestCluster()));
   threads = std::min<int64_t>(threads / cluster, cluster == 1 ? 1024 : 512);
   int64_t slots = vectors / (threads * cluster);
   int64_t most = threads == 1024 ? heavy : 2 * heavy;
@@ -161,15 +180,13 @@ Team RowScheduler::holdRow(int64_t vectors) {
 }
 
 /// Small blocks, so that a multiprocessor holds several rows' in different phases; and 64 elements
-/// to a thread, over which its part in the cluster's barriers is spread.
+/// to a thread, over which its part in the cluster's exchange is spread. Realigning needs registers.
 Team RowScheduler::spreadRow(int64_t vectors, int heavy) {
-  int slots = std::clamp(64 / schedule.vector, heavy, 2 * heavy);
-  // A row just past a power of two fills only half of its class.
-  bool isLight = sizes.atMost(group.columns, vectors * schedule.vector / 8 * 5);
-  int64_t threads = vectors / slots / (isLight ? 2 : 1);
+  int slots = realigns() ? heavy : std::clamp(64 / schedule.vector, heavy, 2 * heavy);
+  int64_t threads = vectors / slots / (isSlight(vectors) ? 2 : 1);
   if (threads > 256 * largestCluster() && slots == heavy)
     threads /= 2;
-  int64_t block = std::clamp<int64_t>(threads / 8, 128, 256);
+  int64_t block = std::clamp<int64_t>(threads / (schedule.vector >= 8 ? 16 : 8), 128, 256);
   int64_t cluster = std::min<int64_t>(threads / block, largestCluster());
   block = std::min<int64_t>(threads / cluster, 512);
   bool streams = block * cluster < threads;
@@ -178,17 +195,18 @@ Team RowScheduler::spreadRow(int64_t vectors, int heavy) {
 }
 
 Team RowScheduler::streamRow(std::optional<int64_t> vectors) {
-  int slots = std::min(
-      floorPowerOfTwo(16 / registersPerSlot(accesses, {Axis::Column, schedule.vector}, program)),
-      8);
-  if (group.parts != 1)
+  int slots = std::min(floorPowerOfTwo(16 / registersPerSlot()), 8);
+  if (!vectors || group.parts != 1)
     return {256, 1, slots, true};
+  // Many threads with few vectors each end together, and leave the GPU no long tail.
   Crowd crowd = classifyRows();
-  if (!vectors || crowd == Crowd::Many)
+  if (crowd == Crowd::Many && *vectors < 8192)
     return {256, 1, slots, true};
-  int wanted = crowd == Crowd::Some ? 4 : crowd == Crowd::Few ? 8 : 16;
-  int cluster = std::min({wanted, largestCluster(), floorPowerOfTwo(*vectors / 256 / slots)});
-  return {cluster < wanted ? 512 : 256, cluster, slots, true};
+  if (crowd == Crowd::Many)
+    return {512, std::min(largestCluster(), 2), slots, true};
+  int wanted = crowd == Crowd::Some ? 1 : crowd == Crowd::Few ? 8 : 16;
+  int cluster = std::min({wanted, largestCluster(), floorPowerOfTwo(*vectors / 1024)});
+  return {cluster == 1 ? 1024 : 512, cluster, std::max(slots / 2, 1), true};
 }
 
 Team RowScheduler::chooseTeam(std::optional<int64_t> vectors) {
@@ -198,6 +216,17 @@ Team RowScheduler::chooseTeam(std::optional<int64_t> vectors) {
   if (!vectors || isSplit || (readsRowOnce() && !reducesRows && *vectors > LongestHeld))
     return streamRow(vectors);
   return holdRow(*vectors);
+}
+
+void RowScheduler::choosePrefetch(int64_t vectors) {
+  // About two microseconds of loads. Much more would be evicted before its turn.
+  constexpr int Mebibytes = 5;
+  int64_t rowBytes = vectors * registersPerSlot() * 4;
+  bool isLong = rowBytes >= 64 << 10;
+  int64_t ahead = choices.number("prefetch", isLong && classifyRows() >= Crowd::Some ? Mebibytes : 0, 0, 64);
+  if (ahead > 0 && isSlight(vectors))
+    rowBytes /= 2;
+  schedule.rowsAhead = ((ahead << 20) + rowBytes - 1) / rowBytes;
 }
 
 RowSchedule RowScheduler::run() {
@@ -212,6 +241,9 @@ RowSchedule RowScheduler::run() {
                                         schedule.threadsPerRow < WarpSize ? 1 : largestCluster());
   int smallest = std::max(schedule.threadsPerRow, WarpSize);
   int preferred = group.rows == 1 ? smallest : 128;
+  // With a row for each bank, the teams of a warp can read shared memory without conflicts.
+  if (schedule.stage && schedule.threadsPerRow <= 8)
+    preferred = std::max(preferred, WarpSize * schedule.threadsPerRow);
   schedule.threads = cooperative ? CooperativeThreads
                                  : choices.powerOfTwo("threads", preferred, smallest,
                                                       schedule.cluster > 1 ? smallest : 1024);
@@ -232,15 +264,8 @@ RowSchedule RowScheduler::run() {
                      isSplit ? 0 : MostSlots);
   if (schedule.resident < needed || isSplit)
     schedule.unroll = choices.number("unroll", schedule.resident == 0 ? team.slots : 1, 1, 16);
-  bool holdsRow = schedule.resident >= needed && !schedule.stage && extents.size() == 1;
-  if (holdsRow)
-    schedule.bypass = choices.flag("bypass", false);
-  if (holdsRow && !reducesRows && group.parts == 1) {
-    int64_t rowBytes =
-        *vectors * 4 * registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
-    if (int64_t mebibytes = choices.number("prefetch", 0, 0, 64))
-      schedule.rowsAhead = std::max<int64_t>((mebibytes << 20) / rowBytes, 1);
-  }
+  if (schedule.resident >= needed && !schedule.stage && extents.size() == 1 && group.parts == 1)
+    choosePrefetch(*vectors);
   schedule.minBlocks =
       choices.number("min_blocks", 0, 0, target.threadsPerMultiprocessor / schedule.threads);
   return schedule;
@@ -262,6 +287,8 @@ static std::string summarize(const RowSchedule &schedule) {
                 : " streams " + describeVectors(schedule.unroll, schedule.vector) + " at a time";
   if (schedule.peelTo)
     text += ". Vectors start at aligned addresses, so the first and last of a row are partial";
+  if (schedule.rowsAhead > 0)
+    text += ". The L2 cache is asked for the row " + std::to_string(schedule.rowsAhead) + " ahead";
   if (schedule.stage)
     text += ". A block's rows pass through shared memory as one run of whole vectors";
   return text + ".";
@@ -269,7 +296,11 @@ static std::string summarize(const RowSchedule &schedule) {
 
 ScheduledGroup scheduleRows(Group group, ScheduleContext &context, bool cooperative) {
   RowSchedule schedule = RowScheduler(group, context, cooperative).run();
-  return {std::move(group), schedule, "row", summarize(schedule)};
+  ScheduledGroup scheduled{std::move(group), schedule, "row", summarize(schedule)};
+  scheduled.dependentLaunch =
+      schedule.cluster == 1 ||
+      !context.program.sizes.atMost(scheduled.group.rows, context.target.multiprocessors / 8);
+  return scheduled;
 }
 
 Expr chooseRowParts(const Group &group, ScheduleContext &context) {

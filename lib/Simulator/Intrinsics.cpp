@@ -24,6 +24,7 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   case Intrinsic::WarpBarrier:      return warpBarrier;
   case Intrinsic::WarpAny:          return warpAny;
   case Intrinsic::KeepPacked:       return doNothing;
+  case Intrinsic::Detach:           return doNothing;
   case Intrinsic::IssueLoads:       return doNothing;
   case Intrinsic::Prefetch:         return doNothing;
   case Intrinsic::AsyncCopy:        return asyncCopy;

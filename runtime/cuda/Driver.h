@@ -62,7 +62,7 @@ struct LaunchConfig {
 enum class TensorMapType { U8 = 0, U16 = 1, U32 = 2, U64 = 4 };
 
 struct alignas(128) TensorMap {
-  static constexpr int NoInterleave = 0, Swizzle128 = 3, Promote256 = 3, FillWithZero = 0;
+  static constexpr int NoInterleave = 0, Swizzle128 = 3, Promote128 = 2, FillWithZero = 0;
   uint64_t opaque[16];
 };
 

@@ -92,7 +92,7 @@ void LaunchStep::TensorMap::encode(const Frame &frame, cu::TensorMap &encoded) c
   cu::check(driver().cuTensorMapEncodeTiled(
                 &encoded, type, shape.size(), toPointer(frame.buffers[buffer] + valueOf(offset)),
                 extents, pitches, box.data(), Steps, cu::TensorMap::NoInterleave,
-                cu::TensorMap::Swizzle128, cu::TensorMap::Promote256, cu::TensorMap::FillWithZero),
+                cu::TensorMap::Swizzle128, cu::TensorMap::Promote128, cu::TensorMap::FillWithZero),
             "encode a tensor map");
 }
 

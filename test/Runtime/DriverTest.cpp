@@ -28,7 +28,7 @@ static_assert(int(cu::TensorMapType::U8) == CU_TENSOR_MAP_DATA_TYPE_UINT8 &&
               int(cu::TensorMapType::U64) == CU_TENSOR_MAP_DATA_TYPE_UINT64);
 static_assert(cu::TensorMap::NoInterleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
               cu::TensorMap::Swizzle128 == CU_TENSOR_MAP_SWIZZLE_128B &&
-              cu::TensorMap::Promote256 == CU_TENSOR_MAP_L2_PROMOTION_L2_256B &&
+              cu::TensorMap::Promote128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B &&
               cu::TensorMap::FillWithZero == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 
 namespace {

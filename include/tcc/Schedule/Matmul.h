@@ -35,13 +35,16 @@ struct MatmulSchedule {
   bool pad = false;
   /// The vectors in flight per thread: of Thin's operands, or in Wgmma's epilogue.
   int unroll = 1;
-  /// Of Wgmma: the blocks that share a right operand, and the warps that run the epilogue.
-  int cluster = 1, storeWarps = 0;
+  /// Of Wgmma: the blocks that share their loads, and how many of those have tiles side by side.
+  int cluster = 1, clusterColumns = 1;
+  /// Of Wgmma: the warps that run the epilogue.
+  int storeWarps = 0;
   /// Of a persistent grid; 0 if each tile has a block of its own.
   int mostBlocks = 0;
   /// The rows of tiles that are walked together.
   int band = 1;
 
+  int getClusterRows() const { return cluster / clusterColumns; }
   /// A cluster's tiles count as one.
   Expr countTiles(const Group &group) const;
   static bool usesTensorCores(Loop loop) { return loop == Mma || loop == Wgmma || loop == ThinMma; }

@@ -43,8 +43,6 @@ struct RowSchedule {
   std::optional<Expr> peelTo;
   /// Whether a block's rows, too short and odd for vectors, go through shared memory as one run.
   bool stage;
-  /// Whether the row's loads go past the L1 cache, and are all issued before any is used.
-  bool bypass;
   /// If not 0, a team asks the L2 cache for the row that lies this far after its own.
   int64_t rowsAhead;
   BlockReduce blockReduce;

@@ -34,6 +34,13 @@ __device__ __forceinline__ void keepPacked(Vec<T, N> &v) {
     asm volatile("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(word));
 }
 
+//: detach
+// Does nothing, in a way that lets `x` change registers. A sum that went straight to a vector store
+// would be tied to the same bank as its factors, and its multiplications would wait for that bank.
+__device__ __forceinline__ void detach(float &x) {
+  asm volatile("prmt.b32 %0, %0, 0, 0x3210;" : "+f"(x));
+}
+
 //: setElement
 template <typename T, int N, typename Value>
 __device__ void setElement(Vec<T, N> &v, int i, Value value) {
@@ -158,12 +165,6 @@ __device__ __forceinline__ void storeElements(T *p, const Vec<T, N> &v, long lon
 template <int N, typename T>
 __device__ __forceinline__ Vec<T, N> loadWindow(const T *p, long long first, long long last) {
   return first <= 0 && last >= N ? load<N>(p) : loadElements<N>(p, first, last);
-}
-
-//: loadWindowOnce
-template <int N, typename T>
-__device__ __forceinline__ Vec<T, N> loadWindowOnce(const T *p, long long first, long long last) {
-  return first <= 0 && last >= N ? loadOnce<N>(p) : loadElements<N>(p, first, last);
 }
 
 //: loadAcross

@@ -27,7 +27,7 @@ inline CUtensorMap encodeTensorMap(Queue &queue, CUtensorMapDataType type, const
              reinterpret_cast<const cuuint64_t *>(shape.begin()),
              reinterpret_cast<const cuuint64_t *>(strides.begin()), box.begin(), steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
     queue.status = cudaErrorInvalidValue;
   return map;
 }

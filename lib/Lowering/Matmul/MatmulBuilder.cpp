@@ -31,8 +31,9 @@ Expr MatmulBuilder::letBelow(StringRef name, const Expr &value, const Expr &limi
 // Tiles are numbered down a band of a few rows, column by column, so that the blocks that run
 // together read few enough rows and columns for the L2 cache to serve most of them.
 Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
-  const Expr down = ceilDiv(group.rows, schedule.tileRows * schedule.cluster);
-  const Expr across = ceilDiv(group.columns, schedule.tileColumns);
+  const int64_t clusterRows = schedule.getClusterRows();
+  const Expr down = ceilDiv(group.rows, schedule.tileRows * clusterRows);
+  const Expr across = ceilDiv(group.columns, schedule.tileColumns * schedule.clusterColumns);
   Expr batch = 0, part = 0, place = number;
   if (group.batch * group.parts != 1) {
     const Index at = unflatten(floorDiv(number, down * across), {group.batch, group.parts});
@@ -40,7 +41,7 @@ Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
     part = letBelow("part", at[1], group.parts);
     place = letBelow("place", floorMod(number, down * across), down * across);
   }
-  const int64_t band = std::max(schedule.band / schedule.cluster, 1);
+  const int64_t band = std::max<int64_t>(schedule.band / clusterRows, 1);
   Expr top = 0, height = down;
   if (!(band - down).isNonNegative() && across != 1) {
     top = b.letIndex("band", floorDiv(place, across * band)) * band;
@@ -49,7 +50,8 @@ Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
   }
   const Expr row = letBelow("tileRow", top + floorMod(place, height), down);
   const Expr column = letBelow("tileColumn", floorDiv(place, height), across);
-  return {batch, (row * schedule.cluster + rank) * schedule.tileRows, column * schedule.tileColumns,
+  return {batch, (row * clusterRows + floorMod(rank, clusterRows)) * schedule.tileRows,
+          (column * schedule.clusterColumns + floorDiv(rank, clusterRows)) * schedule.tileColumns,
           part, part * countSlices() * schedule.tileDepth};
 }
 

@@ -34,6 +34,11 @@ public:
       buildOverlappedLoop();
 
     m.labelEpilogue();
+    for (const ArrayPtr &sum : sums)
+      if (sum->type == DType::F32)
+        unrolled(b, "i", s.threadRows, "j", s.threadColumns, [&](const Expr &i, const Expr &j) {
+          b.call(Intrinsic::Detach, Address{sum, {i, j}});
+        });
     b.unrolled("run", rows.runs, [&](const Expr &run) {
       m.storeResults(tile, rows.only(run), columns, [&](unsigned p, const Expr &i, const Expr &j) {
         return read({sums[p], {run * rows.width + i, j}});
@@ -118,8 +123,9 @@ private:
     m.labelProducts("Multiply each slice while the next one loads.");
     b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
       const Expr stage = b.letIndex("stage", floorMod(slice, 2));
-      // The last round fetches zeros, from past the depth.
-      const std::vector<OperandPatch> next = fetch((slice + 1) * s.tileDepth);
+      // The last round fetches its own slice again, which spares every load a test.
+      const std::vector<OperandPatch> next =
+          fetch(b.letIndex("next", minOf(slice + 1, m.countSlices() - 1)) * s.tileDepth);
       // Or the assembler would save registers by loading just before the values are needed.
       b.call(Intrinsic::WarpBarrier);
       b.unrolled("k", s.tileDepth - 1, [&](const Expr &k) {

@@ -31,11 +31,17 @@ Address Stages::at(const Expr &stage, const Expr &outer, const Expr &depth) cons
 
 void Stages::loadWithTma(const MatmulOperand &source, const Point &point, const Expr &stage,
                          const Expr &outer, const Address &barrier, int64_t blocks,
-                         const Expr &rank) const {
+                         const Expr &rank, int64_t stride) const {
   Builder &b = m.b;
   const int64_t extent = m.tileExtent(source), depth = m.schedule.tileDepth;
   const int64_t rows = (transposed ? depth : extent) / blocks, width = array->shape.back();
-  const Expr firstRow = blocks > 1 ? rank * rows : 0;
+  const Expr member = floorMod(floorDiv(rank, stride), blocks), firstRow = member * rows;
+  int64_t pattern = 0;
+  for (int64_t i = 0; i < blocks && blocks > 1; ++i)
+    pattern |= 1 << i * stride;
+  Value ranks = integer(pattern);
+  if (const Expr first = rank - member * stride; pattern != 0 && first != 0)
+    ranks = kir::apply(Op::Shl, {ranks, integer(first)});
   const StridedView &view = *source.strided;
 
   std::vector<TensorMap> &maps = b.getKernel().tensorMaps;
@@ -49,8 +55,7 @@ void Stages::loadWithTma(const MatmulOperand &source, const Point &point, const 
     const Expr down = transposed ? panel * width : firstRow;
     const Expr deep = transposed ? firstRow : panel * width;
     const Point first = point.moved(source.outer, down).moved(Axis::Depth, deep);
-    SmallVector<Value> values = {integer(int64_t(maps.size()) - 1),
-                                 integer(blocks > 1 ? (1 << blocks) - 1 : 0)};
+    SmallVector<Value> values = {integer(int64_t(maps.size()) - 1), ranks};
     for (const Expr &coordinate : view.coordinates)
       values.push_back(integer(m.evaluate(coordinate, first)));
     b.call(Intrinsic::TensorLoad, {at(stage, outer + down, deep), barrier}, values);

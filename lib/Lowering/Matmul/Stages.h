@@ -21,10 +21,11 @@ public:
   int64_t getSliceBytes() const { return array->getBytes() / array->shape.front(); }
 
   /// One thread has TMA bring the slice of `source` that starts at `point` to `at(stage, outer,
-  /// 0)`. Each of `blocks` blocks loads its part of the rows, for them all.
+  /// 0)`. Each of `blocks` blocks, whose ranks lie `stride` apart, loads its part of the rows for
+  /// all.
   void loadWithTma(const MatmulOperand &source, const Point &point, const Expr &stage,
                    const Expr &outer, const kir::Address &barrier, int64_t blocks = 1,
-                   const Expr &rank = 0) const;
+                   const Expr &rank = 0, int64_t stride = 1) const;
 
   /// The whole block starts to load a slice. Plain memory is copied asynchronously; any other
   /// operand comes to registers, and `finishLoading` then runs its prologue.

@@ -5,8 +5,8 @@
 // The stations meet only at mbarriers. A finished tile waits in shared memory, so the epilogue,
 // whatever it loads, computes and stores, runs while the tensor cores work on the next tile.
 // Products that share their left operand are one wide product, their right operands side by side.
-// The blocks of a cluster take tiles one above the other, and each loads part of the right operand
-// for all.
+// The blocks of a cluster take a rectangle of tiles. Each loads part of its left operand for its
+// row of the rectangle, and part of its right one for its column.
 
 #include "Stages.h"
 
@@ -54,7 +54,7 @@ private:
       b.unrolled("stage", s.stages, [&](const Expr &stage) {
         b.call(Intrinsic::BarrierInit, {{sliceFull, {stage}}}, {integer(1)});
         b.call(Intrinsic::BarrierInit, {{sliceFree, {stage}}},
-               {integer(4 * multipliers * s.cluster)});
+               {integer(4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1))});
       });
       b.call(Intrinsic::BarrierInit, {{tileFull, {0}}}, {integer(multipliers * Warpgroup)});
       b.call(Intrinsic::BarrierInit, {{tileFree, {0}}}, {integer(s.storeWarps * WarpSize)});
@@ -115,10 +115,11 @@ private:
                  b.call(Intrinsic::BarrierExpect, {{sliceFull, {stage}}}, {integer(bytes)});
                  const Point point = tile.point().moved(Axis::Depth, slice * s.tileDepth);
                  const Address barrier{sliceFull, {stage}};
-                 left.loadWithTma(m.operands[m.products[0].left], point, stage, 0, barrier);
+                 left.loadWithTma(m.operands[m.products[0].left], point, stage, 0, barrier,
+                                  s.clusterColumns, rank, s.getClusterRows());
                  for (size_t p = 0; p < m.products.size(); ++p)
                    right.loadWithTma(m.operands[m.products[p].right], point, stage,
-                                     int64_t(p) * s.tileColumns, barrier, s.cluster, rank);
+                                     int64_t(p) * s.tileColumns, barrier, s.getClusterRows(), rank);
                });
              });
              if (s.cluster > 1)
@@ -128,7 +129,7 @@ private:
 
   /// A block must stay until no other can signal it.
   void awaitLastReleases() {
-    b.comment("Stay until the other block is done with every stage.");
+    b.comment("Stay until the other blocks are done with every stage.");
     const Expr rounds = ceilDiv(m.countTiles() - floorDiv(b.block(), s.cluster),
                                 floorDiv(b.getKernel().grid, s.cluster));
     const Expr steps = b.letIndex("steps", maxOf(rounds, 0) * m.countSlices());
@@ -146,8 +147,17 @@ private:
     const Expr lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
     const DType type = left.array->type;
     const ArrayPtr sums = b.registers("sums", sumTypeOf(type), {width / 2});
+    // A lane tells the block of its number, if that one loads for this.
+    const int64_t down = s.getClusterRows();
+    Value tells = allOf({{lane, Condition::Lt, s.cluster}});
+    if (down > 1 && s.clusterColumns > 1) {
+      const Value sameRow = allOf({{floorMod(lane, down), Condition::Eq, floorMod(rank, down)}});
+      const Value sameColumn = allOf({{floorDiv(lane, down), Condition::Eq, floorDiv(rank, down)}});
+      tells =
+          b.let("tells", kir::apply(Op::And, {tells, kir::apply(Op::Or, {sameRow, sameColumn})}));
+    }
     auto release = [&](const Expr &step) {
-      b.when(allOf({{lane, Condition::Lt, s.cluster}}), [&] {
+      b.when(tells, [&] {
         b.call(Intrinsic::BarrierArrive, {{sliceFree, {stageOf(step)}}},
                s.cluster > 1 ? SmallVector<Value>{integer(lane)} : SmallVector<Value>());
       });

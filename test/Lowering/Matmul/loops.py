@@ -66,12 +66,21 @@ def cases():
     yield from each(
         LAYOUTS + EPILOGUES, [ALIGNED], "bf16", f"{ring} cluster=1", f"{ring} cluster=2"
     )
+    rectangles = [
+        f"loop=wgmma stages=3 tile_rows=64 tile_columns=64 blocks={n} cluster={n} cluster_columns={c}"
+        for n, c in [(2, 2), (4, 2), (8, 2), (8, 8)]
+    ]
+    yield from each([*LAYOUTS, GATED], [WIDE], "bf16", *rectangles)
     widest = f"{ring} tile_rows=128 tile_columns=256"
     yield from each(LAYOUTS, [WIDE], "f16", f"{widest} cluster=2", f"{widest} store_warps=8")
     yield from each([GATED], [WIDE], "bf16", f"{ring} {LARGE}")
     yield from each([LINEAR], [ALIGNED, "M=70 N=67 K=16"], "bf16 i8 u8", ring)
     yield from each([LINEAR], [ALIGNED], "f32", f"{ring} --tf32")
     yield from each([LINEAR, GATED], ["M=72 N=72 K=256"], "bf16", "loop=wgmma split_depth=2")
+    # Parts of which the last is short, or empty.
+    for loop in ["simt", "mma", "wgmma", "thin", "thin_mma"]:
+        splits = [f"loop={loop} split_depth={parts}" for parts in (3, 16)]
+        yield from each([LINEAR, BATCHED], ["M=24 N=72 K=328"], "bf16", *splits)
 
     yield from each([*everything, NORMED], FEW, "bf16", "loop=thin", "loop=thin_mma")
     yield from each(LAYOUTS, FEW, "f32 f64 i32", "loop=thin")
