@@ -4,6 +4,7 @@
 // classes. The tile of the other loops does not, so it may look at an extent that is a constant.
 
 #include "Families.h"
+#include "WgmmaCost.h"
 
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
@@ -83,7 +84,8 @@ public:
       break;
     }
     if (s.loop >= Loop::Thin || s.loop == Loop::Simt) {
-      const bool bypass = choices.flag("bypass", true);
+      // Loads that are issued early hold registers, which the largest SIMT tile cannot spare.
+      const bool bypass = choices.flag("bypass", s.threadRows * s.threadColumns * products < 64);
       for (MatmulOperand &operand : s.problem.operands)
         operand.bypasses = bypass && (s.loop == Loop::Simt || operand.outer == Axis::Column);
     }
@@ -219,15 +221,29 @@ private:
   }
 
   void shapeWgmma() {
-    // The finished tile takes at most 64 KiB.
     const int stagedBytes = byteSize(s.problem.stagedType);
-    // Only the first is bound by the tensor cores; the others wait for the L2 cache.
-    const TileShape tiles[] = {
-        {128, 256, 1024}, {128, 128, 600}, {64, 128, 400}, {128, 64, 410}, {64, 64, 290}};
-    chooseTile(tiles, 64, 128, std::max(512 / stagedBytes / products, 64));
     s.tileDepth = SliceBytes / operandBytes;
-    s.cluster = choices.powerOfTwo("cluster", 1, 1, std::min(target.maxCluster, 8));
-    s.clusterColumns = choices.powerOfTwo("cluster_columns", 1, 1, s.cluster);
+    auto pitchOf = [&](unsigned operand) {
+      const Shape &strides = s.problem.operands[operand].strided->strides;
+      return strides.end()[-2].getConstant().value_or(0) * operandBytes;
+    };
+    const WgmmaShape best =
+        chooseWgmmaShape({.batch = estimate(group.batch, 1),
+                          .rows = estimate(group.rows, 4096),
+                          .columns = estimate(group.columns, 4096) * products,
+                          .slices = divideUp(estimate(group.depth, 4096), s.tileDepth),
+                          .parts = *group.parts.getConstant(),
+                          .leftPitch = pitchOf(s.problem.products[0].left),
+                          .rightPitch = pitchOf(s.problem.products[0].right),
+                          .stagedBytes = stagedBytes,
+                          .fewestColumns = 64 * products},
+                         target);
+    s.tileRows = choices.powerOfTwo("tile_rows", best.rows, 64, 128);
+    s.tileColumns = choices.powerOfTwo("tile_columns", best.columns / products, 64,
+                                       std::max(512 / stagedBytes / products, 64));
+    s.cluster = choices.powerOfTwo("cluster", best.clusterRows * best.clusterColumns, 1,
+                                   std::min(target.maxCluster, 8));
+    s.clusterColumns = choices.powerOfTwo("cluster_columns", best.clusterColumns, 1, s.cluster);
     const int finished = s.tileRows * (s.tileColumns * products + 8) * stagedBytes;
     const int room = (target.sharedPerBlock - finished - 256) / (sumOfTileExtents() * SliceBytes);
     s.stages = choices.number("stages", 8, 2, std::min(room, 16));
@@ -239,9 +255,8 @@ private:
     s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : 2, 1, 16);
     // One more warp loads, and warpgroups are whole.
     s.threads = static_cast<int>(llvm::alignTo(s.tileRows / 16 + s.storeWarps + 1, 4)) * WarpSize;
-    s.mostBlocks = choices.number(
-        "blocks", s.cluster > 2 ? target.multiprocessors * 10 / 11 : target.multiprocessors,
-        s.cluster, INT32_MAX);
+    s.mostBlocks =
+        choices.number("blocks", countResidentBlocks(s.cluster, target), s.cluster, INT32_MAX);
     s.minBlocks = 1;
   }
 
@@ -280,8 +295,9 @@ private:
     }
     s.tileColumns = across * s.threadColumns;
     s.unroll = choices.powerOfTwo("unroll", s.tileRows > 2 ? 1 : std::max(4 / run, 2), 1, 16);
-    // Two slices a thread or more.
-    const int64_t wanted = depth * across / (2 * run * s.unroll);
+    // Where there is more to do than load, a thread takes two slices or more.
+    const int slices = across == 1 && s.problem.reductions.empty() ? 1 : 2;
+    const int64_t wanted = depth * across / (slices * run * s.unroll);
     const int most = across == WarpSize && s.tileRows <= 2 ? 1024 : across > 1 ? 512 : 256;
     s.threads = choices.powerOfTwo("threads", std::min<int64_t>(wanted, most), WarpSize, 1024);
     s.tileDepth = s.threads / across * run * s.unroll;
@@ -295,8 +311,10 @@ private:
     const int run = std::max(widestVector(), VectorBytes / operandBytes);
     const int vectors =
         (s.tileRows + s.tileColumns * products) / 8 * run * operandBytes / VectorBytes;
-    s.unroll = choices.powerOfTwo("unroll", llvm::PowerOf2Ceil(16 / vectors + 1) / 2, 1, 8);
-    s.threads = choices.powerOfTwo("threads", std::min<int64_t>(depth * 8 / run / s.unroll, 256),
+    s.unroll = choices.powerOfTwo("unroll", floorPowerOfTwo(10 / vectors), 1, 8);
+    // Small blocks spread more evenly, if there are enough of them.
+    const int most = sizes.atMost(group.columns, 8192) ? 256 : 128;
+    s.threads = choices.powerOfTwo("threads", std::min<int64_t>(depth * 8 / run / s.unroll, most),
                                    WarpSize, 512);
     s.tileDepth = s.threads / 8 * run * s.unroll;
     allowRegisters(vectors * s.unroll <= 12 ? 80 : 128);
@@ -312,10 +330,37 @@ private:
   MatmulSchedule s;
 };
 
+/// Asks the model about a problem in the middle of this one's size classes.
+int64_t preferredWgmmaParts(const Group &group, ScheduleContext &context) {
+  Sizes &sizes = context.program.sizes;
+  if (!sizes.knows(group.batch * group.rows * group.columns * group.depth) ||
+      sizes.atMost(group.depth, 512))
+    return 1;
+  auto middle = [&](const Expr &extent, int64_t least, int64_t most) {
+    const int64_t bound = classOf(extent, least, most, most, sizes);
+    return bound <= 2 * least ? bound : bound / 4 * 3;
+  };
+  const SmallVector<TermRef> products = group.getTerms(Term::Contract);
+  const int64_t count = int64_t(products.size()), bytes = byteSize(products[0]->operands[0]->type);
+  // The columns seldom change from call to call, so their classes can be finer.
+  int64_t columns = classOf(group.columns, 64, 32768, 32768, sizes);
+  for (const int64_t step = columns / 8, least = columns / 2;
+       step >= 32 && columns - step > least && sizes.atMost(group.columns, columns - step);)
+    columns -= step;
+  return chooseWgmmaParts({.batch = middle(group.batch, 1, 128),
+                           .rows = middle(group.rows, 64, 16384),
+                           .columns = columns * count,
+                           .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
+                           .fewestColumns = 64 * int(count)},
+                          context.target);
+}
+
 /// Splitting costs a second kernel, so it is for a GPU left mostly idle through a long depth.
 int64_t preferredParts(const Group &group, ScheduleContext &context) {
   Sizes &sizes = context.program.sizes;
   const bool thin = sizes.atMost(group.rows, ThinRows);
+  if (!thin && context.target.sm == 90 && fitsTensorCores(group, context))
+    return preferredWgmmaParts(group, context);
   const int64_t leastDepth = thin ? 8192 : fitsTensorCores(group, context) ? 1024 : 256;
   const int64_t depth = classOf(group.depth, 2 * leastDepth, 64 * leastDepth, 1, sizes);
   if (depth < 4 * leastDepth)
@@ -357,7 +402,9 @@ std::string describe(const MatmulSchedule &s) {
   case Loop::Wgmma:
     return llvm::formatv("{0}, on wgmma through {1} stages that TMA fills{2}; persistent, with {3} "
                          "more warps for the epilogue",
-                         tile, s.stages, s.cluster > 1 ? " for pairs of blocks" : "", s.storeWarps);
+                         tile, s.stages,
+                         s.cluster > 1 ? " for clusters of " + std::to_string(s.cluster) : "",
+                         s.storeWarps);
   case Loop::Thin:
   case Loop::ThinMma:
     return llvm::formatv("{0}, streamed through registers{1}; the threads share out the depth",

@@ -36,7 +36,10 @@ private:
   bool readsRowOnce() const;
   int largestCluster() const;
   bool isSlight(int64_t vectors);
-  bool realigns() const;
+  size_t countShared() const {
+    return accessesAlong(group, setOf(Axis::Column)).size() - accesses.size();
+  }
+  size_t countRealigned() const;
   int registersPerSlot() const {
     return tcc::registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
   }
@@ -142,10 +145,8 @@ bool RowScheduler::isSlight(int64_t vectors) {
   return sizes.atMost(group.columns, vectors * schedule.vector / 8 * 5);
 }
 
-/// Whether an operand that all rows share must be shifted to match each row's vectors.
-bool RowScheduler::realigns() const {
-  return schedule.peelTo && accessesAlong(group, setOf(Axis::Column)).size() > accesses.size();
-}
+/// The operands that all rows share, and that must be shifted to match each row's vectors.
+size_t RowScheduler::countRealigned() const { return schedule.peelTo ? countShared() : 0; }
 
 Team RowScheduler::holdRow(int64_t vectors) {
   // 16 registers of data leave room for a full multiprocessor of threads; 32 for half of one.
@@ -158,7 +159,7 @@ Team RowScheduler::holdRow(int64_t vectors) {
   }
   // Up to 256 bytes, neighbouring threads take neighbouring vectors rather than a second slot.
   auto threads = std::max(vectors / light, std::min<int64_t>(vectors, 16));
-  if (realigns() && threads > 16 && threads <= 2 * WarpSize && isSlight(vectors))
+  if (countRealigned() > 0 && threads > 16 && threads <= 2 * WarpSize && isSlight(vectors))
     threads /= 2;
   Crowd crowd = vectors <= WarpSize || reducesRows ? Crowd::Many : classifyRows();
   // With multiprocessors to spare, what counts is the length of each thread's work.
@@ -180,14 +181,20 @@ Team RowScheduler::holdRow(int64_t vectors) {
 }
 
 /// Small blocks, so that a multiprocessor holds several rows' in different phases; and 64 elements
-/// to a thread, over which its part in the cluster's exchange is spread. Realigning needs registers.
+/// to a thread, over which its part in the cluster's exchange is spread. A realigned load is waited
+/// for slot by slot, so it takes more threads to hide.
 Team RowScheduler::spreadRow(int64_t vectors, int heavy) {
-  int slots = realigns() ? heavy : std::clamp(64 / schedule.vector, heavy, 2 * heavy);
+  size_t realigned = countRealigned();
+  int slots = realigned == 0   ? std::clamp(64 / schedule.vector, heavy, 2 * heavy)
+              : realigned == 1 ? std::max(heavy / 2, 1)
+                               : heavy;
   int64_t threads = vectors / slots / (isSlight(vectors) ? 2 : 1);
-  if (threads > 256 * largestCluster() && slots == heavy)
+  int64_t smallest = realigned == 1 ? 256 : 128, largest = realigned == 0 ? 256 : 512;
+  if (threads > largest * largestCluster() && slots <= heavy)
     threads /= 2;
-  int64_t block = std::clamp<int64_t>(threads / (schedule.vector >= 8 ? 16 : 8), 128, 256);
-  int64_t cluster = std::min<int64_t>(threads / block, largestCluster());
+  int64_t block = std::clamp<int64_t>(threads / (realigned > 1 && schedule.vector >= 8 ? 16 : 8),
+                                      smallest, 2 * smallest);
+  int64_t cluster = std::clamp<int64_t>(threads / block, 1, largestCluster());
   block = std::min<int64_t>(threads / cluster, 512);
   bool streams = block * cluster < threads;
   return {static_cast<int>(block), static_cast<int>(cluster),
@@ -223,9 +230,11 @@ void RowScheduler::choosePrefetch(int64_t vectors) {
   constexpr int Mebibytes = 5;
   int64_t rowBytes = vectors * registersPerSlot() * 4;
   bool isLong = rowBytes >= 64 << 10;
-  int64_t ahead = choices.number("prefetch", isLong && classifyRows() >= Crowd::Some ? Mebibytes : 0, 0, 64);
-  if (ahead > 0 && isSlight(vectors))
+  if (isLong && isSlight(vectors))
     rowBytes /= 2;
+  // The longest rows crowd the cache with what they share.
+  bool pays = isLong && classifyRows() >= Crowd::Some && (rowBytes < 1 << 20 || countShared() == 0);
+  int64_t ahead = choices.number("prefetch", pays ? Mebibytes : 0, 0, 64);
   schedule.rowsAhead = ((ahead << 20) + rowBytes - 1) / rowBytes;
 }
 
@@ -266,8 +275,11 @@ RowSchedule RowScheduler::run() {
     schedule.unroll = choices.number("unroll", schedule.resident == 0 ? team.slots : 1, 1, 16);
   if (schedule.resident >= needed && !schedule.stage && extents.size() == 1 && group.parts == 1)
     choosePrefetch(*vectors);
-  schedule.minBlocks =
-      choices.number("min_blocks", 0, 0, target.threadsPerMultiprocessor / schedule.threads);
+  // Left to itself, the assembler saves registers by waiting for each shared load before the next.
+  bool waits =
+      schedule.cluster > 1 && countShared() > 1 && schedule.unroll == 0 && schedule.threads <= 256;
+  schedule.minBlocks = choices.number("min_blocks", waits ? 512 / schedule.threads : 0, 0,
+                                      target.threadsPerMultiprocessor / schedule.threads);
   return schedule;
 }
 
@@ -299,7 +311,7 @@ ScheduledGroup scheduleRows(Group group, ScheduleContext &context, bool cooperat
   ScheduledGroup scheduled{std::move(group), schedule, "row", summarize(schedule)};
   scheduled.dependentLaunch =
       schedule.cluster == 1 ||
-      !context.program.sizes.atMost(scheduled.group.rows, context.target.multiprocessors / 8);
+      !context.program.sizes.atMost(scheduled.group.rows, context.target.multiprocessors / 2);
   return scheduled;
 }
 

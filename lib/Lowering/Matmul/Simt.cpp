@@ -35,7 +35,7 @@ public:
 
     m.labelEpilogue();
     for (const ArrayPtr &sum : sums)
-      if (sum->type == DType::F32)
+      if (sum->type == DType::F32 && m.storeVector > 1)
         unrolled(b, "i", s.threadRows, "j", s.threadColumns, [&](const Expr &i, const Expr &j) {
           b.call(Intrinsic::Detach, Address{sum, {i, j}});
         });
@@ -123,11 +123,14 @@ private:
     m.labelProducts("Multiply each slice while the next one loads.");
     b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
       const Expr stage = b.letIndex("stage", floorMod(slice, 2));
-      // The last round fetches its own slice again, which spares every load a test.
-      const std::vector<OperandPatch> next =
-          fetch(b.letIndex("next", minOf(slice + 1, m.countSlices() - 1)) * s.tileDepth);
-      // Or the assembler would save registers by loading just before the values are needed.
-      b.call(Intrinsic::WarpBarrier);
+      // The last round fetches past the depth; or, where that spares the loads a test, itself
+      // again.
+      const bool isWhole = floorMod(m.group.depth, s.tileDepth * m.group.parts) == 0;
+      const Expr ahead =
+          isWhole ? b.letIndex("next", minOf(slice + 1, m.countSlices() - 1)) : slice + 1;
+      const std::vector<OperandPatch> next = fetch(ahead * s.tileDepth);
+      if (m.operands[0].bypasses)
+        b.call(Intrinsic::WarpBarrier);
       b.unrolled("k", s.tileDepth - 1, [&](const Expr &k) {
         readFragments(floorMod(k + 1, 2), stage, k + 1);
         multiply(floorMod(k, 2));

@@ -178,6 +178,8 @@ class Session:
             times = timing.time_in_turns(recordings, self.settings.budget_ms)
             for entry, us in zip(waiting, times, strict=True):
                 entry.us = us
+            # Left to the garbage collector, a graph could be destroyed during a later capture.
+            get_fixture().recordings.clear()
         self.results.save(self.settings.output)
         separator = "\n    " if len(job.settings) > 1 else "  "
         entries = sorted(row.timings, key=lambda name: (name in job.peers, row.best(name) or 1e99))
