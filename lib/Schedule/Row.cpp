@@ -276,9 +276,10 @@ RowSchedule RowScheduler::run() {
   if (schedule.resident >= needed && !schedule.stage && extents.size() == 1 && group.parts == 1)
     choosePrefetch(*vectors);
   // Left to itself, the assembler saves registers by waiting for each shared load before the next.
-  bool waits =
-      schedule.cluster > 1 && countShared() > 1 && schedule.unroll == 0 && schedule.threads <= 256;
-  schedule.minBlocks = choices.number("min_blocks", waits ? 512 / schedule.threads : 0, 0,
+  bool waits = schedule.cluster > 1 && countShared() > 1 && schedule.unroll == 0 &&
+               (schedule.peelTo || schedule.resident * registersPerSlot() > 32);
+  int blocks = std::max(512 / schedule.threads, schedule.peelTo ? 2 : 1);
+  schedule.minBlocks = choices.number("min_blocks", waits ? blocks : 0, 0,
                                       target.threadsPerMultiprocessor / schedule.threads);
   return schedule;
 }
