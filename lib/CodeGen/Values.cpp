@@ -148,12 +148,15 @@ Code KernelPrinter::cast(const Code &code, DType from, DType to) {
 }
 
 Code KernelPrinter::cast(const Value &from, DType to) {
-  const bool isPackedByte = from->kind == ValueNode::Read && isInteger(from->type) &&
-                            byteSize(from->type) == 1 && usage.of(from->address.array).vector != 0;
-  if (!isPackedByte || !isFloat(to))
+  if (!isInteger(from->type) || byteSize(from->type) != 1 || !isFloat(to))
     return cast(value(from), from->type, to);
-  auto [vector, position] = holder(from->address);
-  const Code real = invoke("byteAsFloat", {vector, index(position)});
+  Code real;
+  if (from->kind == ValueNode::Read && usage.of(from->address.array).vector != 0) {
+    auto [vector, position] = holder(from->address);
+    real = invoke("byteAsFloat", {vector, index(position)});
+  } else {
+    real = invoke("smallAsFloat", {value(from)});
+  }
   return to == DType::BF16 ? invoke("exactBf16", {real}) : cast(real, DType::F32, to);
 }
 

@@ -12,6 +12,7 @@ static llvm::Error optimize(Graph &graph) {
   simplify(graph);
   formOnlineSoftmax(graph);
   simplify(graph);
+  reduceRowsFirst(graph);
   splitWideJoins(graph);
   formFusedMultiplyAdds(graph);
   markApproximate(graph);
@@ -23,7 +24,7 @@ static Expected<FusionOptions> chooseFusion(const Overrides &overrides) {
     return error;
   Choices choices(overrides);
   FusionOptions options{choices.flag("fuse", true), choices.number("row_parts", 0, 0, 256),
- choices.flag("fuse_attention", true) && choices.flag("tensor_cores", true)};
+                        choices.flag("fuse_attention", true) && choices.flag("tensor_cores", true)};
   if (llvm::Error error = choices.takeError())
     return error;
   return options;

@@ -13,11 +13,28 @@ bool isPlainLoad(TermRef term) {
          term->axes != 0;
 }
 
+/// The atom `axis // n`, if it is all that `offset` makes of the axis.
+static std::optional<Expr> findQuotient(const Expr &offset, Axis axis) {
+  for (const LinearTerm &term : linearTerms(offset)) {
+    const Atom *atom = term.factor.getAtom();
+    if (atom && atom->kind == Atom::Div && atom->rhs.getConstant() && atom->lhs.getAtom() &&
+        getAxis(*atom->lhs.getAtom()) == axis && (axesIn(offset - term.factor) & setOf(axis)) == 0)
+      return term.factor;
+  }
+  return std::nullopt;
+}
+
+int64_t countSharers(TermRef load, Axis axis) {
+  const std::optional<Expr> quotient = isPlainLoad(load) ? findQuotient(load->expr, axis) : std::nullopt;
+  const int64_t divisor = quotient ? *quotient->getAtom()->rhs.getConstant() : 1;
+  return divisor & -divisor;
+}
+
 TermRef MatmulOperand::getSource() const {
   TermRef source = value;
   while (source->kind == Term::Cast)
     source = source->operands[0];
-  return isPlainLoad(source) && source->variesWith(Axis::Depth) ? source : nullptr;
+  return isPlainLoad(source) && source->variesWith(Axis::Depth) && !repeats ? source : nullptr;
 }
 
 bool MatmulOperand::isPlain() const { return getSource() == value; }
@@ -73,11 +90,29 @@ private:
     return 1;
   }
 
+  int vectorOf(TermRef load, Axis axis) {
+    const int64_t sharers = countSharers(load, axis);
+    if (sharers == 1)
+      return vectorOf(load->buffer, load->expr, axis, load);
+    const Expr quotient = *findQuotient(load->expr, axis);
+    const int64_t most = buffers[load->buffer].alignment / byteSize(load->type);
+    auto isAligned = [&](int64_t elements) {
+      return quotient.getAtom()->rhs == sharers && elements <= most &&
+             llvm::all_of(linearTerms(load->expr - quotient), [&](const LinearTerm &term) {
+               return sizes.divides(elements, term.coefficient);
+             });
+    };
+    int width = mostVector;
+    while (width > 1 && (!sizes.divides(width, extentOf(group, axis)) ||
+                         (width > sharers && !isAligned(width / sharers))))
+      width /= 2;
+    return width;
+  }
+
   void noteVectors(ArrayRef<TermRef> roots, Axis axis) {
     for (TermRef term : collect(roots, isFold))
       if (term->kind == Term::Load && term->axes != 0)
-        problem.loadVectors[{term, static_cast<unsigned>(axis)}] =
-            vectorOf(term->buffer, term->expr, axis, term);
+        problem.loadVectors[{term, static_cast<unsigned>(axis)}] = vectorOf(term, axis);
   }
 
   unsigned addOperand(TermRef value, Axis outer) {
@@ -89,15 +124,19 @@ private:
     // The load that moves the most data decides the layout.
     TermRef largest = nullptr;
     auto size = [&](TermRef load) {
-      return load->variesWith(outer) + load->variesWith(Axis::Depth);
+      return std::pair(load->variesWith(outer) + load->variesWith(Axis::Depth),
+                       -countSharers(load, outer) * countSharers(load, Axis::Depth));
     };
     for (TermRef load : loadsAlong(value, setOf(outer) | setOf(Axis::Depth)))
       if (!largest || size(load) > size(largest))
         largest = load;
     if (largest) {
       operand.name = buffers[largest->buffer].name;
-      operand.alongDepth =
-          runsAlong(largest->expr, Axis::Depth) || !runsAlong(largest->expr, outer);
+      auto advances = [&](Axis axis) {
+        return runsAlong(largest->expr, axis) || countSharers(largest, axis) > 1;
+      };
+      operand.alongDepth = advances(Axis::Depth) || !advances(outer);
+      operand.repeats = countSharers(largest, operand.getFastAxis()) > 1;
     }
     noteVectors(value, operand.getFastAxis());
     operand.vector = std::max(problem.getVector(largest, operand.getFastAxis()), 1);

@@ -30,6 +30,8 @@ struct MatmulOperand {
   /// run, and may reach past the matrix.
   bool aligned = true;
   std::optional<StridedView> strided;
+  /// Whether neighbours share an element of memory, as packed weights do.
+  bool repeats = false;
   /// Whether its loads into registers go past the L1 cache, and stay ahead of a WarpBarrier.
   bool bypasses = false;
 
@@ -55,7 +57,7 @@ struct MatmulProblem {
   /// The type in which sums may wait for the epilogue: narrower than theirs if TX allows it.
   DType stagedType = DType::F32;
 
-  /// For a plain load and the axis along which it is read, the elements in one aligned access.
+  /// For a plain load and the axis along which it is read, the positions in one aligned access.
   /// That number divides the axis's extent, so a vector lies wholly inside or wholly outside.
   llvm::DenseMap<std::pair<TermRef, unsigned>, int> loadVectors;
   SmallVector<int> storeVectors;
@@ -67,6 +69,9 @@ struct MatmulProblem {
 
 /// Whether `term` reads an element that depends on the axes alone, with no condition.
 bool isPlainLoad(TermRef term);
+/// The power of two of consecutive positions along `axis` that share each element of `load`, where
+/// the elements themselves are consecutive: 2 for packed nibbles. Otherwise 1.
+int64_t countSharers(TermRef load, Axis axis);
 const Expr &extentOf(const Group &group, Axis axis);
 /// The type in which products of `type` are summed.
 DType sumTypeOf(DType type);

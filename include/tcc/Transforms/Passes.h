@@ -16,6 +16,10 @@ void simplify(Graph &graph);
 /// Turns `sum(exp(a - max(a)) * g)` into a SumExp reduction, which needs no pass of its own.
 void formOnlineSoftmax(Graph &graph);
 
+/// Turns a reduction of values that needed one along their rows into one along those rows, and one
+/// of the rows' results.
+void reduceRowsFirst(Graph &graph);
+
 /// Turns a concatenation of very many pieces into a tree of smaller ones.
 void splitWideJoins(Graph &graph);
 

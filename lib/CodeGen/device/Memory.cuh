@@ -24,6 +24,10 @@ __device__ float byteAsFloat(const Vec<Byte, N> &v, int i) {
   return __uint_as_float(bits) - (0x1p23f + Bias);
 }
 
+//: smallAsFloat
+// Adds it to the fraction of 1.5 * 2^23, which is much faster than converting a byte.
+__device__ inline float smallAsFloat(int x) { return __int_as_float(0x4b400000 + x) - 0x1.8p23f; }
+
 //: keepPacked
 // Does nothing, in a way that makes the compiler unpack the elements anew. Otherwise it keeps them
 // all widened between two passes, in two to four times the registers.

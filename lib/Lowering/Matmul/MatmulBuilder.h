@@ -135,7 +135,13 @@ public:
 
 private:
   Point origin;
-  SmallVector<std::pair<TermRef, kir::ArrayPtr>> loaded;
+  struct Loaded {
+    TermRef load;
+    kir::ArrayPtr values;
+    /// The neighbours along the fast side that share each value.
+    int64_t sharers;
+  };
+  SmallVector<Loaded> loaded;
 };
 
 /// A thread's patch of an operand. Making one starts the loads; the prologue runs when it is used.

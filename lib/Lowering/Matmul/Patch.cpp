@@ -34,29 +34,30 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
     const int64_t down = extent(slow), across = extent(fast);
     const int width =
         std::min<int64_t>(std::max(m.getVector(load, fast.axis), unaligned), fast.spread.width);
+    const int sharers = std::min<int64_t>(countSharers(load, fast.axis), width);
 
     const bool inside =
         plain && llvm::all_of(m.boundsOf(pointAt(down - 1, across - 1), axes),
                               [](const Condition &bound) { return bound.prove() == true; });
     const ArrayPtr values = b.registers(m.program.buffers[load->buffer].name + "s", load->type,
-                                        {down, across}, inside ? nullptr : zeroOf(load->type));
+                                        {down, across / sharers}, inside ? nullptr : zeroOf(load->type));
     unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
       const Point point = pointAt(i, j * width);
       if (!plain)
         return b.when(allOf(m.boundsOf(point, axes)), [&] {
           m.loadIfThere({values, {i, j * width}}, load, width, point, bindingsAt(i, j * width));
         });
-      Copy copy{{values, {i, j * width}}, m.addressOf(load, point), width};
+      Copy copy{{values, {i, j * (width / sharers)}}, m.addressOf(load, point), width / sharers};
       if (unaligned != 0 && width > 1) {
         copy.aligned = false;
         copy.last = extentOf(m.group, fast.axis) - point[fast.axis];
       } else if (operand && operand->bypasses && axes.size() == 2 &&
-                 width * byteSize(load->type) >= 4) {
+                 copy.width * byteSize(load->type) >= 4) {
         copy.manner = Copy::Once;
       }
       b.when(allOf(m.boundsOf(point, axes)), [&] { b.copy(std::move(copy)); });
     });
-    loaded.emplace_back(load, values);
+    loaded.push_back({load, values, sharers});
   }
 }
 
@@ -66,14 +67,15 @@ Point PatchLoads::pointAt(const Expr &i, const Expr &j) const {
 
 Bindings PatchLoads::bindingsAt(const Expr &i, const Expr &j) const {
   Bindings bindings;
-  for (const auto &[load, values] : loaded)
-    bindings.emplace_back(
-        load, read({values, {values->shape[0] == 1 ? 0 : i, values->shape[1] == 1 ? 0 : j}}));
+  for (const auto &[load, values, sharers] : loaded)
+    bindings.emplace_back(load, read({values,
+                                      {values->shape[0] == 1 ? 0 : i,
+                                       values->shape[1] == 1 ? 0 : floorDiv(j, sharers)}}));
   return bindings;
 }
 
 ArrayPtr PatchLoads::findWhole(TermRef wanted) const {
-  for (const auto &[load, values] : loaded)
+  for (const auto &[load, values, sharers] : loaded)
     if (load == wanted && values->shape[0] == slow.spread.size() &&
         values->shape[1] == fast.spread.size())
       return values;

@@ -35,7 +35,11 @@ RECIPROCAL = "def f(a: T[M, K], b: T[K, N]): return a @ (1 / (abs(b) + (b != 0))
 JOINED = "def f(a: T[M, K], b: T[M, K], w: T[2 * K, N]): return concat([a, b], axis=1) @ w"
 GATHERED = "def f(a: T[M, K], w: T[K, N]): return a[arange(M) * 7 % M] @ w"
 STRIDED = "def f(a: T[M, 2 * K], w: T[K, N]): return a[::-1, ::2] @ w"
-PROLOGUES = [DEQUANTISED, RECIPROCAL, JOINED, GATHERED, STRIDED]
+PACKED = """def f(a: T[M, 2 * K], w: u8[N, K], s: T[N, K]):
+    scales = repeat_interleave(s, 24, axis=1)[:, : 2 * K]
+    return a @ (stack([w & 15, w >> 4], axis=-1).reshape(N, -1).to(T) * scales).T"""
+REPEATED = "def f(a: T[M, K], w: T[K, N]): return a @ repeat_interleave(w, 4, axis=1)"
+PROLOGUES = [DEQUANTISED, PACKED, REPEATED, RECIPROCAL, JOINED, GATHERED, STRIDED]
 NORMED = "def f(x: T[M, K], g: T[K], w: T[N, K]): return layer_norm(x, g) @ w.T"
 
 ODD, ALIGNED, WIDE = "M=67 N=131 K=135", "M=136 N=144 K=272", "M=264 N=272 K=272"

@@ -53,6 +53,30 @@ def rope(x: Tensor, c: Tensor, s: Tensor) -> Tensor:
     return torch.cat([lo * c - hi * s, hi * c + lo * s], -1).to(x.dtype)
 
 
+def layernorm_backward(x: Tensor, w: Tensor, dy: Tensor) -> tuple[Tensor, ...]:
+    centred, dy = wide(x) - wide(x).mean(-1, keepdim=True), wide(dy)
+    r = torch.rsqrt(centred.square().mean(-1, keepdim=True) + 1e-5)
+    unit, g = centred * r, dy * w
+    dx = (g - g.mean(-1, keepdim=True) - unit * (g * unit).mean(-1, keepdim=True)) * r
+    return dx.to(x.dtype), (dy * unit).sum(0), dy.sum(0)
+
+
+def int4_linear(x: Tensor, w: Tensor, scale: Tensor) -> Tensor:
+    nibbles = torch.stack([w & 15, w >> 4], -1).flatten(-2)
+    return x @ ((nibbles.to(x.dtype) - 8) * scale[:, :, None]).flatten(1).T
+
+
+def block_quant(x: Tensor) -> tuple[Tensor, ...]:
+    blocks = wide(x).reshape(x.shape[0] // 128, 128, -1, 128)
+    scale = blocks.abs().amax((1, 3), keepdim=True) / 448
+    return (blocks / scale).reshape(x.shape).to(torch.float8_e4m3fn), scale[:, 0, :, 0]
+
+
+def kl_loss(student: Tensor, teacher: Tensor) -> Tensor:
+    log_q, log_p = (wide(x).log_softmax(-1) for x in (student, teacher))
+    return functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
+
+
 def swiglu(x: Tensor) -> Tensor:
     gate, up = x.chunk(2, -1)
     return functional.silu(gate) * up
@@ -99,6 +123,11 @@ FORMULAS: dict[str, Formula] = {
     "int8_linear": lambda x, w, scale: (x @ w.to(x.dtype).T) * scale,
     "linear": lambda x, w: x @ w.T,
     "linear_gelu_residual": lambda x, w, b, r: gelu(functional.linear(x, w, b)) + r,
+    "block_quant": block_quant,
+    "int4_linear": int4_linear,
+    "kl_loss": kl_loss,
+    "layernorm_backward": layernorm_backward,
+    "lora": lambda x, w, a, b: x @ w.T + 2 * ((x @ a.T) @ b.T),
     "nn": lambda a, b: a @ b,
     "nt": lambda a, b: a @ b.T,
     "tn": lambda a, b: a.T @ b,

@@ -37,6 +37,7 @@ COLUMNS = {
         "eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED], "Liger": [LIGER], "CUB": [CUB],
     },
     "matmul": {"eager (cuBLAS)": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
+    "further": {"eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
     "attention": {"cuDNN": [CUDNN], "FlashAttention-2": [FLASH], "FlexAttention": [FLEX]},
 }  # fmt: skip
 
@@ -129,6 +130,8 @@ def family_table(results: Results, family: str) -> str:
         us, timing = row.best(TCC), row.timings.get(TCC, Timing())
         if family == "memory":
             rates = [show(us and row.bytes / us / 1e3, ".0f"), show(row.speedup([COPY]), ".0%")]
+        elif family == "further":
+            rates = []
         else:
             flops = (timing.explain or {}).get("flops")
             rates = [show(us and flops and flops / us / 1e6, ".1f")]
@@ -136,7 +139,7 @@ def family_table(results: Results, family: str) -> str:
         ours = f"**{us:.1f}**" if us else "failed"
         return [row.workload, row.size, *times, ours, show(row.speedup(RIVALS), ".2f"), *rates]
 
-    rates = ["GB/s", "of copy"] if family == "memory" else ["TFLOP/s"]
+    rates = {"memory": ["GB/s", "of copy"], "further": []}.get(family, ["TFLOP/s"])
     header = ["workload", "size", *peers, "tcc", "against best peer", *rates]
     return table(header, map(cells, rows)) if rows else ""
 
@@ -195,6 +198,7 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
     "memory": lambda results: family_table(results, "memory"),
     "matmul": lambda results: family_table(results, "matmul"),
     "attention": lambda results: family_table(results, "attention"),
+    "further": lambda results: family_table(results, "further"),
     "sweep": sweep_table,
     "ablations": ablation_table,
 }

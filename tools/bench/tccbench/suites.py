@@ -22,7 +22,7 @@ POWERS_OF_TWO = [1 << k for k in range(3, 19)]
 MODEL_LENGTHS = [768, 5120, 11008, 50257]
 NEIGHBOURS = [n + step for n in POWERS_OF_TWO for step in (-1, 1) if 8 < n + step < 1 << 18]
 #: torch.compile takes seconds for each length, so it runs at these only.
-PEER_LENGTHS = [*POWERS_OF_TWO, *MODEL_LENGTHS, 127, 1025, 4097, 32769]
+PEER_LENGTHS = [8, 127, 768, 1025, 4097, 11008, 32769, 50257, 131072, 262144]
 
 SHAPE_COUNT = 40
 LAYOUTS = sorted((Path(__file__).parents[1] / "matmul").glob("*.tx"))
