@@ -9,6 +9,7 @@ endfunction()
 tcc_add_runtime_test(tcc-runtime-tests CallTest.cpp LayoutTest.cpp SpecializationTest.cpp
                      DiskCacheTest.cpp ${PROJECT_SOURCE_DIR}/runtime/DiskCache.cpp)
 target_compile_definitions(tcc-runtime-tests PRIVATE TCC_VERSION="9.9")
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/runtime/DiskCache.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 find_package(CUDAToolkit 12 QUIET)
 if(NOT TARGET CUDA::cuda_driver)

@@ -274,7 +274,7 @@ TEST_F(ClusterDetectorTest, OnlyTheMbarrierOrdersASend) {
   send(0);
   meet(ClusterArrive);
   b->when(equal(block, 1), [&] { use(at(s, thread)); });
-  EXPECT_TRUE(stopsWith({"shared-memory race", "written by block 0"}));
+  EXPECT_TRUE(stopsWith({"shared-memory race", "copy by block 0"}));
 }
 
 TEST_F(ClusterDetectorTest, ArrivalsAndWaitsMustAlternate) {
