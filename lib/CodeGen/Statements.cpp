@@ -19,7 +19,7 @@ static bool isOneLine(const Block &block) {
     return copy->target.array->space == Array::Register || (!copy->first && !copy->last);
   if (const auto *call = std::get_if<Call>(&node))
     return call->intrinsic != Intrinsic::WarpgroupWait &&
- call->intrinsic != Intrinsic::WarpgroupFence;
+           call->intrinsic != Intrinsic::WarpgroupFence;
   return std::holds_alternative<Assign>(node) || std::holds_alternative<Return>(node);
 }
 

@@ -147,8 +147,8 @@ void GroupBuilder::addRoot(const Root &root) {
 
   if (plan.home) {
     const Space &space = partition.spaceOf(*plan.home);
-    std::vector<Store> stores =
-        storesOf(root, *space.place(plan.home->rowOf, shape, program.sizes, plan.home->level), space.stage);
+    std::vector<Store> stores = storesOf(
+        root, *space.place(plan.home->rowOf, shape, program.sizes, plan.home->level), space.stage);
     if (space.group.kind != Group::Reduction && plan.home->level == Level::Result)
       stores[0].columns = space.group.columns;
     return addToSpace(*plan.home, stores, reason);

@@ -68,8 +68,8 @@ struct Partition {
 };
 
 /// Gives a refusal to each of `chains` that turns out not to fit a kernel, and is then of no use.
-Partition partition(const Graph &graph, llvm::MutableArrayRef<Chain> chains, Sizes &sizes, const Target &target,
- const FusionOptions &options);
+Partition partition(const Graph &graph, llvm::MutableArrayRef<Chain> chains, Sizes &sizes,
+                    const Target &target, const FusionOptions &options);
 
 /// The extents of the operand's axes that a Reduce folds, or of those that it keeps.
 Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced);

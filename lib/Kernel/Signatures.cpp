@@ -68,7 +68,9 @@ private:
 /// The earliest compute capability that has the instruction.
 int firstTargetOf(Intrinsic intrinsic) {
   using enum Intrinsic;
-  if (llvm::is_contained(std::array{BlockBarrier, WarpBarrier, AtomicAdd, GridBarrier, KeepPacked, Detach, IssueLoads, Prefetch, WarpAny, LoadMatrices}, intrinsic))
+  if (llvm::is_contained(std::array{BlockBarrier, WarpBarrier, AtomicAdd, GridBarrier, KeepPacked,
+                                    Detach, IssueLoads, Prefetch, WarpAny, LoadMatrices},
+                         intrinsic))
     return 75;
   return intrinsic == Mma || (intrinsic >= AsyncCopy && intrinsic <= AsyncWait) ? 80 : 90;
 }

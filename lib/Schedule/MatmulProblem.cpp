@@ -25,7 +25,8 @@ static std::optional<Expr> findQuotient(const Expr &offset, Axis axis) {
 }
 
 int64_t countSharers(TermRef load, Axis axis) {
-  const std::optional<Expr> quotient = isPlainLoad(load) ? findQuotient(load->expr, axis) : std::nullopt;
+  const std::optional<Expr> quotient =
+      isPlainLoad(load) ? findQuotient(load->expr, axis) : std::nullopt;
   const int64_t divisor = quotient ? *quotient->getAtom()->rhs.getConstant() : 1;
   return divisor & -divisor;
 }

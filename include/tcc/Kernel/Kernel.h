@@ -128,8 +128,8 @@ struct Copy {
   /// Ways to load from Global memory that give the same values.
   enum Manner : uint8_t {
     Plain,
-    /// Aligned, whole, and 4 bytes or more. It leaves the L1 cache to data that is read again, and the
-    /// assembler cannot put it off past a WarpBarrier, as it does a read-only load.
+    /// Aligned, whole, and 4 bytes or more. It leaves the L1 cache to data that is read again, and
+    /// the assembler cannot put it off past a WarpBarrier, as it does a read-only load.
     Once,
     /// Unaligned, 16 bytes, in a 16-byte aligned buffer. Where `first <= 0` and `last` is
     /// `2 * width` or more, it reads the two aligned vectors that it lies across, with no branch.
@@ -180,7 +180,8 @@ enum class Intrinsic : uint8_t {
   /// (Register address of a vector of narrow elements): changes nothing, but hides that from the
   /// assembler, which would otherwise keep the elements unpacked from one use to the next.
   KeepPacked,
-  /// (Register address of an F32): changes nothing, but frees the assembler to give the values before
+  /// (Register address of an F32): changes nothing, but frees the assembler to give the values
+  /// before
   /// and after it different registers.
   Detach,
   /// Changes nothing, but makes the assembler issue the loads above it before it waits for any.

@@ -39,8 +39,9 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
     const bool inside =
         plain && llvm::all_of(m.boundsOf(pointAt(down - 1, across - 1), axes),
                               [](const Condition &bound) { return bound.prove() == true; });
-    const ArrayPtr values = b.registers(m.program.buffers[load->buffer].name + "s", load->type,
-                                        {down, across / sharers}, inside ? nullptr : zeroOf(load->type));
+    const ArrayPtr values =
+        b.registers(m.program.buffers[load->buffer].name + "s", load->type,
+                    {down, across / sharers}, inside ? nullptr : zeroOf(load->type));
     unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
       const Point point = pointAt(i, j * width);
       if (!plain)
