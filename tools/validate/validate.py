@@ -52,7 +52,7 @@ CASES = [
     Case("bf16 transpose, `pad=0`", "transpose", "M=2048 N=2048 T=bf16", "--schedule pad=0"),
     Case("f32 matmul", "matmul", "M=2048 N=2048 K=512 T=f32", "--matmul tcc"),
     Case("f32 matmul of 1025", "matmul", "M=1025 N=1025 K=1025 T=f32", "--matmul tcc"),
-    Case("`mma.sync` matmul", "matmul", "M=2048 N=2048 K=512 T=bf16", "--matmul tcc --arch sm_80"),
+    Case("`mma.sync` matmul", "matmul", "M=2048 N=2048 K=512 T=bf16", "--schedule loop=mma"),
     Case("thin matmul", "linear", "M=8 N=4096 K=2048 T=bf16", "--matmul tcc"),
 ]
 

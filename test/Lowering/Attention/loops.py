@@ -65,7 +65,9 @@ def cases():
         "loop=mma tile_rows=128 tile_keys=32 stages=3 stage=0",
         "loop=mma tile_rows=16 split_keys=3 vector=2",
     )
-    yield from each([CAUSAL], [whole], "bf16", *(f"{ring} order={o}" for o in ("longest", "paired")))
+    yield from each(
+        [CAUSAL], [whole], "bf16", *(f"{ring} order={o}" for o in ("longest", "paired"))
+    )
     yield from each([PLAIN], [whole], "bf16", f"{ring} cluster=2")
     yield from each([TRANSPOSED, SCALED], ["H=2 Q=72 S=200 D=72"], "f16", ring, "loop=mma")
     yield from each([TRANSPOSED], ["H=1 Q=72 S=200 D=72"], "f16", f"{ring} hold_queries=0")
