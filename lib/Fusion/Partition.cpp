@@ -278,8 +278,17 @@ bool Partitioner::reduceAcrossRows(NodeId id) {
       elementCount(node.shape) != space.group.columns || space.anchors >= MaxReductions ||
       elementCount(selectAxes(shape, node, /*reduced=*/true)) != space.group.rows)
     return false;
+  // The first total of a space fixes the parts for all, so it looks ahead for others like it.
+  constexpr size_t Lookahead = 32;
+  auto totals = llvm::count_if(ArrayRef<Node>(graph.nodes).drop_front(id).take_front(Lookahead),
+                               [&](const Node &other) {
+                                 return other.kind == Node::Reduce && other.axes == node.axes &&
+                                        graph[other.operands[0]].shape == shape;
+                               });
   std::optional<Expr> parts =
-      chooseRowParts(space.group.rows, space.group.columns, sizes, target, options);
+      space.group.parts != 1
+          ? space.group.parts
+          : chooseRowParts(space.group.rows, space.group.columns, totals, sizes, target, options);
   if (!parts || !postpone(*from, result.stageOf(operand)))
     return false;
   space.group.parts = *parts;

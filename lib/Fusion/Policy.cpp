@@ -18,17 +18,19 @@ bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &
          !sizes.atMost(rows, target.multiprocessors * rowsPerBlock / (strided ? 1 : 8));
 }
 
-std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, Sizes &sizes,
-                                   const Target &target, const FusionOptions &options) {
+std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, unsigned totals,
+                                   Sizes &sizes, const Target &target,
+                                   const FusionOptions &options) {
   // The accumulators of a multiprocessor's rows take this many of its 65,536 registers.
   constexpr int64_t Accumulators = 16384;
   // Shorter rows leave so many partial results that combining them costs as much again.
   constexpr int64_t FewestColumns = 32;
   if (!sizes.atMost(columns, Accumulators) || sizes.atMost(columns, FewestColumns))
     return std::nullopt;
-  int64_t perMultiprocessor = options.partsPerMultiprocessor != 0
-                                  ? options.partsPerMultiprocessor
-                                  : std::min<int64_t>(Accumulators / *sizes.sizeClass(columns), 64);
+  int64_t perMultiprocessor =
+      options.partsPerMultiprocessor != 0
+          ? options.partsPerMultiprocessor
+          : std::clamp<int64_t>(Accumulators / *sizes.sizeClass(columns) / totals, 1, 64);
   return maxOf(minOf(rows, target.multiprocessors * perMultiprocessor), 2);
 }
 

@@ -24,9 +24,11 @@ constexpr unsigned CheapOperations = 32;
 bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &sizes,
                     const Target &target);
 
-/// The number of partial results per column, if a row kernel should also reduce its columns.
-std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, Sizes &sizes,
-                                   const Target &target, const FusionOptions &options);
+/// The number of partial results per column, if a row kernel should also reduce its columns to
+/// so many `totals`.
+std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, unsigned totals,
+                                   Sizes &sizes, const Target &target,
+                                   const FusionOptions &options);
 
 /// Whether `contract` should compute its operand number `operand` from `arithmetic` elementwise
 /// operations as it loads it, which it does once for each tile that the operand feeds.

@@ -223,6 +223,9 @@ private:
   void shapeWgmma() {
     const int stagedBytes = byteSize(s.problem.stagedType);
     s.tileDepth = SliceBytes / operandBytes;
+    // Two warps can move a tile. They also leave registers for the widest instruction.
+    const bool moves =
+        s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
     auto pitchOf = [&](unsigned operand) {
       const Shape &strides = s.problem.operands[operand].strided->strides;
       return strides.end()[-2].getConstant().value_or(0) * operandBytes;
@@ -236,22 +239,26 @@ private:
                           .leftPitch = pitchOf(s.problem.products[0].left),
                           .rightPitch = pitchOf(s.problem.products[0].right),
                           .stagedBytes = stagedBytes,
-                          .fewestColumns = 64 * products},
+                          .fewestColumns = 64 * products,
+                          .allowsThreePanels = moves && products == 1},
                          target);
     s.tileRows = choices.powerOfTwo("tile_rows", best.rows, 64, 128);
-    s.tileColumns = choices.powerOfTwo("tile_columns", best.columns / products, 64,
-                                       std::max(512 / stagedBytes / products, 64));
+    s.tileColumns = choices.number("tile_columns", best.columns / products, 64,
+                                   std::max(512 / stagedBytes / products, 64));
+    if (s.tileColumns % 64 != 0) {
+      choices.refuse("tile_columns", "it must be a multiple of 64");
+      s.tileColumns = 64;
+    }
     s.cluster = choices.powerOfTwo("cluster", best.clusterRows * best.clusterColumns, 1,
                                    std::min(target.maxCluster, 8));
     s.clusterColumns = choices.powerOfTwo("cluster_columns", best.clusterColumns, 1, s.cluster);
     const int finished = s.tileRows * (s.tileColumns * products + 8) * stagedBytes;
     const int room = (target.sharedPerBlock - finished - 256) / (sumOfTileExtents() * SliceBytes);
     s.stages = choices.number("stages", 8, 2, std::min(room, 16));
-    // Two warps can move a tile. They also leave registers for the widest instruction.
-    const bool moves =
-        s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
+    // With more warps, three panels would be multiplied in two halves.
     s.storeWarps =
-        choices.powerOfTwo("store_warps", moves && s.tileColumns * products > 128 ? 2 : 8, 2, 8);
+        choices.powerOfTwo("store_warps", moves && s.tileColumns * products > 128 ? 2 : 8, 2,
+                           s.tileColumns == 192 ? 4 : 8);
     s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : 2, 1, 16);
     // One more warp loads, and warpgroups are whole.
     s.threads = static_cast<int>(llvm::alignTo(s.tileRows / 16 + s.storeWarps + 1, 4)) * WarpSize;

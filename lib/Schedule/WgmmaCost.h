@@ -14,6 +14,8 @@ struct WgmmaProblem {
   /// Of a sum while it waits for the epilogue.
   int stagedBytes = 2;
   int fewestColumns = 64;
+  /// Whether a tile may be 192 wide.
+  bool allowsThreePanels = false;
 };
 
 struct WgmmaShape {

@@ -33,6 +33,9 @@ class Case:
     entry: str
     sizes: str
     flags: str = ""
+    #: Whether the assembler merges neighbouring shared accesses. tcc cannot foresee that, so the
+    #: shared counts are shown as upper bounds and held to be no more than that.
+    is_merged: bool = False
 
     def arguments(self) -> list[str]:
         defines = [f"-D{size}" for size in self.sizes.split()]
@@ -45,11 +48,11 @@ CASES = [
     Case("offset views", "offset", "M=2048 N=1026"),
     Case("row", "row", "M=2048 N=4096 T=bf16"),
     Case("row of 4097", "row", "M=2048 N=4097 T=bf16"),
-    Case("column sum", "column", "M=4096 N=1024"),
+    Case("column sum", "column", "M=4096 N=1024", is_merged=True),
     Case("f32 transpose", "transpose", "M=2048 N=2048 T=f32"),
-    Case("f32 transpose, `pad=0`", "transpose", "M=2048 N=2048 T=f32", "--schedule pad=0"),
-    Case("bf16 transpose", "transpose", "M=2048 N=2048 T=bf16"),
-    Case("bf16 transpose, `pad=0`", "transpose", "M=2048 N=2048 T=bf16", "--schedule pad=0"),
+    Case("f32 transpose, `pad=0`", "transpose", "M=2048 N=2048 T=f32", "--schedule pad=0", True),
+    Case("bf16 transpose", "transpose", "M=2048 N=2048 T=bf16", is_merged=True),
+    Case("bf16 transpose, `pad=0`", "transpose", "M=2048 N=2048 T=bf16", "--schedule pad=0", True),
     Case("f32 matmul", "matmul", "M=2048 N=2048 K=512 T=f32", "--matmul tcc"),
     Case("f32 matmul of 1025", "matmul", "M=1025 N=1025 K=1025 T=f32", "--matmul tcc"),
     Case("`mma.sync` matmul", "matmul", "M=2048 N=2048 K=512 T=bf16", "--schedule loop=mma"),
@@ -140,8 +143,10 @@ def compare(options: argparse.Namespace, case: Case) -> tuple[str, bool]:
         predicted = sum(kernel[field] for kernel in kernels for field in counter.fields)
         measured = measure(counter.metric) - measure(counter.baseline)
         is_close = abs(predicted - measured) <= TOLERANCE * measured
-        cells.append(f"{predicted:,.0f} / {measured:,.0f}" + ("" if is_close else " (off)"))
-        agrees &= is_close
+        is_bound = case.is_merged and counter.metric == WAVEFRONTS and measured < predicted
+        note = "" if is_close else " (merged)" if is_bound else " (off)"
+        cells.append(f"{predicted:,.0f} / {measured:,.0f}{note}")
+        agrees &= is_close or is_bound
     cells += [f"{measure(metric):,.0f}" for metric in options.metric]
     return f"| {' | '.join(cells)} |", agrees
 

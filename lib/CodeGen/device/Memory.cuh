@@ -129,6 +129,19 @@ __device__ void store(T *p, const Vec<T, N> &v) {
   *reinterpret_cast<Vec<T, N> *>(p) = v;
 }
 
+//: storeWhole
+// For a store beside narrower ones to the same place, which the compiler would cut to match them.
+template <typename T, int N>
+__device__ __forceinline__ void storeWhole(T *p, const Vec<T, N> &v) {
+  if constexpr (sizeof(v) == 16)
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(p), "r"(v.words[0]), "r"(v.words[1]), "r"(v.words[2]), "r"(v.words[3])
+                 : "memory");
+  else
+    store(p, v);
+}
+
 //: loadIf
 template <int N, typename T>
 __device__ Vec<T, N> loadIf(bool condition, const T *p) {
@@ -204,7 +217,7 @@ template <typename T, int N>
 __device__ __forceinline__ void storeWindow(T *p, const Vec<T, N> &v, long long first,
                                             long long last) {
   if (first <= 0 && last >= N)
-    store(p, v);
+    storeWhole(p, v);
   else
     storeElements(p, v, first, last);
 }
@@ -272,7 +285,7 @@ __device__ __forceinline__ void storeUnaligned(T *p, const Vec<T, N> &v, long lo
   const unsigned offset = (unsigned long long)p % alignof(Vec<T, N>);
   const bool whole = first <= 0 && last >= N;
   if (whole && offset == 0) {
-    store(p, v);
+    storeWhole(p, v);
   } else if (!whole || (sizeof(T) == 1 && offset % 2 != 0)) {
     storeElements(p, v, first, last);
   } else if (sizeof(T) < 4 && offset % 4 != 0) {

@@ -20,7 +20,7 @@ struct Spread {
 };
 
 /// Deals a `slow` by `fast` rectangle out to threads, neighbours getting neighbouring vectors of
-/// at most `width`. All are powers of two, and there are no more threads than elements.
+/// at most `width`. All but `fast` are powers of two, and every thread gets an element.
 std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_t slow,
                                      int64_t fast, int64_t width);
 

@@ -8,8 +8,9 @@ using namespace kir;
 
 std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_t slow,
                                      int64_t fast, int64_t width) {
-  width = std::min({width, fast, slow * fast / threads});
-  const int64_t across = std::min(fast / width, threads), down = threads / across;
+  const int64_t run = fast & -fast;
+  width = std::min({width, run, slow * run / threads});
+  const int64_t across = std::min(run / width, threads), down = threads / across;
   return {{floorDiv(thread, across), slow / down, 1, down},
           {floorMod(thread, across) * width, fast / width / across, width, across * width}};
 }

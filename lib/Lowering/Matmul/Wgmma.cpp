@@ -10,6 +10,8 @@
 
 #include "Stages.h"
 
+#include "llvm/Support/MathExtras.h"
+
 namespace tcc::matmul {
 
 using namespace kir;
@@ -214,7 +216,8 @@ private:
     const Expr thread = m.letBelow("storer", b.thread() - multipliers * Warpgroup, threads);
     auto [rows, columns] = shareAmong(thread, threads, s.tileRows, s.tileColumns, m.storeVector);
     // So many vectors are in flight in a thread, where the epilogue loads any.
-    const int64_t perStep = std::clamp<int64_t>(s.unroll / columns.runs, 1, rows.runs);
+    const int64_t perStep =
+        std::clamp<int64_t>(s.unroll / llvm::PowerOf2Ceil(columns.runs), 1, rows.runs);
     const int64_t steps = rows.runs / perStep;
     rows.runs = perStep;
 

@@ -77,6 +77,9 @@ def cases():
     yield from each([*LAYOUTS, GATED], [WIDE], "bf16", *rectangles)
     widest = f"{ring} tile_rows=128 tile_columns=256"
     yield from each(LAYOUTS, [WIDE], "f16", f"{widest} cluster=2", f"{widest} store_warps=8")
+    panels = "loop=wgmma blocks=4 stages=3 tile_columns=192"
+    three = [f"{panels} tile_rows=128 cluster=4 cluster_columns=1", f"{panels} store_warps=4"]
+    yield from each(LAYOUTS, [WIDE], "bf16", *three)
     yield from each([GATED], [WIDE], "bf16", f"{ring} {LARGE}")
     yield from each([LINEAR], [ALIGNED, "M=70 N=67 K=16"], "bf16 i8 u8", ring)
     yield from each([LINEAR], [ALIGNED], "f32", f"{ring} --tf32")
