@@ -11,8 +11,8 @@ namespace tcc {
 static llvm::Error optimize(Graph &graph) {
   simplify(graph);
   formOnlineSoftmax(graph);
-  simplify(graph);
   reduceRowsFirst(graph);
+  simplify(graph);
   splitWideJoins(graph);
   formFusedMultiplyAdds(graph);
   markApproximate(graph);
@@ -65,8 +65,7 @@ static Expected<Plan> run(Graph graph, const CompileOptions &options, Stage stag
     return Plan();
 
   Expected<ScheduledProgram> scheduled =
-      schedule(std::move(fused), options.target, options.tf32,
-               options.matmul == MatmulProvider::Cublas, options.schedule);
+      schedule(std::move(fused), options.target, options.tf32, options.matmul, options.schedule);
   if (!scheduled)
     return scheduled.takeError();
   if (stopsAt(Stage::Scheduled, *scheduled))

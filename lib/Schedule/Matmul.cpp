@@ -393,6 +393,13 @@ int chooseParts(const Group &group, ScheduleContext &context) {
   return context.choices.number("split_depth", preferred, 1, 64);
 }
 
+bool libraryIsFaster(const Group &group, ScheduleContext &context) {
+  auto isLarge = [&](const Expr &extent) { return context.program.sizes.atMost(1024, extent); };
+  return context.target.sm == 90 && !context.choices.isOverridden("loop") &&
+         group.getTerms(Term::Contract).front()->type == DType::F64 && isLarge(group.rows) &&
+         isLarge(group.columns) && isLarge(group.depth);
+}
+
 std::string describe(const MatmulSchedule &s) {
   const std::string tile =
       llvm::formatv("{0}x{1} tiles, {2} deep at a time", s.tileRows, s.tileColumns, s.tileDepth);
@@ -424,12 +431,15 @@ std::string describe(const MatmulSchedule &s) {
 
 void scheduleMatmul(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled) {
   group = orientMatmul(group, context.program);
-  if (context.prefersLibrary)
+  const bool asked = context.matmul == MatmulProvider::Cublas;
+  if (asked || (context.matmul == MatmulProvider::Auto && libraryIsFaster(group, context)))
     if (std::optional<LibraryMatmul> call = asLibraryMatmul(group, context.program, context.tf32)) {
       MatmulSchedule schedule;
       schedule.library = std::move(call);
-      scheduled.push_back({std::move(group), std::move(schedule), "matmul",
-                           "Nothing is fused into it, so cuBLAS runs it, as asked."});
+      scheduled.push_back(
+          {std::move(group), std::move(schedule), "matmul",
+           asked ? "Nothing is fused into it, so cuBLAS runs it, as asked."
+                 : "cuBLAS runs it, since it has tensor cores for f64 and tcc does not."});
       return;
     }
 

@@ -60,10 +60,10 @@ void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledG
 }
 
 Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, bool tf32,
-                                    bool prefersLibrary, const Overrides &overrides) {
+                                    MatmulProvider matmul, const Overrides &overrides) {
   ScheduledProgram result{std::move(program), target};
   Choices choices(overrides);
-  ScheduleContext context{result.fused, target, choices, tf32, prefersLibrary};
+  ScheduleContext context{result.fused, target, choices, tf32, matmul};
   absorbRowKernels(result.fused);
   for (Group &group : std::exchange(result.fused.groups, {}))
     scheduleGroup(std::move(group), context, result.groups);

@@ -7,9 +7,6 @@
 
 namespace tcc {
 
-/// Who runs a matmul that has nothing fused into it. Auto is whichever should be faster.
-enum class MatmulProvider : uint8_t { Auto, Tcc, Cublas };
-
 struct CompileOptions {
   Target target;
   bool tf32 = false;

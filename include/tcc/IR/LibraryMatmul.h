@@ -7,6 +7,9 @@
 
 namespace tcc {
 
+/// Who runs a matmul that has nothing fused into it. Auto is whichever should be faster.
+enum class MatmulProvider : uint8_t { Auto, Tcc, Cublas };
+
 /// `c = a @ b` for each of `batch` matrices, by cuBLAS, accumulating in F32 (F64 for F64). `a` and
 /// `b` share a float type that is no f8; `c` has that type, or F32. No size is 0 or past 2^31.
 struct LibraryMatmul {

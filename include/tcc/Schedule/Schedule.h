@@ -84,14 +84,13 @@ struct ScheduleContext {
   const Target &target;
   Choices &choices;
   bool tf32;
-  /// Whether a matmul that has nothing fused into it goes to cuBLAS.
-  bool prefersLibrary;
+  MatmulProvider matmul;
 };
 
 /// Chooses by table, not by search. A reduction with too few rows to fill the GPU is first split
 /// into a group of partial results and one that combines them.
 Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, bool tf32,
-                                    bool prefersLibrary, const Overrides &overrides);
+                                    MatmulProvider matmul, const Overrides &overrides);
 
 raw_ostream &operator<<(raw_ostream &os, const ScheduledProgram &program);
 
