@@ -6,6 +6,8 @@
 #include "tcc/CodeGen/EmitCuda.h"
 #include "tcc/Kernel/Residency.h"
 
+#include "llvm/Support/MathExtras.h"
+
 #include <cmath>
 
 namespace tcc {

@@ -4,6 +4,8 @@
 
 #include "tcc/IR/Arithmetic.h"
 
+#include "llvm/Support/MathExtras.h"
+
 namespace tcc::interpreter {
 namespace {
 

@@ -5,6 +5,8 @@
 
 #include "tcc/Kernel/Residency.h"
 
+#include "llvm/Support/MathExtras.h"
+
 namespace tcc::sim {
 namespace {
 
