@@ -88,24 +88,32 @@ Expr Expr::sum(std::vector<Monomial> terms, int64_t offset) {
   for (Monomial &term : terms)
     llvm::sort(term.factors,
                [](const AtomRef &a, const AtomRef &b) { return compareAtoms(*a, *b) < 0; });
-  llvm::sort(terms, [](const Monomial &a, const Monomial &b) { return compareFactors(a, b) < 0; });
+  auto precedes = [](const Monomial &a, const Monomial &b) { return compareFactors(a, b) < 0; };
+  if (!llvm::is_sorted(terms, precedes))
+    llvm::sort(terms, precedes);
 
-  std::vector<Monomial> merged;
+  // Like terms are gathered in the first of them, and the constant ones in the offset.
+  Monomial *first = nullptr;
   for (Monomial &term : terms) {
-    int64_t *like = term.factors.empty() ? &offset : nullptr;
-    if (!like && !merged.empty() && compareFactors(merged.back(), term) == 0)
-      like = &merged.back().coefficient;
-    if (!like)
-      merged.push_back(std::move(term));
-    else if (llvm::AddOverflow(*like, term.coefficient, *like))
+    if (!term.factors.empty() && (!first || compareFactors(*first, term) != 0)) {
+      first = &term;
+      continue;
+    }
+    int64_t &total = term.factors.empty() ? offset : first->coefficient;
+    if (llvm::AddOverflow(total, std::exchange(term.coefficient, 0), total))
       return invalid();
   }
-  llvm::erase_if(merged, [](const Monomial &term) { return term.coefficient == 0; });
+  llvm::erase_if(terms, [](const Monomial &term) { return term.coefficient == 0; });
 
   Expr result(offset);
-  if (!merged.empty())
-    result.terms = std::make_shared<std::vector<Monomial>>(std::move(merged));
+  if (!terms.empty())
+    result.terms = std::make_shared<std::vector<Monomial>>(std::move(terms));
   return result;
+}
+
+Expr Expr::plus(int64_t constant) const {
+  Expr result = *this;
+  return valid && !llvm::AddOverflow(offset, constant, result.offset) ? result : invalid();
 }
 
 std::optional<int64_t> Expr::getConstant() const {
@@ -150,14 +158,20 @@ static std::vector<Monomial> allTerms(const Expr &expr) {
 Expr detail::addScaled(const Expr &a, const Expr &b, int64_t scale) {
   if (!a.isValid() || !b.isValid())
     return Expr::invalid();
-  if (b == 0)
-    return a;
-  std::vector<Monomial> terms = allTerms(b);
-  for (Monomial &term : terms)
-    if (llvm::MulOverflow(term.coefficient, scale, term.coefficient))
-      return Expr::invalid();
+  int64_t offset = 0;
+  if (llvm::MulOverflow(b.getOffset(), scale, offset))
+    return Expr::invalid();
+  if (b.getTerms().empty() || scale == 0)
+    return a.plus(offset);
+  if (a.getTerms().empty() && scale == 1)
+    return b.plus(a.getOffset());
+  std::vector<Monomial> terms;
+  terms.reserve(a.getTerms().size() + b.getTerms().size());
   llvm::append_range(terms, a.getTerms());
-  return Expr::sum(std::move(terms), a.getOffset());
+  for (const Monomial &term : b.getTerms())
+    if (llvm::MulOverflow(term.coefficient, scale, terms.emplace_back(term).coefficient))
+      return Expr::invalid();
+  return Expr::sum(std::move(terms), a.getOffset()).plus(offset);
 }
 
 Expr operator+(const Expr &a, const Expr &b) { return a == 0 ? b : joinDigits(addScaled(a, b, 1)); }
@@ -169,8 +183,10 @@ Expr operator*(const Expr &a, const Expr &b) {
   constexpr size_t MaxTerms = 4096, MaxDegree = 64;
   if (!a.isValid() || !b.isValid() || a.getTerms().size() * b.getTerms().size() > MaxTerms)
     return Expr::invalid();
-  if (a == 1 || b == 1)
-    return a == 1 ? b : a;
+  if (std::optional<int64_t> scale = a.getConstant())
+    return addScaled(0, b, *scale);
+  if (std::optional<int64_t> scale = b.getConstant())
+    return addScaled(0, a, *scale);
   std::vector<Monomial> terms, right = allTerms(b);
   for (const Monomial &x : allTerms(a)) {
     for (const Monomial &y : right) {
@@ -232,18 +248,24 @@ static std::optional<Expr> substituteAtom(const AtomRef &atom, Replacer replace)
 }
 
 Expr Expr::substitute(Replacer replace) const {
+  SmallVector<std::optional<Expr>, 8> replacements;
+  for (const Monomial &term : getTerms())
+    for (const AtomRef &factor : term.factors)
+      replacements.push_back(substituteAtom(factor, replace));
+  if (llvm::none_of(replacements, std::mem_fn(&std::optional<Expr>::has_value)))
+    return *this;
+
   Expr result = offset;
-  bool changed = false;
+  const std::optional<Expr> *replacement = replacements.begin();
   for (const Monomial &term : getTerms()) {
-    Expr product = term.coefficient;
+    Expr product = 1;
     for (const AtomRef &factor : term.factors) {
-      std::optional<Expr> replacement = substituteAtom(factor, replace);
-      changed |= replacement.has_value();
-      product *= replacement ? *replacement : Expr(factor);
+      product *= *replacement ? **replacement : Expr(factor);
+      ++replacement;
     }
-    result = addScaled(result, product, 1);
+    result = addScaled(result, product, term.coefficient);
   }
-  return changed ? joinDigits(result) : *this;
+  return joinDigits(result);
 }
 
 Expr Expr::substitute(ArrayRef<Expr> leaves, ArrayRef<Expr> replacements) const {

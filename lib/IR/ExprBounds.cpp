@@ -70,8 +70,10 @@ Range detail::computeRange(const Atom &atom) {
 }
 
 static bool hasVariable(const AtomRef &atom) {
-  bool found = false;
-  Expr(atom).walk([&](const AtomRef &inner) { found |= inner->kind == Atom::Variable; });
+  bool found = atom->kind == Atom::Variable;
+  if (!atom->isLeaf())
+    for (const Expr *operand : {&atom->lhs, &atom->rhs})
+      operand->walk([&](const AtomRef &inner) { found |= inner->kind == Atom::Variable; });
   return found;
 }
 

@@ -20,10 +20,23 @@ Shape contiguousStrides(ArrayRef<Expr> shape) {
   return strides;
 }
 
+/// A program has few extents and many views, which take less time and memory if they share these.
+static Expr indexOfAxis(size_t axis, const Expr &extent) {
+  struct Entry {
+    size_t axis = 0;
+    Expr extent = Expr::invalid(), index = Expr::invalid();
+  };
+  thread_local std::vector<Entry> recent(251);
+  Entry &entry = recent[llvm::hash_combine(axis, extent) % recent.size()];
+  if (entry.axis != axis || entry.extent != extent)
+    entry = {axis, extent, Expr::index("i" + std::to_string(axis), extent)};
+  return entry.index;
+}
+
 Index axesOf(ArrayRef<Expr> shape) {
   Index axes;
   for (const Expr &extent : shape)
-    axes.push_back(extent == 1 ? Expr(0) : Expr::index("i" + std::to_string(axes.size()), extent));
+    axes.push_back(extent == 1 ? Expr(0) : indexOfAxis(axes.size(), extent));
   return axes;
 }
 

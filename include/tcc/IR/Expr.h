@@ -54,6 +54,9 @@ public:
   ArrayRef<Monomial> getTerms() const;
   int64_t getOffset() const { return offset; }
 
+  /// The sum with a constant, which shares this one's terms.
+  Expr plus(int64_t constant) const;
+
   Range getRange() const;
   /// Whether the expression is provably >= 0.
   bool isNonNegative() const;
