@@ -105,6 +105,7 @@ static void applyMemoryClasses(Graph &graph, const Call &call) {
     unsigned first = bufferOf(entry.sameMemoryAs);
     if (buffer.role == Buffer::Result) {
       buffer.aliasOf = first;
+      graph.buffers[first].overwritten = true;
     } else if (entry.sameView && buffer.shape == graph.buffers[first].shape) {
       redirectReads(graph, id, first, axesOf(buffer.shape));
     } else {

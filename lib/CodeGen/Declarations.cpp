@@ -41,11 +41,6 @@ std::string describeLaunch(const Kernel &kernel) {
   return kernel.cooperative ? text + ", cooperatively" : text;
 }
 
-bool isAliased(const Plan &plan, unsigned id) {
-  return plan.buffers[id].aliasOf ||
-         llvm::any_of(plan.buffers, [&](const Buffer &other) { return other.aliasOf == id; });
-}
-
 } // namespace
 
 std::string KernelPrinter::typeName(DType type) {
@@ -80,7 +75,8 @@ std::string KernelPrinter::declareParameter(const ArrayPtr &array) {
   if (array->space == Array::Parameter)
     return type + " " + declare(array);
   const ArrayUsage facts = usage.of(array);
-  const bool exclusive = !isAliased(plan, array->buffer) && !(facts.read && facts.written);
+  const Buffer &buffer = plan.buffers[array->buffer];
+  const bool exclusive = !buffer.aliasOf && !buffer.overwritten && !(facts.read && facts.written);
   return (facts.written ? "" : "const ") + type + (exclusive ? " *__restrict__ " : " *") +
          declare(array);
 }

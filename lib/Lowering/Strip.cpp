@@ -48,10 +48,9 @@ kir::Address Strip::Held::at(const Expr &slot, const Expr &lane) const {
 
 /// Whether a load may touch elements of its tensor that it does not use.
 bool Strip::mayOverread(TermRef load) const {
-  const std::vector<Buffer> &buffers = generator.program.buffers;
-  return buffers[load->buffer].role == Buffer::Input && buffers[load->buffer].spanBegin() == 0 &&
-         load->conditions.empty() &&
-         llvm::none_of(buffers, [&](const Buffer &other) { return other.aliasOf == load->buffer; });
+  const Buffer &buffer = generator.program.buffers[load->buffer];
+  return buffer.role == Buffer::Input && buffer.spanBegin() == 0 && load->conditions.empty() &&
+         !buffer.overwritten;
 }
 
 Strip::Held Strip::classify(TermRef load, bool perSlot) const {

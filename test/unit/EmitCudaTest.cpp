@@ -94,6 +94,7 @@ TEST_F(EmitCudaTest, MemoryThatIsWrittenInPlaceIsNotRestricted) {
   Value x = input("x", DType::F32), w = input("w", DType::F32);
   b.assign(result(DType::F32), apply(Op::Add, {x, w}));
   plan.buffers.back().aliasOf = 0;
+  plan.buffers[0].overwritten = true;
   EXPECT_TRUE(prints("f_kernel(const float *x, const float *__restrict__ w, float *y)"));
 }
 

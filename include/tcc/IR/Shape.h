@@ -49,6 +49,8 @@ struct Buffer {
   int alignment = 16;
   /// Of a result: the input buffer that is the very same memory.
   std::optional<unsigned> aliasOf;
+  /// Of an input: whether it is some result's `aliasOf`.
+  bool overwritten = false;
 
   /// A contiguous, 16-byte aligned buffer.
   static Buffer dense(std::string name, Role role, DType type, Shape shape);
