@@ -51,7 +51,7 @@ void Elaborator::enter(const Function &function) {
   // The top of the file and the entry are frames too, and the library adds a few more.
   if (frames.size() > MaxNesting + 1 && !function.inLibrary)
     fail("calls are nested too deeply: the nesting limit is 200");
-  b.spend(8 + function.parameters.size());
+  b.spend(8 + function.parameters.size() + frames.size() / 4);
   unsigned visible = (function.inLibrary ? library.scope : *scope).visibleTo(function);
   frames.push_back({&function, b.location, visible, b.size()});
 }

@@ -224,7 +224,7 @@ Axes toAxes(GraphBuilder &b, const Value &value, size_t rank, const Twine &what)
 
 Values toItems(GraphBuilder &b, const Value &value, const Twine &what) {
   if (const Sequence *sequence = value.getSequence()) {
-    b.spend(sequence->items.size());
+    b.spend(3 * sequence->items.size());
     return sequence->items;
   }
   const auto *range = value.getIf<Progression>();
@@ -232,8 +232,9 @@ Values toItems(GraphBuilder &b, const Value &value, const Twine &what) {
     failKind(b, value, what, "a tuple, a list or a range");
   if (range->count > MaxItems)
     fail(ItemsMessage);
-  b.spend(range->count);
+  b.spend(3 * range->count);
   Values items;
+  items.reserve(range->count);
   for (uint64_t i = 0; i < range->count; ++i)
     items.push_back((*range)[i]);
   return items;

@@ -196,7 +196,8 @@ static Value applyToWeak(GraphBuilder &b, Op op, ArrayRef<Value> operands, DType
     type = DType::I64;
   if (llvm::all_of(operands, std::mem_fn(&Value::getNumber)))
     return foldNumbers(op, operands, type);
-  b.spend(32);
+  for (const Value &operand : operands)
+    b.spend(operand.is<Expr>() ? 32 + 16 * complexityOf(*operand.getIf<Expr>()) : 8);
   if (std::optional<Value> size = isFloat(type) ? std::nullopt : foldSizes(op, operands))
     return *size;
   if (const auto *exponent = operands.back().getIf<int64_t>(); op == Op::Pow && exponent)

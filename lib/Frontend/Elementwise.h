@@ -28,6 +28,8 @@ Tensor select(GraphBuilder &b, const Value &condition, const Value &chosen, cons
 
 /// `op` on compile-time numbers, by Python's rules. `type` is their promoted type.
 Value foldNumbers(Op op, ArrayRef<Value> operands, DType type);
+/// The same where the operands and the result are integers. A unary `op` ignores `b`.
+Value foldIntegers(Op op, int64_t a, int64_t b);
 /// `op` on integers and sizes, if that is a size again or is known for all sizes.
 std::optional<Value> foldSizes(Op op, ArrayRef<Value> operands);
 

@@ -48,8 +48,18 @@ void GraphBuilder::spend(size_t steps) {
 }
 
 void GraphBuilder::countOperation(NodeId before) {
-  if (size() != before && ++operations > MaxOperations)
+  size_t wasted = std::exchange(workOnIdentities, 0);
+  if (size() == before)
+    spend(wasted);
+  else if (++operations > MaxOperations)
     failTooManyOperations();
+}
+
+/// A view that changes nothing is no operation, but finding that out takes as long as one.
+NodeId GraphBuilder::identity(NodeId operand) {
+  size_t rank = nodes[operand].shape.size();
+  workOnIdentities += 8 * rank * rank;
+  return operand;
 }
 
 NodeId GraphBuilder::add(Node node) {
@@ -181,7 +191,7 @@ NodeId GraphBuilder::gather(NodeId table, NodeId indices, unsigned axis, Index m
 
 NodeId GraphBuilder::view(NodeId operand, Shape shape, Index map) {
   if (shape == nodes[operand].shape && map == axesOf(shape))
-    return operand;
+    return identity(operand);
   Node node{Node::View, nodes[operand].type, std::move(shape), {operand}};
   node.map = std::move(map);
   return add(std::move(node));
@@ -189,7 +199,7 @@ NodeId GraphBuilder::view(NodeId operand, Shape shape, Index map) {
 
 NodeId GraphBuilder::reshape(NodeId operand, const Shape &shape) {
   if (shape == nodes[operand].shape)
-    return operand;
+    return identity(operand);
   checkShape(shape);
   // The axes at either end that do not change map to themselves. The simplifier could not find that
   // out where the others hold equally many elements only by a guard, as N and 32 * (N // 32) do.

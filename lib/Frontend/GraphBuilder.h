@@ -63,11 +63,12 @@ public:
 
 private:
   NodeId add(Node node);
+  NodeId identity(NodeId operand);
 
   std::deque<Node> nodes;
   llvm::DenseMap<std::pair<NodeId, unsigned>, NodeId> casts;
   llvm::DenseMap<std::pair<unsigned, uint64_t>, NodeId> constants;
-  size_t operations = 0, work = 0;
+  size_t operations = 0, work = 0, workOnIdentities = 0;
 };
 
 /// Fails if a tensor cannot have so many axes.

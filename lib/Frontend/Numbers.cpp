@@ -3,6 +3,8 @@
 #include "Elementwise.h"
 #include "Limits.h"
 
+#include "tcc/IR/Arithmetic.h"
+
 #include "llvm/Support/MathExtras.h"
 
 #include <cmath>
@@ -41,17 +43,27 @@ static bool overflows(Op op, int64_t a, int64_t b) {
   }
 }
 
+Value foldIntegers(Op op, int64_t a, int64_t b) {
+  if ((op == Op::FloorDiv || op == Op::Mod) && b == 0)
+    fail("division by zero at compile time");
+  if ((op == Op::Shl || op == Op::Shr) && b < 0)
+    fail("a shift count must not be negative, but is " + Twine(b));
+  if (overflows(op, a, b))
+    fail(IntegerMessage);
+  if (isTest(op))
+    return arithmetic::test(op, a, b);
+  return arithmetic::onIntegers(op, DType::I64, a, b, b);
+}
+
 Value foldNumbers(Op op, ArrayRef<Value> operands, DType type) {
   Scalar a = *operands.front().getNumber(), b = *operands.back().getNumber();
   if (op == Op::Pow && b.integer < 0)
     type = DType::F64;
+  if (type == DType::I64)
+    return foldIntegers(op, a.integer, b.integer);
   Scalar numbers[] = {castTo(a, type), castTo(b, type)};
   if ((op == Op::Div || op == Op::FloorDiv || op == Op::Mod) && b.integer == 0 && b.real == 0)
     fail("division by zero at compile time", op == Op::Div ? "infinity is written 'inf'" : "");
-  if ((op == Op::Shl || op == Op::Shr) && b.integer < 0)
-    fail("a shift count must not be negative, but is " + Twine(b.integer));
-  if (type == DType::I64 && overflows(op, a.integer, b.integer))
-    fail(IntegerMessage);
   return evaluate(op, ArrayRef<Scalar>(numbers, operands.size()));
 }
 

@@ -54,6 +54,8 @@ REFUSED = {
         body("for i in range(10**15):", "    import math", "return x"),
         forever("t = " + "+".join("i" * 1000)),
         forever("t = t + (i,)"),
+        forever("t = x.reshape(x.shape)"),
+        forever("t = list(range(900_000))"),
         result("[0 for i in range(10**15)]"),
         helpers(100, "g{0}(g{0}(x))"),
     ],
@@ -85,6 +87,8 @@ ACCEPTED = [
     result("arange(2**48)"),
     helpers(199, "g{0}(x) + 1"),
     parameters(256),
+    body("for i in range(30_000): x = x.reshape(x.shape).float() * (N + i)", "return x"),
+    body("x = x[" + "None, " * 7 + "]", "for i in range(90_000): x = -x.float()", "return x"),
     body("n = 0", "for i in range(990_000): n += i", "return x * n"),
     body("if 0: return x", *["elif 0: return x"] * 10_000, "return x"),
 ]

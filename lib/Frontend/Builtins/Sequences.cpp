@@ -33,7 +33,7 @@ static Value sliceItems(GraphBuilder &b, ArrayRef<Value> items, const Sequence &
   };
   int64_t start = bound(slice.items[0], /*isStart=*/true);
   Progression indices = progression(start, bound(slice.items[1], /*isStart=*/false), step);
-  b.spend(indices.count);
+  b.spend(3 * indices.count);
   Values picked;
   for (uint64_t i = 0; i < indices.count; ++i)
     picked.push_back(items[indices[i]]);
@@ -123,6 +123,10 @@ Value applyOperator(GraphBuilder &b, const Operator &op, const Value &left, cons
   case Operator::Elementwise:
     break;
   }
+  // A long loop at compile time is mostly this.
+  const auto *x = left.getIf<int64_t>(), *y = right.getIf<int64_t>();
+  if (x && y && op.op != Op::Div && op.op != Op::Pow)
+    return foldIntegers(op.op, *x, *y);
   if (!left.getType() || !right.getType()) {
     if (op.op == Op::Eq || op.op == Op::Ne)
       return areEqual(b, left, right) == (op.op == Op::Eq);
