@@ -1,7 +1,10 @@
 # RUN: env PYTHONPATH=%S/Inputs %python %s
 """Reading and writing .npy files, against NumPy's own."""
 
+import gzip
+import pickle
 import unittest
+import zipfile
 from pathlib import Path
 
 import ml_dtypes
@@ -37,6 +40,7 @@ class Npy(ToolTest):
     def test_a_type_variable_takes_the_type_of_the_file(self):
         for dtype in ("?", "i1", "u1", "i4", "i8", "f2", "f4", "f8"):
             self.same(self.through(X.astype(dtype)), X.astype(dtype))
+            self.same(self.through(X.astype(">" + dtype).T), X.astype(dtype).T)
 
     def test_integers_that_tx_lacks_are_widened(self):
         for dtype, wider in (("i2", "i4"), ("u2", "i4"), ("u4", "i8"), (">i2", "i4")):
@@ -83,6 +87,25 @@ class Npy(ToolTest):
         self.assertIn("'<U1'", self.refusal(np.array(["a"])))
         self.assertIn("records", self.refusal(np.zeros(2, "i4,i4")))
         self.assertIn("rank 9", self.refusal(np.zeros((1,) * 9)))
+
+    def test_other_formats_are_named(self):
+        def as_torch_saves(file, array):
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("x/data.pkl", pickle.dumps(array))
+
+        for save, message in (
+            (np.savez, ".npz"),
+            (np.savez_compressed, ".npz"),
+            (as_torch_saves, "torch.save"),
+            (lambda file, array: pickle.dump(array, file), "it is a pickle"),
+            (lambda file, array: np.save(file, array.astype(object)), "pickled Python objects"),
+            (lambda file, array: np.savetxt(file, array[0]), "it is text"),
+            (lambda file, array: file.write(gzip.compress(array.tobytes())), "gunzip"),
+            (lambda file, _: file.write(b'\x40\0\0\0\0\0\0\0{"x"'), "it is a .safetensors"),
+        ):
+            with open("x.npy", "wb") as file:
+                save(file, X)
+            self.assertIn(message, self.refusal())
 
     def test_damaged_files(self):
         np.save("x.npy", X)

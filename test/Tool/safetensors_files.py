@@ -101,7 +101,10 @@ class Safetensors(ToolTest):
             write("m.safetensors", {"x": entry | change}, bytes(size))
             self.assertIn(message, refusal())
         for whole, message in (
-            (b"short", "truncated"),
+            (b"short", "not a .safetensors file"),
+            ((99).to_bytes(8, "little") + b"{", "truncated"),
+            (b"\x93NUMPY\x01\x00v\x00{", "it is a .npy file"),
+            (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
             (b"a text file, in fact", "not a .safetensors file"),
             ((2).to_bytes(8, "little") + b"{]", "not JSON"),
             ((10**6).to_bytes(8, "little") + b"[" * 10**6, "nested too deeply"),

@@ -41,6 +41,8 @@ static Encoding parseEncoding(const InputFile &file, StringRef value) {
     file.fail("it holds records, not numbers");
   StringRef name = value.take_until([](char c) { return c == '\'' || c == '"'; });
   StringRef code = name.ltrim("<>|=");
+  if (code == "O")
+    file.fail("it holds pickled Python objects, not numbers; save an array of one shape and type");
   unsigned bytes = 0;
   std::optional<Encoding> encoding;
   if (!code.empty() && !code.drop_front().getAsInteger(10, bytes))
@@ -67,7 +69,7 @@ static std::vector<int64_t> parseShape(const InputFile &file, StringRef value) {
 StoredTensor openNpy(const std::string &path) {
   auto file = std::make_shared<const InputFile>(path);
   if (file->getSize() < Magic.size() || file->read(0, Magic.size()) != Magic)
-    file->fail("it is not a .npy file");
+    file->failFormat(".npy");
   uint64_t version = file->readNumber(Magic.size(), 1);
   if (version < 1 || version > 3)
     file->fail("it has version " + Twine(version) + " of the .npy format, not 1, 2 or 3");

@@ -37,9 +37,9 @@ static bool isShallow(StringRef text) {
 
 Safetensors::Safetensors(const std::string &path) : file(std::make_shared<InputFile>(path)) {
   constexpr uint64_t LongestHeader = 100'000'000;
-  uint64_t length = file->readNumber(0, LengthBytes);
-  if (length > LongestHeader)
-    file->fail("it is not a .safetensors file");
+  uint64_t length = file->getSize() < LengthBytes ? 0 : file->readNumber(0, LengthBytes);
+  if (length == 0 || length > LongestHeader)
+    file->failFormat(".safetensors");
   std::string text = file->read(LengthBytes, length);
   if (!isShallow(text))
     file->fail("its header is nested too deeply");

@@ -25,6 +25,8 @@ public:
   /// A little-endian number of `bytes` bytes.
   uint64_t readNumber(uint64_t offset, unsigned bytes) const;
   [[noreturn]] void fail(const Twine &problem) const;
+  /// Says that it is not of `format`, and what it seems to be instead.
+  [[noreturn]] void failFormat(StringRef format) const;
 
 private:
   std::string path;
