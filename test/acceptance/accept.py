@@ -159,8 +159,14 @@ def check_kernels(options: argparse.Namespace, path: Path, line: str) -> None:
 
 def needs_a_size(options: argparse.Namespace, path: Path, line: str) -> bool:
     """Whether tcc asks for a symbol's value, so that the program has no unspecialised kernels."""
-    types = defines({k: v for k, v in bindings(line).items() if v in txref.DTYPES})
-    done = subprocess.run([options.tcc, path, "--emit-ir=graph", *types], capture_output=True)
+    constants = {
+        name
+        for name, annotation in txref.load(path.read_text()).parameters.items()
+        if annotation is not None and ast.unparse(annotation) in ("int", "bool")
+    }
+    fixed = {k: v for k, v in bindings(line).items() if v in txref.DTYPES or k in constants}
+    words = [options.tcc, path, "--emit-ir=graph", *defines(fixed)]
+    done = subprocess.run(words, capture_output=True)
     return done.returncode == 1 and b"-D " in done.stderr
 
 
