@@ -4,6 +4,7 @@ project(Tcc VERSION 0.1.0 DESCRIPTION "A tensor compiler for CUDA" LANGUAGES C C
 option(TCC_INSTALL "Add the rules that install tcc" ${PROJECT_IS_TOP_LEVEL})
 option(TCC_BUILD_TESTS "Build the tests, if GoogleTest and Python are there" ${PROJECT_IS_TOP_LEVEL})
 option(TCC_BUILD_PYTHON "Build the Python package, if nanobind is there" ${PROJECT_IS_TOP_LEVEL})
+option(TCC_BUILD_FUZZERS "Build the libFuzzer targets, as the `fuzz` preset does" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -1,0 +1,11 @@
+// Any bytes, as a .safetensors file, give the tensor `x` or a refusal.
+
+#include "Readers.h"
+
+using namespace tcc::tool;
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  allowRefusal([&] { loadAsSeveralTypes(Safetensors(asFile(data, size)).get("x")); });
+  return 0;
+}
