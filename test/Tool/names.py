@@ -36,7 +36,9 @@ class Names(ToolTest):
     def compile(self, *words, comment="", path="plain"):
         path = Path(path.replace("/", "")[:200] + ".tx")
         path.write_text(SOURCE.format(comment), encoding="utf-8")
-        return subprocess.run(["tcc", path, *words], capture_output=True, check=True).stdout.decode()
+        return subprocess.run(
+            ["tcc", path, *words], capture_output=True, check=True
+        ).stdout.decode()
 
     def test_comments_and_paths_stay_in_comments(self):
         for action in ("--launcher", "--emit-header"):
