@@ -1,9 +1,9 @@
 // Chooses a matmul's main loop by a table, and its tile by a small model of time.
 //
-// The loop, the split and a thin loop's shape fix the order of the sum, so they look only at size
+// The loop and a thin loop's shape fix the order of the sum, so they look only at size
 // classes. The tile of the other loops does not, so it may look at an extent that is a constant.
 
-#include "Families.h"
+#include "MatmulSplit.h"
 #include "WgmmaCost.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -18,28 +18,7 @@ static constexpr llvm::StringLiteral LoopNames[] = {"untiled", "simt", "mma",
 
 namespace {
 
-/// A row of a tile that the tensor cores read.
-constexpr int SliceBytes = 128;
-
-/// TX promises a sum of a million terms 32 partial sums. From here on, a split or a thin loop
-/// provides them.
-constexpr int64_t LongSum = 1 << 19, PartialSums = 32;
-
-bool isLong(const Group &group, Sizes &sizes) {
-  return sizes.atMost(LongSum * group.parts, group.depth);
-}
-
 int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-bool fitsTensorCores(const Group &group, const ScheduleContext &context) {
-  const SmallVector<TermRef> products = group.getTerms(Term::Contract);
-  const DType type = products.front()->operands[0]->type;
-  if (llvm::any_of(products, [&](TermRef product) { return product->operands[0]->type != type; }))
-    return false;
-  if (type == DType::F8E4M3 || type == DType::F8E5M2)
-    return context.target.sm >= 89;
-  return context.target.sm >= 80 && (byteSize(type) <= 2 || (type == DType::F32 && context.tf32));
-}
 
 /// A candidate tile, and the clocks that a multiprocessor needs for a slice of it.
 struct TileShape {
@@ -124,7 +103,7 @@ private:
     const bool reduces = !s.problem.reductions.empty();
     const bool mayBeUntiled = !reduces && group.parts == 1;
     Loop loop = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
-    if (isLong(group, sizes))
+    if (isLongSum(group, sizes))
       loop = Loop::Thin;
     else if (mayBeUntiled && sizes.atMost(group.rows, 16) && sizes.atMost(group.columns, 16) &&
              sizes.atMost(group.depth, 64))
@@ -298,7 +277,7 @@ private:
       s.threadColumns = std::min(right.vector, mostColumns);
       const int line = std::min<int64_t>(SliceBytes / byteSize(right.value->type), columns);
       across =
-          std::clamp(line / s.threadColumns, 1, isLong(group, sizes) ? WarpSize / 2 : WarpSize);
+          std::clamp(line / s.threadColumns, 1, isLongSum(group, sizes) ? WarpSize / 2 : WarpSize);
     }
     s.tileColumns = across * s.threadColumns;
     s.unroll = choices.powerOfTwo("unroll", s.tileRows > 2 ? 1 : std::max(4 / run, 2), 1, 16);
@@ -336,62 +315,6 @@ private:
   int products = 0, operandBytes = 0, sumBytes = 0;
   MatmulSchedule s;
 };
-
-/// Asks the model about a problem in the middle of this one's size classes.
-int64_t preferredWgmmaParts(const Group &group, ScheduleContext &context) {
-  Sizes &sizes = context.program.sizes;
-  if (!sizes.knows(group.batch * group.rows * group.columns * group.depth) ||
-      sizes.atMost(group.depth, 512))
-    return 1;
-  auto middle = [&](const Expr &extent, int64_t least, int64_t most) {
-    const int64_t bound = classOf(extent, least, most, most, sizes);
-    return bound <= 2 * least ? bound : bound / 4 * 3;
-  };
-  const SmallVector<TermRef> products = group.getTerms(Term::Contract);
-  const int64_t count = int64_t(products.size()), bytes = byteSize(products[0]->operands[0]->type);
-  // The columns seldom change from call to call, so their classes can be finer.
-  int64_t columns = classOf(group.columns, 64, 32768, 32768, sizes);
-  for (const int64_t step = columns / 8, least = columns / 2;
-       step >= 32 && columns - step > least && sizes.atMost(group.columns, columns - step);)
-    columns -= step;
-  return chooseWgmmaParts({.batch = middle(group.batch, 1, 128),
-                           .rows = middle(group.rows, 64, 16384),
-                           .columns = columns * count,
-                           .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
-                           .fewestColumns = 64 * int(count)},
-                          context.target);
-}
-
-/// Splitting costs a second kernel, so it is for a GPU left mostly idle through a long depth.
-int64_t preferredParts(const Group &group, ScheduleContext &context) {
-  Sizes &sizes = context.program.sizes;
-  const bool thin = sizes.atMost(group.rows, ThinRows);
-  if (!thin && context.target.sm == 90 && fitsTensorCores(group, context))
-    return preferredWgmmaParts(group, context);
-  const int64_t leastDepth = thin ? 8192 : fitsTensorCores(group, context) ? 1024 : 256;
-  const int64_t depth = classOf(group.depth, 2 * leastDepth, 64 * leastDepth, 1, sizes);
-  if (depth < 4 * leastDepth)
-    return 1;
-  auto count = [&](const Expr &extent, int64_t tile) {
-    return divideUp(classOf(extent, tile, 256 * tile, 256 * tile, sizes), tile);
-  };
-  const int64_t tiles =
-      count(group.batch, 1) * count(group.rows, 128) * count(group.columns, thin ? 16 : 128);
-  int64_t parts = 1;
-  while (2 * parts * tiles <= context.target.multiprocessors && 2 * parts * leastDepth <= depth)
-    parts *= 2;
-  return parts >= 4 ? parts : 1;
-}
-
-int chooseParts(const Group &group, ScheduleContext &context) {
-  if (!group.getTerms(Term::Reduce).empty())
-    return 1;
-  Sizes &sizes = context.program.sizes;
-  int64_t preferred = preferredParts(group, context);
-  if (isLong(group, sizes) && !sizes.atMost(group.rows, ThinRows))
-    preferred = std::max(preferred, PartialSums);
-  return context.choices.number("split_depth", preferred, 1, 64);
-}
 
 bool libraryIsFaster(const Group &group, ScheduleContext &context) {
   auto isLarge = [&](const Expr &extent) { return context.program.sizes.atMost(1024, extent); };
@@ -444,7 +367,7 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
     }
 
   std::optional<Group> combining;
-  if (const int parts = chooseParts(group, context); parts > 1)
+  if (const int parts = chooseDepthParts(group, context); parts > 1)
     std::tie(group, combining) = splitDepth(group, parts, context.program);
   MatmulSchedule schedule = MatmulScheduler(group, context).run();
   std::string summary = describe(schedule) + ".";

@@ -154,7 +154,9 @@ Team RowScheduler::holdRow(int64_t vectors) {
   int heavy = floorPowerOfTwo(32 / registersPerSlot());
   if (schedule.stage) {
     // Half a warp to a row would take 32 rows a block to keep the banks apart.
-    int threads = floorPowerOfTwo(vectors / 32) * (vectors == 512 ? 2 : 1);
+    int threads = floorPowerOfTwo(vectors / 32);
+    if (threads == WarpSize / 2)
+      threads = WarpSize;
     return {threads, 1, static_cast<int>(vectors / threads), false};
   }
   // Up to 256 bytes, neighbouring threads take neighbouring vectors rather than a second slot.

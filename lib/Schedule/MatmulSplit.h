@@ -1,0 +1,18 @@
+// Whether a matmul's depth is split among blocks, and what that shares with the choice of a loop.
+
+#pragma once
+
+#include "Families.h"
+
+namespace tcc {
+
+/// A row of a tile that the tensor cores read.
+constexpr int SliceBytes = 128;
+
+bool fitsTensorCores(const Group &group, const ScheduleContext &context);
+/// Whether each part of the depth is so long that TX promises it several partial sums.
+bool isLongSum(const Group &group, Sizes &sizes);
+/// 1 if it is not split.
+int chooseDepthParts(const Group &group, ScheduleContext &context);
+
+} // namespace tcc
