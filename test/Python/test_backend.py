@@ -103,6 +103,20 @@ def test_more_inputs_than_a_function_may_have():
     assert len(reports[0].functions) == 2 and not reports[0].left
 
 
+def test_a_convolutional_network_trains():
+    nn, layout = torch.nn, torch.channels_last
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2))
+    model.to(DEVICE, torch.float64, memory_format=layout)
+    twin, x = copy.deepcopy(model), random(2, 3, 8, 8, dtype=torch.float64).to(memory_format=layout)
+    results = compiled(twin, [])(x), model(x)
+    assert_close(*results, check_stride=True)
+    assert_close(twin.state_dict(), model.state_dict())
+    gradients = [
+        torch.autograd.grad(y.sum(), m.parameters()) for y, m in zip(results, (twin, model))
+    ]
+    assert_close(*gradients)
+
+
 def make_model(name):
     transformers = pytest.importorskip("transformers")
     sizes = {"vocab_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4, "hidden_size": 32}

@@ -64,6 +64,12 @@ def test_tensors_that_are_not_their_memory_are_refused():
         double(random(4, dtype=torch.int16))
 
 
+def test_a_plain_call_breaks_a_compiled_graph_in_two():
+    x, reports = random(4), []
+    assert_close(compiled(lambda x: double(x + 1).sin(), reports)(x), (x * 2 + 2).sin())
+    assert len(reports) == 2
+
+
 def check_gradients(function, *shape, **keywords):
     x, w, dy = random(*shape, grad=True), random(shape[-1], grad=True), random(*shape)
     actual, expected = function(x, w, **keywords)[0], reference(x, w, **keywords)

@@ -144,6 +144,12 @@ class _PyTorch(Framework):
 
         self.torch = torch
         self.dtypes = [getattr(torch, name) for name in _NAMES]
+        # Inside torch.compile a plain call breaks the graph, and Dynamo would compile these next.
+        frames = torch._C._dynamo.eval_frame
+        if hasattr(frames, "set_code_exec_strategy"):
+            skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+            for method in (_PyTorch.export, _PyTorch.begin, _PyTorch.empty):
+                frames.set_code_exec_strategy(method.__code__, skip)
 
     def export(self, array: Any) -> Any:
         return self.torch.utils.dlpack.to_dlpack(array)
