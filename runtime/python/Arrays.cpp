@@ -2,6 +2,7 @@
 
 #include "Arrays.h"
 
+#include <array>
 #include <unordered_map>
 
 namespace tcc::python {
@@ -18,9 +19,7 @@ struct VersionedHeader {
 };
 
 /// Room for a `DLTensor`, which libtccrt reads.
-struct DLTensorStorage {
-  uint64_t words[6];
-};
+using DLTensorStorage = std::array<uint64_t, 6>;
 
 TensorView viewDLTensor(const void *tensor) {
   TensorView view;
@@ -53,8 +52,8 @@ struct ArrayType::ExchangeTable {
 };
 
 ArrayType::ArrayType(nb::handle type)
-    : type(nb::borrow(type)),
-      framework(nb::module_::import_("tcc._frameworks").attr("find")(type)) {
+    : type(nb::borrow(type)), framework(nb::module_::import_("tcc._frameworks").attr("find")(type)),
+      begin(nb::getattr(framework, "begin", nb::none())) {
   constexpr const char *CapsuleName = "dlpack_exchange_api";
   nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (framework.is_none() || !nb::cast<bool>(framework.attr("borrows")) ||

@@ -32,6 +32,8 @@ public:
 
   /// Its `Framework`. Types of one library share it.
   nb::handle getFramework() const { return framework; }
+  /// Its `Framework.begin`, which every call needs.
+  nb::handle getBegin() const { return begin; }
   Array view(nb::handle array) const;
 
 private:
@@ -39,7 +41,7 @@ private:
 
   explicit ArrayType(nb::handle type);
 
-  nb::object type, framework;
+  nb::object type, framework, begin;
   const ExchangeTable *exchange = nullptr;
 };
 

@@ -34,6 +34,17 @@ def test_regions_are_as_large_as_they_can_be():
     assert "pointwise" in report.explain()
 
 
+def test_an_operator_can_be_left_by_name():
+    x, reports = random(3), []
+    assert_close(compiled(lambda x: x.sin().exp(), reports, leave=["aten.sin"])(x), x.sin().exp())
+    assert left_over(reports) == {"sin"} and "sin(" not in reports[0].source
+
+
+def test_attention_is_taken_where_the_compiler_fuses_it():
+    fuses = tcc.torch._rules.matmul._fuses_attention
+    assert fuses(torch.bfloat16, 128, 128) and not fuses(torch.float64, 128, 128)
+
+
 def test_aliases_and_mutations_are_kept():
     def f(x, total):
         total += x.sum()
@@ -98,7 +109,7 @@ def test_more_inputs_than_a_function_may_have():
 
     graph = torch.fx.experimental.proxy_tensor.make_fx(f, tracing_mode="fake")
     xs, reports = [torch.full((2,), i, device=DEVICE) for i in range(260)], []
-    run = tcc.torch._backend.compile_graph("inference", {}, reports.append, graph(*xs), xs)
+    run = tcc.torch._backend.compile_graph("inference", graph(*xs), xs, report=reports.append)
     assert_close(run(list(xs)), f(*xs))
     assert len(reports[0].functions) == 2 and not reports[0].left
 

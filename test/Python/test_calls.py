@@ -4,6 +4,7 @@ import copy
 import pickle
 import sys
 import threading
+import weakref
 from pathlib import Path
 
 import ml_dtypes
@@ -75,8 +76,8 @@ def test_a_parameter_may_be_called_out():
         ((X,), {"size": 1}, "no parameter 'size'"),
         (([1.0],), {}, "a list, which is neither an array nor a number, for 'x'"),
         ((X, None, 1 << 70), {}, "more than 64 bits"),
-        ((X.astype(np.int16),), {}, "no type for NumPy's int16"),
-        ((X.astype(">f4"),), {}, "no type for NumPy's >f4"),
+        ((X.astype(np.int16),), {}, "no type for int16"),
+        ((X.astype(">f4"),), {}, "no type for >f4"),
         ((np.ma.masked_less(X, 1),), {}, "mask"),
         ((tcc.Spec("f32", [3, 4]),), {}, "no data"),
         ((X,), {"out": np.empty((4, 3), np.float32)}, r"must be f32\[3, 4\]"),
@@ -121,6 +122,21 @@ def test_a_new_scalar_compiles_nothing(affine):
     for scale in range(4):
         affine(X, scale=scale)
     assert affine.counters.compiles == 1
+
+
+def test_results_follow_each_calls_shapes_and_constants():
+    head = tcc.compile("def f(x, n): return x[:n]")
+    for _ in range(2):
+        for x, n in [(X, 1), (X, 2), (X.T, 2), (X.astype(np.int32), 2), (X[0], 2)]:
+            first, second = head(x, n), head(x, n)
+            assert first.dtype == x.dtype and np.array_equal(first, x[:n]) and first is not second
+
+
+def test_a_call_keeps_no_array_alive(affine):
+    x = X.copy()
+    references = weakref.ref(x), weakref.ref(affine(x))
+    del x
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_copies(affine):

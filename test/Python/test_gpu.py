@@ -57,6 +57,16 @@ def test_a_compiled_model_is_captured():
     assert_close(y, f(table, ids, on_host))
 
 
+def test_long_masked_attention_is_taken_and_is_eagers():
+    attend, reports = torch.nn.functional.scaled_dot_product_attention, []
+    q, k, v = (random(2, 4, 512, 64, dtype=torch.bfloat16) for _ in range(3))
+    mask = random(512, 512) > 0
+    mask[3] = False
+    actual = compiled(lambda *operands: attend(*operands), reports)(q, k, v, mask)
+    assert_close(actual, attend(q, k, v, mask), rtol=2**-7, atol=2**-7)
+    assert not reports[0].left
+
+
 def test_mixed_devices_are_refused():
     with pytest.raises(tcc.ArgumentError, match="is on cpu, but"):
         tcc.compile("def f(x, y): return x + y")(random(3), torch.ones(3))

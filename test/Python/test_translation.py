@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from on_torch import DEVICE, compiled, left_over, random
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 
@@ -103,7 +104,7 @@ def test_views_joins_and_makers():
             torch.arange(0.5, 2, 0.25, device=DEVICE), torch.ones_like(x), x.new_zeros(()),
             torch.eye(3, device=DEVICE), x.repeat_interleave(2, 1),
         ]]
-    actual, expected = check(f, random(2, 3, 4), exact=True)
+    actual, expected = check(f, random(2, 3, 4), exact=True, left=["lift_fresh_copy"])
     assert actual[2].stride() == expected[2].stride()
 
 
@@ -159,7 +160,9 @@ def test_attention_gives_zero_for_a_row_that_is_masked_out(dtype):
 
     q, k, v = (random(2, 4, 8, 64, dtype=dtype) for _ in range(3))
     mask, reports = (random(8, 8) > 0).index_fill(0, tensor([3]), False), []
-    actual = compiled(f, reports)(q, k, v, mask)
+    # For cuDNN, ATen masks with a large finite number instead.
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        actual = compiled(f, reports)(q, k, v, mask)
     expected = f(q.cpu().double(), k.cpu().double(), v.cpu().double(), mask.cpu())
     # Scores of up to 10 are rounded to the type, which moves a weight by 5 units in the last place.
     bound = 16 * torch.finfo(dtype).eps * v.abs().max().item()

@@ -147,10 +147,10 @@ def time_llama(backend: str, tokens: int, layers: int, profiles: bool) -> Iterat
     calls = {"eager": functools.partial(llama, *inputs)}
     logits = {"eager": calls["eager"]()}
 
-    def start(name: str) -> Any:
-        chosen = importlib.import_module("tcc.torch").backend if name == "tcc" else name
+    def start(name: str, **options: Any) -> Any:
+        chosen = name if name == "inductor" else importlib.import_module("tcc.torch").backend
         calls[name] = functools.partial(
-            torch.compile(llama, backend=chosen, dynamic=False), *inputs
+            torch.compile(llama, backend=chosen, dynamic=False, options=options or None), *inputs
         )
         logits[name] = calls[name]()
 
@@ -159,10 +159,12 @@ def time_llama(backend: str, tokens: int, layers: int, profiles: bool) -> Iterat
     if backend == "tcc":
         return
     start("tcc")
+    if tokens > 1:
+        start("tcc with PyTorch's attention", leave=["attention"])
     tree_map = torch.utils._pytree.tree_map
     truth = llama(*tree_map(lambda x: x.float() if x.is_floating_point() else x, inputs))
     errors = {name: error(result, truth) for name, result in logits.items()}
-    assert errors["tcc"] < 2 * errors["eager"], errors
+    assert max(errors.values()) < 2 * errors["eager"], errors
     recordings = [capture(call) for call in calls.values()]
     yield "error from f32: " + ", ".join(f"{name} {value:.4f}" for name, value in errors.items())
     yield None

@@ -11,6 +11,7 @@ class Spec:
         shape: Sequence[int],
         strides: Sequence[int] | None = None,
         address: int = 0,
+        gpu: int | None = None,
     ) -> None: ...
     @property
     def dtype(self) -> str: ...

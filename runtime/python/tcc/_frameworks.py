@@ -4,8 +4,10 @@ A library is imported only once one of its arrays has been seen, when it is load
 """
 
 import functools
+import math
 import numbers
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from tcc._core import Spec
@@ -43,6 +45,17 @@ def _numpy_dtype(dtype: int) -> Any:
     return numpy.dtype(getattr(ml_dtypes, name))
 
 
+def _describe(array: Any, address: int, gpu: int | None = None) -> Spec:
+    """An array with NumPy's attributes."""
+    dtype, size = array.dtype, array.itemsize
+    if dtype.name not in _TX_NAMES or not dtype.isnative:
+        raise ArgumentError(f"TX has no type for {dtype}")
+    if any(stride % size for stride, n in zip(array.strides, array.shape) if n > 1):
+        raise ArgumentError("an array's strides must be multiples of its element's size")
+    strides = [stride // size for stride in array.strides]
+    return Spec(_TX_NAMES[dtype.name], array.shape, strides, address, gpu)
+
+
 class Framework:
     """Any library that speaks DLPack and the array API. It has no stream that tcc could know of."""
 
@@ -60,12 +73,14 @@ class Framework:
         """
         return None
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: int) -> Any:
-        """A new contiguous array on the device of `like`."""
+    def allocator(self, like: Any, shape: tuple[int, ...], dtype: int) -> Callable[[], Any]:
+        """Makes contiguous arrays on the device of `like`, which it must not keep alive."""
         if not hasattr(like, "__array_namespace__"):
             raise ArgumentError(f"tcc cannot allocate a {type(like).__name__}")
         library = like.__array_namespace__()
-        return library.empty(shape, dtype=getattr(library, _NAMES[dtype]), device=like.device)
+        return functools.partial(
+            library.empty, shape, dtype=getattr(library, _NAMES[dtype]), device=like.device
+        )
 
 
 class _Specs(Framework):
@@ -79,23 +94,17 @@ class _Specs(Framework):
 class _NumPy(Framework):
     def export(self, array: Any) -> Any:
         # NumPy's DLPack refuses the types of ml_dtypes, and read-only arrays.
-        dtype, size = array.dtype, array.itemsize
-        if dtype.name not in _TX_NAMES or not dtype.isnative:
-            raise ArgumentError(f"TX has no type for NumPy's {dtype}")
-        if any(stride % size for stride, n in zip(array.strides, array.shape) if n > 1):
-            raise ArgumentError("an array's strides must be multiples of its element's size")
-        strides = [stride // size for stride in array.strides]
-        return Spec(_TX_NAMES[dtype.name], array.shape, strides, array.ctypes.data)
+        return _describe(array, array.ctypes.data)
 
     def begin(self, inputs: list[Any], outputs: list[Any], gpu: int) -> int | None:
         if not all(output.flags.writeable for output in outputs):
             raise ArgumentError("'out' is read-only")
         return None
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: int) -> Any:
+    def allocator(self, like: Any, shape: tuple[int, ...], dtype: int) -> Callable[[], Any]:
         import numpy
 
-        return numpy.empty(shape, _numpy_dtype(dtype))
+        return functools.partial(numpy.empty, shape, _numpy_dtype(dtype))
 
 
 class _CuPy(Framework):
@@ -105,14 +114,20 @@ class _CuPy(Framework):
         self.cupy = cupy
 
     def export(self, array: Any) -> Any:
+        # CuPy's DLPack garbles negative strides.
+        if any(stride < 0 for stride in array.strides):
+            return _describe(array, array.data.ptr, array.device.id)
         return array.__dlpack__(stream=-1)
 
     def begin(self, inputs: list[Any], outputs: list[Any], gpu: int) -> int | None:
         return self.cupy.cuda.get_current_stream(gpu).ptr
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: int) -> Any:
-        with like.device:
-            return self.cupy.empty(shape, _numpy_dtype(dtype))
+    def allocator(self, like: Any, shape: tuple[int, ...], dtype: int) -> Callable[[], Any]:
+        def allocate(gpu: int = like.device.id) -> Any:
+            with self.cupy.cuda.Device(gpu):
+                return self.cupy.empty(shape, _numpy_dtype(dtype))
+
+        return allocate
 
 
 class _Jax(Framework):
@@ -130,10 +145,13 @@ class _Jax(Framework):
             raise ArgumentError("JAX arrays are immutable, so they cannot be 'out'")
         return None
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: int) -> Any:
-        # Otherwise JAX would narrow a result of 64 bits.
-        with self.enable_x64(True), self.jax.ensure_compile_time_eval():
-            return self.jax.numpy.zeros(shape, _numpy_dtype(dtype), device=like.sharding)
+    def allocator(self, like: Any, shape: tuple[int, ...], dtype: int) -> Callable[[], Any]:
+        def allocate(device: Any = like.sharding) -> Any:
+            # Otherwise JAX would narrow a result of 64 bits.
+            with self.enable_x64(True), self.jax.ensure_compile_time_eval():
+                return self.jax.numpy.zeros(shape, _numpy_dtype(dtype), device=device)
+
+        return allocate
 
 
 class _PyTorch(Framework):
@@ -148,7 +166,7 @@ class _PyTorch(Framework):
         frames = torch._C._dynamo.eval_frame
         if hasattr(frames, "set_code_exec_strategy"):
             skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-            for method in (_PyTorch.export, _PyTorch.begin, _PyTorch.empty):
+            for method in (self.export, self.begin, self.allocator, self.allocate_on_gpu):
                 frames.set_code_exec_strategy(method.__code__, skip)
 
     def export(self, array: Any) -> Any:
@@ -168,15 +186,23 @@ class _PyTorch(Framework):
                 )
             if tensor.is_neg():
                 raise ArgumentError("a tensor is lazily negated; call resolve_neg() on it")
-        for tensor in outputs:
-            torch.autograd.graph.increment_version(tensor)
+        if outputs:
+            torch.autograd.graph.increment_version(outputs)
         return torch._C._cuda_getCurrentRawStream(gpu) if gpu >= 0 else None
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: int) -> Any:
-        return like.new_empty(shape, dtype=self.dtypes[dtype])
+    def allocator(self, like: Any, shape: tuple[int, ...], dtype: int) -> Callable[[], Any]:
+        kind, device = self.dtypes[dtype], like.device
+        if device.type != "cuda":
+            return functools.partial(self.torch.empty, shape, dtype=kind, device=device)
+        strides = tuple(math.prod(shape[axis + 1 :]) or 1 for axis in range(len(shape)))
+        return functools.partial(self.allocate_on_gpu, shape, strides, kind, device.index)
 
-
-NUMPY = _NumPy()
+    def allocate_on_gpu(self, shape: Any, strides: Any, dtype: Any, gpu: int) -> Any:
+        # Inductor's way skips the dispatcher, which takes as long as a launch.
+        native = self.torch._C
+        if native._cuda_getDevice() == gpu:
+            return native._dynamo.guards._empty_strided_cuda(shape, strides, dtype)
+        return self.torch.empty(shape, dtype=dtype, device=gpu)
 
 
 def _derives(kind: type, module: str, name: str) -> bool:
@@ -201,7 +227,7 @@ def find(kind: Any) -> Framework | None:
     if _derives(kind, "numpy.ma", "MaskedArray"):
         raise ArgumentError("tcc would ignore the mask of a MaskedArray; pass filled()")
     if _derives(kind, "numpy", "ndarray"):
-        return NUMPY
+        return _instance(_NumPy)
     if _derives(kind, "cupy", "ndarray"):
         return _instance(_CuPy)
     if _derives(kind, "jax.core", "Tracer"):

@@ -1,4 +1,4 @@
-"""`Function` and the ways to get one. A call itself is native: see Module.cpp."""
+"""`Function` and the ways to get one. A call itself is native: see PythonFunction.h."""
 
 import functools
 import json

@@ -4,8 +4,8 @@ import functools
 import itertools
 import logging
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import torch
 
@@ -62,20 +62,26 @@ def _computes(node: Any) -> bool:
 
 def compile_graph(
     kind: str,
-    options: Options,
-    report: Callable[[Report], object] | None,
     module: Any,
     _inputs: Any,
+    *,
+    report: Callable[[Report], object] | None = None,
+    leave: Sequence[str] = (),
+    **options: Any,
 ) -> Callable[[list[Any]], Any]:
     graph, sizes = module.graph, Sizes(module.graph)
-    reasons: dict[Any, str] = {}
+    reasons = {
+        node: "the option `leave` names it"
+        for node in graph.nodes
+        if any(part in str(node.target) for part in ([leave] if isinstance(leave, str) else leave))
+    }
     while True:
         statements = _translate_graph(graph, sizes, reasons)
         partition = Partition(graph, statements, sizes)
         names = (f"{kind}{i}" for i in itertools.count())
         try:
             steps = [
-                RegionFunction(next(names), step, partition, options)
+                RegionFunction(next(names), step, partition, cast(Options, options))
                 if isinstance(step, Region)
                 else step
                 for step in partition.steps
@@ -121,20 +127,19 @@ def backend(
 ) -> Callable[..., Any]:
     """`torch.compile(model, backend="tcc")`.
 
-    `options` takes those of `tcc.compile`, and `report`: a function, such as `print`, that is given
-    the `Report` of each graph.
+    `options` takes those of `tcc.compile`; `report`, a function such as `print` that is given the
+    `Report` of each graph; and `leave`, parts of the names of operators that PyTorch is to run.
     """
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     if mode is not None:
         raise ArgumentError(f"tcc has no mode {mode!r}; torch.cuda.graph can capture its calls")
-    chosen: Any = {"tf32": _allows_tf32(), **(options or {})}
-    report = chosen.pop("report", None)
+    chosen = {"tf32": _allows_tf32(), **(options or {})}
     return aot_autograd(
-        fw_compiler=functools.partial(compile_graph, "forward", chosen, report),
-        bw_compiler=functools.partial(compile_graph, "backward", chosen, report),
-        inference_compiler=functools.partial(compile_graph, "inference", chosen, report),
+        fw_compiler=functools.partial(compile_graph, "forward", **chosen),
+        bw_compiler=functools.partial(compile_graph, "backward", **chosen),
+        inference_compiler=functools.partial(compile_graph, "inference", **chosen),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )(module, inputs)

@@ -1,0 +1,190 @@
+// Binds and runs a call. A warm one has a few microseconds, so it calls into Python only for the
+// stream and the results.
+
+#include "PythonFunction.h"
+
+#include <nanobind/stl/optional.h>
+
+namespace tcc::python {
+
+static std::string typeName(nb::handle value) { return nb::inst_name(value).c_str(); }
+
+std::optional<TensorView> PythonFunction::toView(nb::handle value, Operands &operands) const {
+  const ArrayType *type = ArrayType::of(value);
+  if (!type)
+    return std::nullopt;
+  auto [view, owner] = type->view(value);
+  operands.owners.push_back(std::move(owner));
+  if (view.device.kind == TCC_DEVICE_CPU)
+    view.device = host;
+  if (!operands.first) {
+    operands.first = value;
+    operands.type = type;
+    operands.device = view.device;
+  } else if (!operands.type->getFramework().is(type->getFramework())) {
+    refuse("was given a " + typeName(operands.first) + " and a " + typeName(value) +
+           ", but a call's arrays must be of one library; its from_dlpack converts with no copy");
+  }
+  return view;
+}
+
+Argument PythonFunction::toArgument(nb::handle value, size_t position, Operands &operands) const {
+  if (value.is_none())
+    return {};
+  if (PyBool_Check(value.ptr()))
+    return value.ptr() == Py_True;
+  if (PyFloat_Check(value.ptr()))
+    return PyFloat_AsDouble(value.ptr());
+  auto refuseAs = [&](const std::string &given) {
+    refuse("was given " + given + " for '" + function.parameters().data()[position].name + "'");
+  };
+  if (PyLong_Check(value.ptr())) {
+    int64_t integer = 0;
+    if (!nb::try_cast(value, integer))
+      refuseAs("an integer of more than 64 bits");
+    return integer;
+  }
+  if (std::optional<TensorView> view = toView(value, operands)) {
+    operands.inputs.append(value);
+    return *view;
+  }
+  nb::object number = nb::module_::import_("tcc._frameworks").attr("as_number")(value);
+  if (number.is_none())
+    refuseAs("a " + typeName(value) + ", which is neither an array nor a number,");
+  return toArgument(number, position, operands);
+}
+
+void PythonFunction::bindResults(nb::handle out, Operands &operands) const {
+  if (nb::isinstance<nb::tuple>(out) || nb::isinstance<nb::list>(out))
+    operands.outputs.extend(out);
+  else
+    operands.outputs.append(out);
+  if (nb::len(operands.outputs) == 0)
+    refuse("was given no arrays for 'out'");
+  for (nb::handle output : operands.outputs) {
+    std::optional<TensorView> view = toView(output, operands);
+    if (!view)
+      refuse("was given a " + typeName(output) + " for 'out', which takes arrays");
+    operands.results.push_back(*view);
+  }
+}
+
+Operands PythonFunction::bind(const nb::tuple &args, const nb::dict &kwargs) const {
+  size_t count = function.parameters().size();
+  if (args.size() > count)
+    refuse("was given " + std::to_string(args.size()) + " arguments, but takes " +
+           std::to_string(count));
+  Operands operands;
+  operands.arguments.resize(count);
+  operands.owners.reserve(count + 2);
+  for (size_t position = 0; position < args.size(); ++position)
+    operands.arguments[position] = toArgument(args[position], position, operands);
+
+  nb::handle out;
+  for (auto [key, value] : kwargs) {
+    std::string name = nb::str(key).c_str();
+    if (positions.contains(key)) {
+      auto position = nb::cast<size_t>(positions[key]);
+      if (position < args.size())
+        refuse("was given '" + name + "' twice");
+      operands.arguments[position] = toArgument(value, position, operands);
+    } else if (name == "out") {
+      out = value;
+    } else {
+      refuse("has no parameter '" + name + "'");
+    }
+  }
+  if (out && !out.is_none())
+    bindResults(out, operands);
+  return operands;
+}
+
+/// Whether the two differ in no more than their addresses, or the value of a run-time scalar.
+static bool areAlike(const Argument &a, const Argument &b, const tcc_parameter &parameter) {
+  constexpr uintptr_t VectorBytes = 16;
+  if (a.kind != b.kind)
+    return false;
+  if (a.kind != TCC_ARGUMENT_TENSOR)
+    return parameter.kind == TCC_PARAMETER_SCALAR || (a.integer == b.integer && a.real == b.real);
+  const tcc_tensor &x = a.tensor, &y = b.tensor;
+  return x.dtype == y.dtype && x.rank == y.rank && x.device.kind == y.device.kind &&
+         x.device.index == y.device.index && std::equal(x.shape, x.shape + x.rank, y.shape) &&
+         std::equal(x.strides, x.strides + x.rank, y.strides) &&
+         (uintptr_t(x.data) - uintptr_t(y.data)) % VectorBytes == 0;
+}
+
+static nb::object makeAllocator(const Operands &operands, DType type, Span<int64_t> shape) {
+  return operands.type->getFramework().attr("allocator")(operands.first, toTuple(shape), int(type));
+}
+
+std::shared_ptr<const Needs> PythonFunction::findNeeds(const Operands &operands) const {
+  constexpr size_t MostRecent = 8;
+  Span<tcc_parameter> parameters = function.parameters();
+  for (const std::shared_ptr<const Needs> &needs : recent) {
+    bool alike = needs->framework.is(operands.type->getFramework());
+    for (size_t i = 0; alike && i < parameters.size(); ++i)
+      alike = areAlike(needs->arguments[i], operands.arguments[i], parameters.data()[i]);
+    if (alike)
+      return needs;
+  }
+
+  auto needs = std::make_shared<Needs>(Needs{operands.arguments, operands.type->getFramework()});
+  std::vector<TensorView> results;
+  {
+    nb::gil_scoped_release unlocked;
+    results = function.results(operands.arguments);
+    needs->hasWorkspace = operands.device.isCuda() && function.prepare(operands.arguments) != 0;
+  }
+  for (const TensorView &result : results)
+    needs->allocators.push_back(makeAllocator(operands, result.type(), result.extents()));
+  recent.push_front(needs);
+  recent.resize(std::min(recent.size(), MostRecent));
+  return needs;
+}
+
+void PythonFunction::run(Operands &operands) const {
+  // With no array to follow, the results are NumPy's.
+  if (!operands.first)
+    toView(nb::module_::import_("numpy").attr("empty")(0), operands);
+  bool onGpu = operands.device.isCuda(), mayNeedWorkspace = onGpu;
+  auto stream = nb::cast<std::optional<uintptr_t>>(operands.type->getBegin()(
+      operands.inputs, operands.outputs, onGpu ? operands.device.index : -1));
+
+  if (operands.results.empty()) {
+    std::shared_ptr<const Needs> needs = findNeeds(operands);
+    mayNeedWorkspace = needs->hasWorkspace;
+    for (const nb::object &allocate : needs->allocators) {
+      nb::object array = allocate();
+      operands.results.push_back(toView(array, operands).value());
+      operands.outputs.append(array);
+    }
+  }
+  Workspace workspace;
+  if (mayNeedWorkspace) {
+    nb::gil_scoped_release unlocked;
+    workspace.bytes = function.prepare(operands.arguments, operands.results);
+  }
+  if (workspace.bytes != 0) {
+    nb::object allocate = makeAllocator(operands, DType::U8, {int64_t(workspace.bytes)});
+    workspace.data = toView(allocate(), operands).value().data;
+  }
+
+  nb::gil_scoped_release unlocked;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows a stream by its address.
+  function.run(operands.arguments, operands.results, reinterpret_cast<void *>(stream.value_or(0)),
+               workspace);
+  if (onGpu && !stream)
+    operands.device.synchronize();
+}
+
+nb::object PythonFunction::call(const nb::args &args, const nb::kwargs &kwargs) const {
+  return raising(makeError, [&]() -> nb::object {
+    Operands operands = bind(args, kwargs);
+    run(operands);
+    if (operands.outputs.size() == 1)
+      return operands.outputs[0];
+    return nb::tuple(operands.outputs);
+  });
+}
+
+} // namespace tcc::python

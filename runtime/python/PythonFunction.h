@@ -1,0 +1,89 @@
+// A call from Python, as one call of libtccrt. It matches keywords to parameters, views the arrays,
+// and asks their library for a stream and for memory. The GIL is released around everything that
+// may compile.
+
+#pragma once
+
+#include "Arrays.h"
+
+#include <deque>
+
+namespace tcc::python {
+
+/// The arguments and results of one call.
+struct Operands {
+  std::vector<Argument> arguments;
+  std::vector<TensorView> results;
+  /// The arrays among the arguments, and those given as `out=`.
+  nb::list inputs, outputs;
+  std::vector<nb::object> owners;
+  /// The first array, whose library and device serve the call.
+  nb::handle first;
+  const ArrayType *type = nullptr;
+  Device device;
+};
+
+/// What a recent call needed. Asking libtccrt and the library again costs as much as a launch.
+struct Needs {
+  std::vector<Argument> arguments;
+  nb::handle framework;
+  /// For each result, a function that allocates it.
+  std::vector<nb::object> allocators;
+  bool hasWorkspace = false;
+};
+
+class PythonFunction {
+public:
+  PythonFunction(Function compiled, Device host, nb::callable makeError)
+      : function(std::move(compiled)), host(host), makeError(std::move(makeError)) {
+    for (const tcc_parameter &parameter : function.parameters())
+      positions[parameter.name] = positions.size();
+  }
+
+  nb::object call(const nb::args &args, const nb::kwargs &kwargs) const;
+
+  /// Returns `use(function, arguments, results)`, for a call that is not to be run.
+  template <typename Use>
+  auto inspect(const nb::tuple &args, const nb::dict &kwargs, Use use) const {
+    return raising(makeError, [&] {
+      Operands operands = bind(args, kwargs);
+      nb::gil_scoped_release unlocked;
+      return use(function, operands.arguments, operands.results);
+    });
+  }
+
+  /// Calls `body`, and raises what `makeError` makes of its errors.
+  template <typename Body>
+  static auto raising(const nb::callable &makeError, Body body) -> decltype(body()) {
+    try {
+      return body();
+    } catch (const Error &error) {
+      std::string_view text = error.what();
+      nb::object exception = makeError(int(error.status()), nb::bytes(text.data(), text.size()));
+      PyErr_SetObject(exception.type().ptr(), exception.ptr());
+      throw nb::python_error();
+    }
+  }
+
+  const Function function;
+
+private:
+  Operands bind(const nb::tuple &args, const nb::dict &kwargs) const;
+  Argument toArgument(nb::handle value, size_t position, Operands &operands) const;
+  std::optional<TensorView> toView(nb::handle value, Operands &operands) const;
+  void bindResults(nb::handle out, Operands &operands) const;
+  std::shared_ptr<const Needs> findNeeds(const Operands &operands) const;
+  void run(Operands &operands) const;
+  [[noreturn]] void refuse(const std::string &problem) const {
+    throw Error(TCC_ERROR_ARGUMENT, "'" + function.name() + "' " + problem);
+  }
+
+  /// What runs arrays that are in host memory.
+  Device host;
+  nb::callable makeError;
+  nb::dict positions;
+  /// Guarded by the GIL. The newest is first.
+  mutable std::deque<std::shared_ptr<const Needs>> recent;
+};
+
+} // namespace tcc::python
