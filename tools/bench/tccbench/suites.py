@@ -22,7 +22,7 @@ POWERS_OF_TWO = [1 << k for k in range(3, 19)]
 MODEL_LENGTHS = [768, 5120, 11008, 50257]
 NEIGHBOURS = [n + step for n in POWERS_OF_TWO for step in (-1, 1) if 8 < n + step < 1 << 18]
 #: torch.compile takes seconds for each length, so it runs at these only.
-PEER_LENGTHS = [8, 127, 768, 1025, 4097, 11008, 32769, 50257, 131072, 262144]
+PEER_LENGTHS = [8, 127, 1024, 4097, 16384, 50257, 262144]
 
 SHAPE_COUNT = 40
 LAYOUTS = sorted((Path(__file__).parents[1] / "matmul").glob("*.tx"))
@@ -53,7 +53,8 @@ class Settings:
 def peers_of(case: Case) -> tuple[str, ...]:
     if case.family == "attention":
         return (FLEX,) if case.name == "softcap_window_attention" else (CUDNN, FLASH)
-    if case.path in LAYOUTS:
+    # torch.compile would only call cuBLAS too.
+    if case.path in LAYOUTS or case.name in ("linear", "sgemm", "batched"):
         return (EAGER,)
     if case.path not in all_workloads():
         return (COPY,)
@@ -130,4 +131,4 @@ def parse_spec(spec: str, suite: str = "tune", title: str = "") -> list[Job]:
     ]
 
 
-SUITES = {"workloads": workloads, "sweep": sweep, "shapes": shapes, "ablations": ablations}
+SUITES = {"workloads": workloads, "shapes": shapes, "ablations": ablations, "sweep": sweep}
