@@ -70,8 +70,9 @@ def cases():
     yield from each(
         LAYOUTS + EPILOGUES, [ALIGNED], "bf16", f"{ring} cluster=1", f"{ring} cluster=2"
     )
+    small = "loop=wgmma stages=3 tile_rows=64 tile_columns=64"
     rectangles = [
-        f"loop=wgmma stages=3 tile_rows=64 tile_columns=64 blocks={n} cluster={n} cluster_columns={c}"
+        f"{small} blocks={n} cluster={n} cluster_columns={c}"
         for n, c in [(2, 2), (4, 2), (8, 2), (8, 8)]
     ]
     yield from each([*LAYOUTS, GATED], [WIDE], "bf16", *rectangles)
