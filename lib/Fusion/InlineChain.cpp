@@ -9,7 +9,7 @@
 namespace tcc {
 namespace {
 
-/// The weights as `exp(score - max) * perKey * perRow`.
+/// The weights as `exp(score - max) * perKey * perRow`, but for rows that are set to zero.
 class Factors {
 public:
   Factors(TermPool &terms, TermRef max, DType narrow)
@@ -20,11 +20,31 @@ public:
   }
 
   /// Whether `weights` has that form.
-  bool match(TermRef weights) { return add(weights, Op::Mul) && exponentials == 1; }
+  bool match(TermRef weights) {
+    while (isRounding(weights))
+      weights = weights->operands[0];
+    if (weights->kind == Term::Apply && weights->op == Op::Select &&
+        !weights->operands[0]->variesWith(Axis::Column)) {
+      for (unsigned side : {1, 2}) {
+        if (weights->operands[side] != real(terms, 0))
+          continue;
+        const TermRef test = weights->operands[0];
+        zeroed = side == 1 ? test : terms.apply(Op::Not, {test});
+        weights = weights->operands[3 - side];
+        break;
+      }
+    }
+    return add(weights, Op::Mul) && exponentials == 1;
+  }
 
-  TermRef perKey = nullptr, perRow;
+  TermRef perKey = nullptr, perRow, zeroed = nullptr;
 
 private:
+  /// Whether it is a cast to or from the type to which the weights are rounded anyway.
+  bool isRounding(TermRef term) const {
+    return term->kind == Term::Cast && (term->type == narrow || term->operands[0]->type == narrow);
+  }
+
   void combine(TermRef &into, Op op, TermRef factor) {
     const TermRef one = real(terms, 1);
     into = op == Op::Mul && (!into || into == one) ? factor
@@ -40,9 +60,8 @@ private:
       combine(perKey, op, term);
       return true;
     }
-    if (term->kind == Term::Cast)
-      return (term->type == narrow || term->operands[0]->type == narrow) &&
-             add(term->operands[0], op);
+    if (isRounding(term))
+      return add(term->operands[0], op);
     if (term->kind != Term::Apply || term->type != DType::F32 || op == Op::Div)
       return false;
     if (term->op == Op::Mul || term->op == Op::Div)
@@ -124,9 +143,9 @@ TermRef Inliner::attend(Chain &chain) {
   if (const Condition isEmpty{group.keys, Condition::Eq, 0};
       program.sizes.decide(isEmpty).value_or(true))
     scale = terms.apply(Op::Select, {test(isEmpty), Factors::real(terms, 0), scale});
-  return like(chain.result, {.kind = Term::Apply,
-                             .operands = {like(chain.result, std::move(sum)), scale},
-                             .op = Op::Mul});
+  const TermRef scaled = terms.apply(Op::Mul, {like(chain.result, std::move(sum)), scale});
+  return factors.zeroed ? terms.apply(Op::Select, {factors.zeroed, Factors::real(terms, 0), scaled})
+                        : scaled;
 }
 
 } // namespace tcc

@@ -4,6 +4,8 @@
 
 #include "tcc/Schedule/Attention.h"
 
+#include <cmath>
+
 namespace tcc {
 namespace {
 
@@ -29,8 +31,13 @@ KnownDrift driftOfSum(Drift a, Drift b, int sign) {
 
 bool isMaximum(TermRef term) { return term->kind == Term::Reduce && term->reducer == Reducer::Max; }
 
+/// Whether it asks if the maximum is infinite, which nothing stands in for.
 bool testsMaximum(TermRef term) {
-  return term->kind == Term::Apply && term->op == Op::IsInf && isMaximum(term->operands[0]);
+  if (term->kind != Term::Apply || !isMaximum(term->operands[0]))
+    return false;
+  const TermRef other = term->operands.back();
+  return term->op == Op::IsInf ||
+         (term->op == Op::Eq && other->kind == Term::Constant && std::isinf(other->value.real));
 }
 
 KnownDrift driftOf(TermRef term, ArrayRef<Drift> operands) {
@@ -56,7 +63,7 @@ KnownDrift driftOf(TermRef term, ArrayRef<Drift> operands) {
   case Op::Exp:
     return operands[0].power == 0 ? KnownDrift({.power = operands[0].shift}) : std::nullopt;
   case Op::Select: {
-    // Nothing stands in for an infinite maximum, and zero times anything is zero.
+    // With an infinite maximum nothing drifts, and zero times anything is zero.
     const TermRef chosen = term->operands[1];
     const bool isZero = chosen->kind == Term::Constant && chosen->value.real == 0;
     return testsMaximum(term->operands[0]) || (isZero && operands[2].shift == 0)
