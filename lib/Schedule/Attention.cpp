@@ -39,7 +39,8 @@ public:
     else
       shapeMma(small);
     const bool mayLag = attend->operands.size() == 2 && !needsTrueMaximum(group);
-    s.lazy = choices.number("lazy", 1, 0, mayLag) != 0;
+    s.lazy = choices.number("lazy", !sizes.atMost(group.rows, StepKeys), 0, mayLag) != 0;
+    s.sumRounded = choices.number("sum_rounded", 1, 0, s.lazy && storesOnlyNarrow(group)) != 0;
     s.scores = analyzeScores(group, attend->operands[0], s.tileRows, program);
     if (s.loop == MatmulSchedule::Wgmma)
       shapeGrid();
@@ -129,14 +130,24 @@ private:
   void shapeWgmma(bool small) {
     s.loop = MatmulSchedule::Wgmma;
     const bool thin = sizes.atMost(group.rows, WarpgroupRows);
+    const Expr tiles = group.batch * ceilDiv(group.rows, 128);
     // Where tiles of 128 rows would leave half of the GPU idle, it does better with twice as many.
-    const bool few =
-        sizes.atMost(group.batch * ceilDiv(group.rows, 128), target.multiprocessors / 2);
-    s.tileRows = multipleOf(WarpgroupRows, "tile_rows", thin || few ? 64 : 128, small ? 192 : 128);
+    const bool few = sizes.atMost(tiles, target.multiprocessors / 2);
+    // With a small head the softmax takes longer than the products, and a third warpgroup fills the
+    // gaps. Each then has only 160 registers.
+    const bool three = std::max(s.depth, s.columns) <= PanelWidth && queries().strided &&
+                       !sizes.atMost(group.rows, 512) &&
+                       !sizes.atMost(tiles, 4 * target.multiprocessors);
+    s.tileRows = multipleOf(WarpgroupRows, "tile_rows",
+                            thin || few ? 64
+                            : three     ? 192
+                                        : 128,
+                            small ? 192 : 128);
     chooseTileKeys(small ? 128 : 64);
-    s.holdQueries = choices.number("hold_queries", small, !queries().strided, 1) != 0;
     const int warpgroups = s.tileRows / WarpgroupRows;
-    s.turns = choices.number("turns", 2, 0, warpgroups > 1 ? 2 : 0);
+    s.holdQueries =
+        choices.number("hold_queries", small && warpgroups < 3, !queries().strided, 1) != 0;
+    s.turns = choices.number("turns", 1, 0, warpgroups > 1) != 0;
     s.threads = (warpgroups + 1) * 4 * WarpSize;
 
     const auto depth = static_cast<int>(llvm::alignTo(s.depth, PanelWidth));
@@ -149,10 +160,8 @@ private:
 
   void shapeGrid() {
     const auto [begin, end] = s.scores.reach;
-    const bool slides = begin->variesWith(Axis::Row) || end->variesWith(Axis::Row);
     const bool uneven = begin->variesWith(Axis::Row) != end->variesWith(Axis::Row);
-    s.cluster = choices.powerOfTwo("cluster", 1, 1, slides ? 1 : std::min(target.maxCluster, 2));
-    s.mostBlocks = choices.number("blocks", target.multiprocessors, s.cluster, INT32_MAX);
+    s.mostBlocks = choices.number("blocks", target.multiprocessors, 1, INT32_MAX);
     // Pairs keep few heads in the L2 cache at a time, but balance only over several rounds.
     const bool many = !sizes.atMost(group.batch * s.countRowTiles(group), 6 * s.mostBlocks);
     static constexpr StringRef Orders[] = {"plain", "longest", "paired"};
@@ -160,17 +169,33 @@ private:
     s.order = AttentionSchedule::Order(llvm::find(Orders, order) - Orders);
   }
 
+  /// An operand that runs along the keys needs a whole panel of them in each stage. Where there is
+  /// no room for that, it is read across its grain.
+  static void readAlongHead(AttentionHalf &half, Axis head) {
+    MatmulProblem &problem = half.schedule.problem;
+    MatmulOperand &operand = problem.operands[1];
+    if (operand.getFastAxis() == head)
+      return;
+    operand = {operand.value, operand.outer, operand.name, head == Axis::Depth};
+    for (TermRef term : collect(operand.value))
+      problem.loadVectors[{term, static_cast<unsigned>(head)}] = 1;
+  }
+
   void shapeMma(bool small) {
     s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, StepKeys, 64, 64, sizes),
                                     StepKeys, 128);
     // Warps that have no rows still help to load.
     s.threads = std::max(s.tileRows / StepKeys, 4) * WarpSize;
-    // Keys and values that are more than loads take registers on their way to shared memory.
-    const bool plain = keys().isPlain() && values().isPlain();
-    chooseTileKeys((small ? 64 : 32) / (plain ? 1 : 2));
     auto padded = [](int head) {
       return static_cast<int>(llvm::PowerOf2Ceil(std::max(head, PanelWidth)));
     };
+    if (2 * PanelWidth * (padded(s.depth) + padded(s.columns)) * 2 > target.sharedPerBlock) {
+      readAlongHead(s.scoring, Axis::Depth);
+      readAlongHead(s.mixing, Axis::Column);
+    }
+    // Keys and values that need arithmetic take registers on their way to shared memory.
+    auto moves = [](const MatmulOperand &operand) { return operand.isPlain() || operand.chooses; };
+    chooseTileKeys((small ? 64 : 32) / (moves(keys()) && moves(values()) ? 1 : 2));
     layOutTiles(padded(s.depth), padded(s.columns), 2, target.sharedPerBlock);
   }
 

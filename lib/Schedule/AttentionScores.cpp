@@ -129,15 +129,18 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
 
 } // namespace
 
+bool storesOnlyNarrow(const Group &group) {
+  return llvm::all_of(group.stores,
+                      [](const Store &store) { return isNarrowFloat(store.value->type); });
+}
+
 ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
                             FusedProgram &program) {
   TermPool &terms = *program.terms;
   ScoreParts parts(terms);
   // Their error is no more than that of rounding the product, or else the results, to 16 bits.
-  const bool approximate = group.getTerms(Term::Contract).front()->mayRoundTo ||
-                           llvm::all_of(group.stores, [](const Store &store) {
-                             return isNarrowFloat(store.value->type);
-                           });
+  const bool approximate =
+      group.getTerms(Term::Contract).front()->mayRoundTo || storesOnlyNarrow(group);
   ScoreFunction function{parts.cheapen(parts.unmask(scores), approximate)};
   if (auto factor = constantFactorOf(function.value); factor > 0 && function.value->op == Op::Mul) {
     function.scale = *factor;

@@ -21,7 +21,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       "warp_rows", "warp_columns", "stages", "store_warps", "cluster_columns", "band", "split_depth",
       "blocks",
       // Attention.
-      "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy",
+      "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy", "sum_rounded",
       // clang-format on
   };
   for (const auto &[name, value] : overrides)

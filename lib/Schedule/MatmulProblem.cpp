@@ -143,10 +143,24 @@ private:
     operand.vector = std::max(problem.getVector(largest, operand.getFastAxis()), 1);
     if (operand.isPlain() && operand.vector * byteSize(value->type) == VectorBytes)
       operand.strided = findStridedView(operand);
+    operand.chooses =
+        operand.vector > 1 && value->kind == Term::Apply && choosesVectors(value, operand);
     if (operand.vector == 1 && operand.getSource())
       tryUnalignedVectors(operand);
     problem.operands.push_back(std::move(operand));
     return problem.operands.size() - 1;
+  }
+
+  bool choosesVectors(TermRef term, const MatmulOperand &operand, int depth = 0) {
+    constexpr int DeepestChoice = 2;
+    const Axis axis = operand.getFastAxis();
+    if (term->kind != Term::Apply)
+      return term->kind == Term::Constant || problem.getVector(term, axis) >= operand.vector;
+    return term->op == Op::Select && depth < DeepestChoice &&
+           term->operands[0]->kind == Term::Test &&
+           LaneAnalysis({axis, operand.vector}, program).isUniform(term->operands[0]) &&
+           choosesVectors(term->operands[1], operand, depth + 1) &&
+           choosesVectors(term->operands[2], operand, depth + 1);
   }
 
   /// They pay where sizes are unknown, and so mostly aligned after all; and for elements so narrow

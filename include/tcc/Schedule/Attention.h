@@ -29,6 +29,8 @@ struct ScoreFunction {
 ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
                             FusedProgram &program);
 
+bool storesOnlyNarrow(const Group &group);
+
 /// False if the results are proved not to depend on which number is taken for the maximum.
 bool needsTrueMaximum(const Group &group);
 
@@ -49,7 +51,7 @@ struct AttentionSchedule {
 
   /// Wgmma or Mma.
   MatmulSchedule::Loop loop = MatmulSchedule::Mma;
-  int threads = 0, minBlocks = 1;
+  int threads = 0;
   int tileRows = 0, tileKeys = 0;
   /// The tiles of keys and of values that shared memory holds.
   int stages = 2;
@@ -60,16 +62,16 @@ struct AttentionSchedule {
   /// Of a persistent grid; 0 if each tile of rows has a block of its own.
   int mostBlocks = 0;
   Order order = Plain;
-  /// Of Wgmma: the blocks that share keys and values.
-  int cluster = 1;
   /// Of Wgmma: whether the queries are multiplied from registers rather than shared memory.
   bool holdQueries = true;
-  /// Of Wgmma: after how many of its two products a warpgroup lets the next one start its own; 0 if
-  /// they take no turns.
-  int turns = 0;
+  /// Of Wgmma: whether the warpgroups take turns at starting their products.
+  bool turns = false;
   /// Whether a row keeps an earlier maximum for as long as its weights stay small, which spares
   /// most tiles the search for a new one and the rescaling.
   bool lazy = false;
+  /// Whether such tiles add up their weights as rounded. The largest is then not 1, and so not
+  /// exact, but its error cancels.
+  bool sumRounded = false;
   /// Whether each warp turns its results round in shared memory, to store them 16 bytes at a time.
   bool stage = false;
 
@@ -78,8 +80,7 @@ struct AttentionSchedule {
   /// The first stores what a score needs, to nowhere; the second has the stores of whole rows.
   AttentionHalf scoring, mixing;
 
-  /// A cluster's tiles count as one.
-  Expr countRowTiles(const Group &group) const { return ceilDiv(group.rows, tileRows * cluster); }
+  Expr countRowTiles(const Group &group) const { return ceilDiv(group.rows, tileRows); }
 };
 
 /// The right operands of the two contractions.

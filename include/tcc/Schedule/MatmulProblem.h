@@ -30,6 +30,9 @@ struct MatmulOperand {
   /// run, and may reach past the matrix.
   bool aligned = true;
   std::optional<StridedView> strided;
+  /// Whether it only chooses among loads and constants, as a gather or a join does, and alike for a
+  /// whole vector.
+  bool chooses = false;
   /// Whether neighbours share an element of memory, as packed weights do.
   bool repeats = false;
   /// Whether its loads into registers go past the L1 cache, and stay ahead of a WarpBarrier.
@@ -57,7 +60,7 @@ struct MatmulProblem {
   /// The type in which sums may wait for the epilogue: narrower than theirs if TX allows it.
   DType stagedType = DType::F32;
 
-  /// For a plain load and the axis along which it is read, the positions in one aligned access.
+  /// For a load and the axis along which it is read, the positions in one aligned access.
   /// That number divides the axis's extent, so a vector lies wholly inside or wholly outside.
   llvm::DenseMap<std::pair<TermRef, unsigned>, int> loadVectors;
   SmallVector<int> storeVectors;

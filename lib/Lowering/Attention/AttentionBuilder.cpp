@@ -20,7 +20,7 @@ static Expr asExpr(TermRef position) {
   return position->kind == Term::Constant ? Expr(position->value.integer) : position->expr;
 }
 
-QueryTile AttentionBuilder::locate(const Expr &number, const Expr &rank) {
+QueryTile AttentionBuilder::locate(const Expr &number) {
   const Expr down = s.countRowTiles(group);
   const bool across = s.order == AttentionSchedule::Longest;
   const Expr batch = scoring.letBelow(
@@ -33,7 +33,7 @@ QueryTile AttentionBuilder::locate(const Expr &number, const Expr &rank) {
     const Expr pair = floorDiv(place, 2);
     row = down - 1 - pair + floorMod(place, 2) * (2 * pair + 1 - down);
   }
-  row = (scoring.letBelow("tileRow", row, down) * s.cluster + rank) * s.tileRows;
+  row = scoring.letBelow("tileRow", row, down) * s.tileRows;
 
   generator.bind(Axis::Batch, batch);
   generator.bind(Axis::Row, row);
@@ -99,9 +99,7 @@ static Expr countScores(const Group &group, const AttentionSchedule &s) {
 
 tcc::Expr tcc::countBlocks(const Group &group, const AttentionSchedule &schedule) {
   const Expr tiles = group.batch * schedule.countRowTiles(group);
-  return schedule.mostBlocks == 0
-             ? tiles
-             : minOf(tiles, schedule.mostBlocks / schedule.cluster) * schedule.cluster;
+  return schedule.mostBlocks == 0 ? tiles : minOf(tiles, schedule.mostBlocks);
 }
 
 // An attention never shares its kernel, so its block is the kernel's.
@@ -109,8 +107,7 @@ void tcc::lowerBlock(const Group &group, const AttentionSchedule &schedule, cons
                      Generator &generator) {
   attention::AttentionBuilder a(group, schedule, generator);
   kir::Kernel &kernel = a.b.getKernel();
-  kernel.cluster = schedule.cluster;
-  kernel.minBlocks = schedule.minBlocks;
+  kernel.minBlocks = 1;
   kernel.description.tensorCoreType = a.attend->operands[1]->type;
   kernel.description.flops = floorDiv(group.batch, schedule.parts) * 2 *
                              attention::countScores(group, schedule) *

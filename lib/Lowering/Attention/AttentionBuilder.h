@@ -29,8 +29,8 @@ public:
   AttentionBuilder(const Group &group, const AttentionSchedule &schedule, Generator &generator);
 
   Expr countTiles() const { return group.batch * s.countRowTiles(group); }
-  /// The tile with this number, for the cluster's block `rank`. Needs a Generator::Scope.
-  QueryTile locate(const Expr &number, const Expr &rank = 0);
+  /// The tile with this number. Needs a Generator::Scope.
+  QueryTile locate(const Expr &number);
   /// A warp's queries from row `first` of the tile on, as [step][fragment], by way of no memory.
   kir::ArrayPtr loadQueries(const QueryTile &at, const Expr &first, const Expr &lane);
 
@@ -75,6 +75,7 @@ private:
   void pack(const kir::ArrayPtr &scores);
   void rescale();
   kir::ArrayPtr weighAsBefore(const kir::ArrayPtr &scores);
+  void update(const kir::Address &target, Op op, kir::Value operand);
   void joinRow(Op op, const kir::Address &value);
   SmallVector<std::pair<TermRef, kir::ArrayPtr>> finishRows();
   void storeTurned();

@@ -23,6 +23,9 @@ static Address accumulatorOf(const ArrayPtr &array, const Expr &i, const Expr &j
   return {array, {floorDiv(j, 2) * 4 + i * 2 + floorMod(j, 2)}};
 }
 
+/// The row of an element of a fragment.
+static Expr rowOf(const Expr &e) { return floorMod(floorDiv(e, 2), 2); }
+
 OnlineSoftmax::OnlineSoftmax(AttentionBuilder &a, const QueryTile &at, const Expr &firstRow,
                              const Expr &lane)
     : a(a), b(a.b), s(a.s), at(at), firstRow(firstRow),
@@ -39,6 +42,10 @@ OnlineSoftmax::OnlineSoftmax(AttentionBuilder &a, const QueryTile &at, const Exp
 void OnlineSoftmax::forEachIn(const ArrayPtr &accumulators, Visit visit) {
   unrolled(b, "j", accumulators->shape[0] / 2, "i", 2,
            [&](const Expr &j, const Expr &i) { visit(i, j, accumulatorOf(accumulators, i, j)); });
+}
+
+void OnlineSoftmax::update(const Address &target, Op op, Value operand) {
+  b.assign(target, kir::apply(op, {read(target), std::move(operand)}));
 }
 
 void OnlineSoftmax::joinRow(Op op, const Address &value) {
@@ -114,8 +121,7 @@ ArrayPtr OnlineSoftmax::raiseMaxima(const ArrayPtr &scores) {
   b.unrolled("i", 2, [&](const Expr &i) {
     b.assign({top, {i}}, read({peak, {i}}));
     b.unrolled("j", s.tileKeys / 4, [&](const Expr &j) {
-      b.assign({top, {i}},
-               kir::apply(Op::Max, {read({top, {i}}), read(accumulatorOf(scores, i, j))}));
+      update({top, {i}}, Op::Max, read(accumulatorOf(scores, i, j)));
     });
     joinRow(Op::Max, {top, {i}});
   });
@@ -134,7 +140,7 @@ ArrayPtr OnlineSoftmax::raiseMaxima(const ArrayPtr &scores) {
       b.comment("Huge scores must lose their maximum before they are scaled.");
       b.unrolled("j", s.tileKeys / 4, [&](const Expr &j) {
         const Address score = accumulatorOf(scores, i, j);
-        b.assign(score, kir::apply(Op::Sub, {read(score), base}));
+        update(score, Op::Sub, base);
       });
       b.assign({offset, {i}}, f32(0));
       if (s.lazy)
@@ -156,12 +162,10 @@ void OnlineSoftmax::score(const ArrayPtr &scores, const PatchLoads &loads, const
 void OnlineSoftmax::weigh(const ArrayPtr &scores, const PatchLoads &loads) {
   b.comment("Weigh each key by exp(score - the row's maximum so far).");
   const ArrayPtr offset = raiseMaxima(scores);
-  b.unrolled("i", 2, [&](const Expr &i) {
-    b.assign({total, {i}}, kir::apply(Op::Mul, {read({total, {i}}), read({decay, {i}})}));
-  });
+  b.unrolled("i", 2, [&](const Expr &i) { update({total, {i}}, Op::Mul, read({decay, {i}})); });
   forEachIn(scores, [&](const Expr &i, const Expr &, const Address &score) {
     b.assign(score, exp2Of(kir::apply(Op::Fma, {read(score), slope, read({offset, {i}})})));
-    b.assign({total, {i}}, kir::apply(Op::Add, {read({total, {i}}), read(score)}));
+    update({total, {i}}, Op::Add, read(score));
   });
   for (TermRef factor : llvm::drop_begin(a.attend->operands, 2))
     applyToScores(factor, scores, loads, /*multiplies=*/true);
@@ -175,7 +179,7 @@ void OnlineSoftmax::pack(const ArrayPtr &scores) {
 
 void OnlineSoftmax::rescale() {
   forEachIn(results, [&](const Expr &i, const Expr &, const Address &result) {
-    b.assign(result, kir::apply(Op::Mul, {read(result), read({decay, {i}})}));
+    update(result, Op::Mul, read({decay, {i}}));
   });
 }
 
@@ -186,12 +190,15 @@ ArrayPtr OnlineSoftmax::weighAsBefore(const ArrayPtr &scores) {
   b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
     const ArrayPtr run = b.registers("run", DType::F32, {8});
     b.unrolled("e", 8, [&](const Expr &e) {
-      const Expr i = floorMod(floorDiv(e, 2), 2);
       b.assign({run, {e}}, exp2Of(kir::apply(Op::Fma, {read({scores, {k * 8 + e}}), slope,
-                                                       read({lastOffset, {i}})})));
-      b.assign({sums, {i}}, kir::apply(Op::Add, {read({sums, {i}}), read({run, {e}})}));
+                                                       read({lastOffset, {rowOf(e)}})})));
     });
     b.copy({{weights, {k, 0}}, {run, {0}}, 8});
+    b.unrolled("e", 8, [&](const Expr &e) {
+      const Value weight =
+          s.sumRounded ? convert(read({weights, {k, e}}), DType::F32) : read({run, {e}});
+      update({sums, {rowOf(e)}}, Op::Add, weight);
+    });
   });
   return sums;
 }
@@ -225,9 +232,7 @@ void OnlineSoftmax::advance(const ArrayPtr &scores, const PatchLoads &loads, con
   const Address stale{b.registers("stale", DType::Bool, {}, kir::apply(Op::Not, {small})), {}};
   b.call(Intrinsic::WarpAny, stale);
   b.when(read(stale), weighAnew, [&] {
-    b.unrolled("i", 2, [&](const Expr &i) {
-      b.assign({total, {i}}, kir::apply(Op::Add, {read({total, {i}}), read({sums, {i}})}));
-    });
+    b.unrolled("i", 2, [&](const Expr &i) { update({total, {i}}, Op::Add, read({sums, {i}})); });
   });
 }
 

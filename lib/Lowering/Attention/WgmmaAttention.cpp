@@ -2,8 +2,9 @@
 // keys and values full with TMA, and each other warpgroup attends for 64 rows.
 //
 // Two things keep the tensor cores busy under the softmax. A warpgroup starts the scores of one
-// tile of keys together with the results of the tile before, and weighs the first while the second
-// run. And the warpgroups take turns at starting their products, so that they stay out of step.
+// tile of keys together with the results of the tile before, and works on the first while the
+// second run. And the warpgroups take turns at starting their products, so that they stay out of
+// step.
 
 #include "AttentionBuilder.h"
 
@@ -22,7 +23,6 @@ struct Ring {
   const MatmulOperand &operand;
   const Stages slices;
   const int stages;
-  int64_t blocks = 1;
   ArrayPtr full, free;
 
   Expr stageOf(const Expr &step) const { return floorMod(step, stages); }
@@ -38,13 +38,11 @@ public:
         querying(s.scoring.group, once, a.generator),
         keys(a.scoring, s.scoring.getOperand(Axis::Column)),
         values(a.mixing, s.mixing.getOperand(Axis::Column)) {
-    keys.blocks = values.blocks = s.cluster;
     if (const MatmulOperand &operand = s.scoring.getOperand(Axis::Row); operand.strided)
       queries.emplace(querying, operand);
   }
 
   void build() {
-    rank = b.letIndex("rank", floorMod(b.block(), s.cluster));
     initializeBarriers();
     // The shuffle tells the assembler that a warp agrees on this, so it stays in uniform registers.
     const Expr warp =
@@ -53,21 +51,12 @@ public:
     b.when(
         allOf({{warp, Condition::Lt, 4 * warpgroups}}), [&] { buildAttenders(warp); },
         [&] { buildLoaders(); });
-    if (s.cluster > 1) {
-      b.comment("Stay until no other block can signal this one.");
-      meetCluster(Intrinsic::ClusterArrive);
-    }
   }
 
 private:
   static MatmulSchedule withOneStage(MatmulSchedule schedule) {
     schedule.stages = 1;
     return schedule;
-  }
-
-  void meetCluster(Intrinsic arrival) {
-    b.call(arrival);
-    b.call(Intrinsic::ClusterWait);
   }
 
   void initializeBarriers() {
@@ -83,15 +72,12 @@ private:
         if (!ring)
           continue;
         ring->full = make(ring->operand.name + "Full", ring->stages, 1);
-        ring->free = make(ring->operand.name + "Free", ring->stages, 4 * warpgroups * ring->blocks);
+        ring->free = make(ring->operand.name + "Free", ring->stages, 4 * warpgroups);
       }
-      if (s.turns != 0)
+      if (s.turns)
         turn = make("turn", warpgroups, 4);
     });
-    if (s.cluster > 1)
-      meetCluster(Intrinsic::ClusterStart);
-    else
-      b.call(Intrinsic::BlockBarrier);
+    b.call(Intrinsic::BlockBarrier);
   }
 
   /// The loaders give up all but a few registers, where an equal share would be under the limit.
@@ -99,22 +85,21 @@ private:
   int64_t attenderRegisters() const { return (512 - loaderRegisters()) / warpgroups / 8 * 8; }
 
   /// Every station walks the same tiles. `round` counts this block's tiles of rows, and
-  /// `start + keyTile` its tiles of keys, as far as stages and their phases can tell.
+  /// `start` its earlier tiles of keys, as far as stages and their phases can tell.
   void
   forEachTile(function_ref<void(const QueryTile &, const Expr &round, const Expr &start)> body) {
-    const Expr clusters = floorDiv(b.getKernel().grid, s.cluster);
-    const Expr cluster = floorDiv(b.block(), s.cluster);
+    const Expr blocks = b.getKernel().grid;
     const int64_t run = s.order == AttentionSchedule::Paired ? 2 : 1, period = 2 * s.stages;
     const Address steps{b.registers("steps", DType::I32, {}, integer(0)), {}};
-    b.loop("round", 0, ceilDiv(a.countTiles(), clusters * run) * run, 1, [&](const Expr &round) {
+    b.loop("round", 0, ceilDiv(a.countTiles(), blocks * run) * run, 1, [&](const Expr &round) {
       // Tiles that shrink are dealt out back and forth, so that no block gets all the longest.
       const Expr back = s.order == AttentionSchedule::Longest ? floorMod(round, 2) : 0;
-      const Expr seat = cluster + back * (clusters - 1 - 2 * cluster);
-      const Expr wanted = b.letIndex("number", (floorDiv(round, run) * clusters + seat) * run +
-                                                   floorMod(round, run));
+      const Expr seat = b.block() + back * (blocks - 1 - 2 * b.block());
+      const Expr wanted =
+          b.letIndex("number", (floorDiv(round, run) * blocks + seat) * run + floorMod(round, run));
       b.when(allOf({{wanted, Condition::Lt, a.countTiles()}}), [&] {
         const Generator::Scope scope(a.generator);
-        const QueryTile at = a.locate(a.scoring.letBelow("tile", wanted, a.countTiles()), rank);
+        const QueryTile at = a.locate(a.scoring.letBelow("tile", wanted, a.countTiles()));
         const Expr start = b.letIndex("start", read(steps), 0, period - 1);
         b.assign(steps, integer(floorMod(start + maxOf(at.last - at.first, 0), period)));
         body(at, round, start);
@@ -127,7 +112,7 @@ private:
     const Address full{ring.full, {stage}};
     b.call(Intrinsic::BarrierWait, {{ring.free, {stage}}}, {ring.lapOf(step, 1)});
     b.call(Intrinsic::BarrierExpect, full, {integer(ring.slices.getSliceBytes())});
-    ring.slices.loadWithTma(ring.operand, point, stage, 0, full, ring.blocks, rank);
+    ring.slices.loadWithTma(ring.operand, point, stage, 0, full);
   }
 
   void buildLoaders() {
@@ -159,12 +144,12 @@ private:
     b.call(Intrinsic::BarrierWait, {{ring.full, {ring.stageOf(step)}}}, {ring.lapOf(step)});
   }
 
-  void release(const Ring &ring, const Expr &step) {
-    b.when(allOf({{lane, Condition::Lt, ring.blocks}}), [&] {
-      b.call(Intrinsic::BarrierArrive, {{ring.free, {ring.stageOf(step)}}},
-             ring.blocks > 1 ? SmallVector<Value>{integer(lane)} : SmallVector<Value>());
-    });
+  /// A warp arrives once.
+  void arrive(const Address &barrier) {
+    b.when(allOf({{lane, Condition::Eq, 0}}), [&] { b.call(Intrinsic::BarrierArrive, barrier); });
   }
+
+  void release(const Ring &ring, const Expr &step) { arrive({ring.free, {ring.stageOf(step)}}); }
 
   void awaitTurn(const Expr &step) {
     // The first warpgroup's first turn needs nobody's leave.
@@ -175,9 +160,7 @@ private:
 
   void passTurn() {
     if (turn)
-      b.when(allOf({{lane, Condition::Eq, 0}}), [&] {
-        b.call(Intrinsic::BarrierArrive, {{turn, {floorMod(warpgroup + 1, warpgroups)}}});
-      });
+      arrive({turn, {floorMod(warpgroup + 1, warpgroups)}});
   }
 
   ArrayPtr startScores(const Expr &step) {
@@ -245,11 +228,8 @@ private:
       const Expr step = start + n, keyTile = b.letIndex("keyTile", at.keyTileAt(n + 1));
       const PatchLoads loads = softmax.startLoads(keyTile);
       const ArrayPtr scores = startScores(step + 1);
-      if (s.turns == 1)
-        passTurn();
       startResults(softmax, step);
-      if (s.turns == 2)
-        passTurn();
+      passTurn();
       awaitProduct(scores, 1, keys, step + 1);
       softmax.advance(scores, loads, keyTile,
                       [&] { awaitProduct(softmax.results, 0, values, step); });
@@ -291,7 +271,7 @@ private:
   /// None if the queries go straight to registers.
   std::optional<Ring> queries;
   ArrayPtr turn, held;
-  Expr rank, warpgroup, lane;
+  Expr warpgroup, lane;
 };
 
 } // namespace

@@ -100,6 +100,24 @@ void MatmulBuilder::moveTo(const Point &point, const Bindings &bindings) {
     generator.define(term, value);
 }
 
+void MatmulBuilder::copyChosen(const Address &into, TermRef value, int width, const Point &point) {
+  const Generator::Scope scope(generator);
+  moveTo(point, {});
+  if (value->kind == Term::Constant) {
+    const ArrayPtr fill = b.registers("fill", value->type, {width}, constant(value->value));
+    b.copy({into, {fill, {0}}, width});
+  } else if (value->kind == Term::Load) {
+    const Value bytes = integer(width * byteSize(value->type));
+    b.call(Intrinsic::AsyncCopy, {into, generator.addressOf(value->buffer, value->expr, value)},
+           {bytes, bytes});
+  } else {
+    b.when(
+        generator.evaluate(value->operands[0]),
+        [&] { copyChosen(into, value->operands[1], width, point); },
+        [&] { copyChosen(into, value->operands[2], width, point); });
+  }
+}
+
 void MatmulBuilder::loadIfThere(const Address &into, TermRef load, int width, const Point &point,
                                 const Bindings &bindings) {
   const Generator::Scope scope(generator);

@@ -87,6 +87,8 @@ public:
   /// Loads a vector that has conditions or lookups, which are the same for all its elements.
   void loadIfThere(const kir::Address &into, TermRef load, int width, const Point &point,
                    const Bindings &bindings);
+  /// Starts to copy a vector of an operand that `chooses` to shared memory.
+  void copyChosen(const kir::Address &into, TermRef value, int width, const Point &point);
 
   void labelProducts(const Twine &text);
   void labelEpilogue();

@@ -65,9 +65,11 @@ void Stages::loadWithTma(const MatmulOperand &source, const Point &point, const 
 std::optional<OperandPatch> Stages::startLoading(const Tile &tile, const Expr &stage,
                                                  const Expr &depth) const {
   const Share share = m.shareOfSlice(operand);
-  const int64_t size =
-      byteSize(operand.value->type) * (operand.alongDepth ? share.depth.width : share.outer.width);
-  if (!operand.isPlain() || !operand.aligned || operand.alongDepth == transposed || size < 4)
+  const DType type = operand.value->type;
+  const int width = operand.alongDepth ? share.depth.width : share.outer.width;
+  const int size = width * byteSize(type);
+  const bool moves = operand.chooses || (operand.isPlain() && operand.aligned);
+  if (!moves || operand.alongDepth == transposed || size < 4)
     return OperandPatch(m, operand, tile, depth, share);
 
   const Value bytes = integer(size);
@@ -75,6 +77,12 @@ std::optional<OperandPatch> Stages::startLoading(const Tile &tile, const Expr &s
     const Expr outer = share.outer.only(i).first, k = share.depth.only(j).first;
     const Point point = tile.point().moved(operand.outer, outer).moved(Axis::Depth, depth + k);
     const Value inside = allOf(m.boundsOf(point, {operand.outer, Axis::Depth}));
+    if (operand.chooses) {
+      const TermRef zero = m.program.terms->constant(Scalar::ofInteger(type, 0));
+      auto copy = [&](TermRef value) { m.copyChosen(at(stage, outer, k), value, width, point); };
+      return m.b.when(
+          inside, [&] { copy(operand.value); }, [&] { copy(zero); });
+    }
     m.b.call(Intrinsic::AsyncCopy, {at(stage, outer, k), m.addressOf(operand.value, point)},
              {bytes, kir::apply(Op::Select, {inside, bytes, integer(0)})});
   });

@@ -27,8 +27,8 @@ public:
                    const Expr &outer, const kir::Address &barrier, int64_t blocks = 1,
                    const Expr &rank = 0, int64_t stride = 1) const;
 
-  /// The whole block starts to load a slice. Plain memory is copied asynchronously; any other
-  /// operand comes to registers, and `finishLoading` then runs its prologue.
+  /// The whole block starts to load a slice. What needs no arithmetic is copied asynchronously; any
+  /// other operand comes to registers, and `finishLoading` then runs its prologue.
   std::optional<OperandPatch> startLoading(const Tile &tile, const Expr &stage,
                                            const Expr &depth) const;
   void finishLoading(const std::optional<OperandPatch> &patch, const Expr &stage) const;

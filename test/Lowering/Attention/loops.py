@@ -59,8 +59,8 @@ def cases():
         [ragged],
         "f16",
         f"{ring} turns=0 lazy=0 stage=0",
-        f"{ring} turns=1 hold_queries=0 tile_keys=48 stages=3",
-        f"{ring} turns=2 split_keys=4",
+        f"{ring} sum_rounded=0 hold_queries=0 tile_keys=48 stages=3",
+        f"{ring} split_keys=4",
         "loop=wgmma blocks=1 tile_rows=192 tile_keys=64",
         "loop=mma tile_rows=128 tile_keys=32 stages=3 stage=0",
         "loop=mma tile_rows=16 split_keys=3 vector=2",
@@ -68,9 +68,9 @@ def cases():
     yield from each(
         [CAUSAL], [whole], "bf16", *(f"{ring} order={o}" for o in ("longest", "paired"))
     )
-    yield from each([PLAIN], [whole], "bf16", f"{ring} cluster=2")
     yield from each([TRANSPOSED, SCALED], ["H=2 Q=72 S=200 D=72"], "f16", ring, "loop=mma")
     yield from each([TRANSPOSED], ["H=1 Q=72 S=200 D=72"], "f16", f"{ring} hold_queries=0")
+    yield from each([TRANSPOSED], ["H=1 Q=8 S=72 D=136"], "f16", "--arch=sm_89")
     yield from each([GATHERED], ["H=2 Q=5 S=130 D=32", "H=1 Q=70 S=130 D=32"], "f16", "")
     heads = [f"H=1 Q=70 S=150 D={size}" for size in (8, 96, 128, 192, 256)]
     yield from each([CAUSAL], heads, "bf16", "", "--arch=sm_80", "--no-specialize")
