@@ -164,7 +164,7 @@ private:
   }
 
   ArrayPtr startScores(const Expr &step) {
-    const ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2});
+    ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2});
     const Expr stage = b.letIndex("keyStage", keys.stageOf(step));
     await(keys, step);
     awaitTurn(step);
