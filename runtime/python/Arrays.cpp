@@ -48,7 +48,7 @@ struct ArrayType::ExchangeTable {
   const ExchangeTable *older;
   void *allocate, *exportOwned, *importOwned;
   /// May be null. Fails with a Python exception set.
-  int (*borrow)(void *object, DLTensorStorage *tensor);
+  int (*borrow)(void *object, void *tensor);
 };
 
 ArrayType::ArrayType(nb::handle type)
