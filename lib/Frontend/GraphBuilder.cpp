@@ -84,6 +84,8 @@ NodeId GraphBuilder::input(Buffer buffer) {
 
 NodeId GraphBuilder::constant(Scalar value) {
   uint64_t bits = isFloat(value.type) ? std::bit_cast<uint64_t>(value.real) : value.integer;
+  // The map hashes only the low half, which is 0 in every round float.
+  bits ^= bits >> 32;
   auto [entry, isNew] = constants.try_emplace({unsigned(value.type), bits}, size());
   if (isNew) {
     Node node{Node::Constant, value.type};

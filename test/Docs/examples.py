@@ -25,7 +25,7 @@ def blocks(page, language):
 
 
 def rows(heading):
-    """The code in the first column of a table of the language page, each with the rest of its row."""
+    """The code in the first column of a table on the language, each with the rest of its row."""
     table = LANGUAGE.split(f"| {heading} |")[1].split("\n\n")[0]
     cells = [line.split(" | ", 1) for line in table.splitlines()[2:]]
     assert cells, heading
