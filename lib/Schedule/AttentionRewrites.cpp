@@ -29,15 +29,27 @@ Group shareKeys(const Group &group, FusedProgram &program) {
     Group shared = group;
     shared.batch = *fewer;
     shared.rows = group.rows * neighbours;
-    Reindexer::Axes axes = variablesOf(shared);
-    axes[0] = axes[0] * neighbours + floorDiv(axes[1], group.rows);
-    axes[1] = floorMod(axes[1], group.rows);
-    Reindexer(group, axes, *program.terms).rewriteStores(shared);
+    const auto [matrix, row, column, depth] = variablesOf(shared);
+    const Expr first = matrix * neighbours;
+    Reindexer reindexer(
+        group, {first + floorDiv(row, group.rows), floorMod(row, group.rows), column, depth},
+        *program.terms);
+    // Here a variable counts the neighbours. Its bounds are plain where those of a quotient by an
+    // unknown number of rows are not, so it drops out of an index that does not depend on it.
+    Reindexer probe(group, {first + axisVariable(Axis::Row, neighbours), 0, column, depth},
+                    *program.terms);
+    bool isShared = true;
+    for (TermRef operand : keysAndValuesOf(group)) {
+      const TermRef once = probe.rewrite(operand);
+      isShared &= !once->variesWith(Axis::Row);
+      reindexer.replace(operand, once);
+    }
+    if (!isShared)
+      continue;
+    reindexer.rewriteStores(shared);
     for (auto [store, old] : llvm::zip(shared.stores, group.stores))
       store.columns = old.columns;
-    if (llvm::none_of(keysAndValuesOf(shared),
-                      [](TermRef term) { return term->variesWith(Axis::Row); }))
-      return shared;
+    return shared;
   }
   return group;
 }
