@@ -148,3 +148,13 @@ def _biased_attention(
     scale: Any = None,
 ) -> list[str | None]:
     return _attention(w, q, k, v, bias, dropout, causal, scale)
+
+
+@rule(
+    aten._scaled_dot_product_flash_attention_backward,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward,
+    aten._scaled_dot_product_efficient_attention_backward,
+    aten._scaled_dot_product_cudnn_attention_backward,
+)
+def _attention_backward(w: Writer, *_: Any, **__: Any) -> str:
+    raise Unsupported("PyTorch has a fused kernel for it, and tcc has none")
