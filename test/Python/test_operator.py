@@ -4,7 +4,7 @@ import os
 
 import pytest
 import torch
-from on_torch import DEVICE, HOST, compiled, random
+from on_torch import HOST, compiled, random
 from torch.testing import assert_close
 
 import tcc
@@ -135,10 +135,9 @@ def train(rank, store, batches):
     torch.distributed.destroy_process_group()
 
 
-@pytest.mark.skipif(DEVICE == "cuda", reason="a process that has used CUDA cannot fork")
 def test_a_distributed_job(tmp_path):
     arguments = (tmp_path / "store", torch.randn(2, 3, 8))
-    torch.multiprocessing.start_processes(train, arguments, nprocs=2, start_method="fork")
+    torch.multiprocessing.spawn(train, arguments, nprocs=2)
 
 
 def test_tritons_llvm_lives_beside_tccs():
