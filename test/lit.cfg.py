@@ -22,6 +22,8 @@ config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.build_dir, "bin"), os.environ["PATH"], config.llvm_tools_dir]
 )
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
+# The projects that tests build need no other build tool than this one does.
+config.environment["CMAKE_GENERATOR"] = config.cmake_generator
 config.environment.update(
     (name, value)
     for name, value in os.environ.items()
