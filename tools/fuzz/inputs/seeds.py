@@ -25,9 +25,9 @@ def tx() -> Iterator[bytes]:
 def npy() -> Iterator[bytes]:
     types = ("?", "i1", "u2", ">i2", "u8", "i8", "f2", ">f4", "f8", "V1", "V2", "c8", "i4,i4")
     versions = itertools.cycle((1, 2, 3))
-    for dtype, shape, order in itertools.product(types, SHAPES, "CF"):
+    for dtype, shape, by_column in itertools.product(types, SHAPES, (False, True)):
         file = io.BytesIO()
-        array = np.zeros(shape, dtype, order)
+        array = np.zeros(shape, dtype, "F" if by_column else "C")
         np.lib.format.write_array(file, array, (next(versions), 0))
         yield file.getvalue()
     yield pickle.dumps([1.0])
