@@ -56,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--library", type=Path, default=tccrt.DEFAULT_LIBRARY)
     add("--device", choices=("cpu", "sim"), default="sim", help="for dry-run")
     add("--docs", type=Path, default=ROOT / "docs", help="the folder that `report` rewrites")
-    add("--budget", type=float, metavar="MS", help="replay each graph about this long (20; tune 5)")
+    add("--budget", type=float, metavar="MS", help="replay each graph about this long (10; tune 5)")
     add("--patience", type=float, default=90, metavar="S", help="when to give up on one entry")
     return parser.parse_intermixed_args()
 
@@ -148,7 +148,7 @@ def benchmark(options: argparse.Namespace) -> bool:
     with tempfile.TemporaryDirectory(prefix="tcc-bench-") as folder:
         os.environ.update(TCC_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")
         warm_caches(jobs, Path(folder))
-        budget = options.budget or (5 if jobs[0].suite == "tune" else 20)
+        budget = options.budget or (5 if jobs[0].suite == "tune" else 10)
         settings = Settings(options.library, device, options.json, Path(folder), budget)
         finished = supervise(jobs, settings, options.patience)
     results = Results.load(options.json)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 MIN_CALLS, MAX_SETS = 8, 2048
-MIN_REPLAYS, MAX_REPLAYS = 5, 50
+MIN_REPLAYS, MAX_REPLAYS = 7, 50
 
 
 def count_sets(set_bytes: int) -> int:
