@@ -95,6 +95,7 @@ class Safetensors(ToolTest):
             ({}, 23, "truncated"),
             ({"shape": [2, 2]}, 24, "does not match"),
             ({"data_offsets": [24, 0]}, 24, "malformed"),
+            ({"shape": [2**40, 2**40, 0], "data_offsets": [0, 0]}, 0, "impossible"),
             ({"shape": "wide"}, 24, "malformed"),
             ({"dtype": "C64"}, 24, "no type for the C64"),
         ):

@@ -103,10 +103,13 @@ Encoding Encoding::integer(bool isSigned, int bytes) {
 uint64_t StoredTensor::validate() const {
   if (shape.size() > TCC_MAX_RANK)
     file->fail("its tensor has rank " + Twine(shape.size()) + ", and the limit is 8");
-  uint64_t bytes = llvm::is_contained(shape, 0) ? 0 : encoding.bytes;
+  // The other extents of an empty tensor are multiplied too, so they must not overflow either.
+  int64_t bytes = encoding.bytes;
   for (int64_t extent : shape)
-    if (extent < 0 || __builtin_mul_overflow(bytes, uint64_t(extent), &bytes))
+    if (extent < 0 || __builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes))
       file->fail("its shape is impossible");
+  if (llvm::is_contained(shape, 0))
+    bytes = 0;
   file->requireRange(offset, bytes);
   return bytes;
 }
