@@ -1,5 +1,13 @@
 # libFuzzer targets for what tcc reads. `tools/dev fuzz` builds them with the `fuzz` preset.
 
+if(NOT TCC_BUILD_FUZZERS)
+  # Never built: it puts their flags into compile_commands.json, for clang-tidy.
+  add_library(TccFuzzSources OBJECT EXCLUDE_FROM_ALL FuzzNpy.cpp FuzzSafetensors.cpp FuzzTx.cpp)
+  set_target_properties(TccFuzzSources PROPERTIES UNITY_BUILD OFF)
+  target_link_libraries(TccFuzzSources PRIVATE TccOptions)
+  return()
+endif()
+
 # The readers take only memory from the runtime, so the release build's will do.
 find_library(TCC_RELEASE_RUNTIME tccrt HINTS ${PROJECT_SOURCE_DIR}/build/lib REQUIRED)
 
