@@ -33,7 +33,8 @@ class Compiled:
     #: A call with the right shapes and no memory.
     description: tccrt.Call
     workspace_bytes: int
-    milliseconds: float
+    #: None unless NVRTC compiled all its kernels.
+    milliseconds: float | None
     explain: dict[str, Any] | None = None
 
 
@@ -93,7 +94,9 @@ class Session:
             function = tccrt.Function(self.library, case.path.read_text(), words.split(), defines)
             size = function.prepare(call)
             milliseconds = 1e3 * (time.perf_counter() - start)
-            self.compiled[case, words] = Compiled(function, call, size, milliseconds)
+            # Asked now, since explaining finds the same kernels in the cache.
+            cold = milliseconds if function.compiled_from_cold() else None
+            self.compiled[case, words] = Compiled(function, call, size, cold)
         return self.compiled[case, words]
 
     def compile_ahead(self, jobs: list[Job]) -> None:
@@ -138,7 +141,7 @@ class Session:
             fixture.checker = tensors.Checker(job.case, fixture.inputs[0], expected)
         result = self.check_and_record(fixture, call, row, peer=False)
         result.explain = compiled.explain
-        if job.suite == "workloads" and compiled.function.compiled_from_cold():
+        if job.suite == "workloads":
             result.compile_ms = compiled.milliseconds
         return result
 
