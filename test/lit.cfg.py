@@ -22,6 +22,9 @@ config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.build_dir, "bin"), os.environ["PATH"], config.llvm_tools_dir]
 )
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
+# Some tests run out of memory on purpose.
+for options in ("ASAN_OPTIONS", "TSAN_OPTIONS"):
+    config.environment[options] = "allocator_may_return_null=1"
 # The projects that tests build need no other build tool than this one does.
 config.environment["CMAKE_GENERATOR"] = config.cmake_generator
 config.environment.update(
