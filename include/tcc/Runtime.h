@@ -111,10 +111,11 @@ struct TensorView : tcc_tensor {
   DType type() const { return static_cast<DType>(dtype); }
   Span<int64_t> extents() const { return {shape, static_cast<size_t>(rank)}; }
   int64_t elementCount() const {
-    int64_t count = 1;
+    // Unsigned, since the other extents of an empty tensor may overflow.
+    uint64_t count = 1;
     for (int64_t extent : extents())
-      count *= extent;
-    return count;
+      count *= uint64_t(extent);
+    return int64_t(count);
   }
   size_t byteCount() const { return elementCount() * byteSize(type()); }
 };
