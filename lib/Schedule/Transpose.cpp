@@ -86,8 +86,11 @@ std::optional<ScheduledGroup> scheduleTranspose(const Group &flat, ScheduleConte
   int items = schedule.tile * schedule.tile / schedule.vector;
   // Single words are loaded four to a thread; anything else, eight elements or more.
   bool words = schedule.vector == 1 && narrowest == 4;
-  schedule.threads =
-      choices.powerOfTwo("threads", schedule.tile < 64 ? 256 : words ? 1024 : 512, 64, std::min(items, 1024));
+  schedule.threads = choices.powerOfTwo("threads",
+                                        schedule.tile < 64 ? 256
+                                        : words            ? 1024
+                                                           : 512,
+                                        64, std::min(items, 1024));
   schedule.pad = choices.flag("pad", true);
   std::string side = std::to_string(schedule.tile);
   return ScheduledGroup{std::move(*group), schedule, "transpose",
