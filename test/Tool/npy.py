@@ -46,6 +46,7 @@ class Npy(ToolTest):
         for dtype, wider in (("i2", "i4"), ("u2", "i4"), ("u4", "i8"), (">i2", "i4")):
             ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
             self.same(self.through(ends), ends.astype(wider))
+        self.same(self.through(np.asfortranarray(X.astype(">u8"))), X.astype("i8"))
         self.assertIn("does not fit i64", self.refusal(np.array([2**63], "u8")))
 
     def test_orders_and_versions(self):
@@ -78,6 +79,7 @@ class Npy(ToolTest):
         self.assertIn("128 at [1]", self.refusal(np.array([127, 128]), "i8"))
         self.assertIn("does not fit u8", self.refusal(np.array([-1], "i1"), "u8"))
         self.assertIn("does not fit f32", self.refusal(np.array([2**24 + 1]), "f32"))
+        self.assertIn("does not fit f64", self.refusal(np.array([2**63 - 1]), "f64"))
         self.assertIn("holds f64, which is not converted to i32", self.refusal(X / 1, "i32"))
         self.same(self.through(X, "i8"), X.astype("i1"))
         self.same(self.through(X, "f32"), X.astype("f4"))
@@ -85,6 +87,8 @@ class Npy(ToolTest):
     def test_unsupported_contents(self):
         self.assertIn("'<c16'", self.refusal(X * 1j))
         self.assertIn("'<U1'", self.refusal(np.array(["a"])))
+        self.assertIn("'<M8[s]'", self.refusal(X.astype("M8[s]")))
+        self.assertIn("'<f16'", self.refusal(X.astype(np.longdouble)))
         self.assertIn("records", self.refusal(np.zeros(2, "i4,i4")))
         self.assertIn("rank 9", self.refusal(np.zeros((1,) * 9)))
 
@@ -101,11 +105,21 @@ class Npy(ToolTest):
             (lambda file, array: np.save(file, array.astype(object)), "pickled Python objects"),
             (lambda file, array: np.savetxt(file, array[0]), "it is text"),
             (lambda file, array: file.write(gzip.compress(array.tobytes())), "gunzip"),
+            (lambda file, _: file.write(b"\x89HDF\r\n\x1a\n" + bytes(88)), "it is an HDF5 file"),
             (lambda file, _: file.write(b'\x40\0\0\0\0\0\0\0{"x"'), "it is a .safetensors"),
         ):
             with open("x.npy", "wb") as file:
                 save(file, X)
             self.assertIn(message, self.refusal())
+
+    def test_only_a_checkpoint_takes_a_key(self):
+        np.savez("x.npz", x=X)
+        self.assertIn("such as an .npz", self.run_on_cpu(identity(), "--in=x=x.npz:x", status=1))
+        np.save("x.npy", X)
+        self.assertIn("takes no :KEY", self.run_on_cpu(identity(), "--in=x=x.npy:x", status=2))
+        np.save("x.npy:1.npy", -X)
+        self.run_on_cpu(identity(), "--in=x=x.npy:1.npy", "--out=y.npy")
+        self.same(np.load("y.npy"), -X)
 
     def test_damaged_files(self):
         np.save("x.npy", X)

@@ -7,8 +7,10 @@
 #include "TensorFile.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
+#include <map>
 #include <variant>
 
 namespace tcc::tool {
@@ -50,6 +52,12 @@ Input parseValue(const tcc_parameter &parameter, StringRef value) {
     if (llvm::sys::path::extension(value) != ".npy")
       failUsage(Twine("'") + parameter.name + "' needs a number, True or False, not '" + value +
                 "'");
+  if (StringRef path = value.rsplit(':').first;
+      !llvm::sys::fs::exists(value) && llvm::sys::fs::is_regular_file(path)) {
+    // An .npz or an HDF5 file has keys too; opening it says how to convert it.
+    openNpy(path.str());
+    failUsage("'" + path + "' holds one tensor, so it takes no :KEY");
+  }
   return openNpy(value.str());
 }
 

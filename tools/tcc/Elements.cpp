@@ -69,6 +69,12 @@ std::string summarize(const TensorView &tensor) {
   return text;
 }
 
+static bool isExactly(const Scalar &value, int64_t integer) {
+  // A long double holds every i64 and every f64.
+  return isFloat(value.type) ? value.real == static_cast<long double>(integer)
+                             : value.integer == integer;
+}
+
 Tensor convert(const Tensor &tensor, DType type, const Twine &what) {
   if (tensor.type() == type)
     return tensor;
@@ -80,8 +86,7 @@ Tensor convert(const Tensor &tensor, DType type, const Twine &what) {
   auto *to = static_cast<char *>(result.data);
   for (int64_t i = 0, count = tensor.elementCount(); i < count; ++i, to += byteSize(type)) {
     Scalar value = getElement(tensor, i), converted = castTo(value, type);
-    if (!isFloat(value.type) && (castTo(converted, DType::I64).integer != value.integer ||
-                                 toReal(converted) != toReal(value)))
+    if (!isFloat(value.type) && !isExactly(converted, value.integer))
       failData(what + " holds " + Twine(value.integer) + " at " + describeIndex(tensor, i) +
                ", which does not fit " + nameOf(type));
     converted.store(to);

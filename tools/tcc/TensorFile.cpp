@@ -102,7 +102,8 @@ Encoding Encoding::integer(bool isSigned, int bytes) {
 
 uint64_t StoredTensor::validate() const {
   if (shape.size() > TCC_MAX_RANK)
-    file->fail("its tensor has rank " + Twine(shape.size()) + ", and the limit is 8");
+    file->fail("its tensor has rank " + Twine(shape.size()) + ", and the limit is " +
+               Twine(TCC_MAX_RANK));
   // The other extents of an empty tensor are multiplied too, so they must not overflow either.
   int64_t bytes = encoding.bytes;
   for (int64_t extent : shape)

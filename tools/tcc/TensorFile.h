@@ -5,8 +5,6 @@
 #include "tcc/IR/LLVM.h"
 #include "tcc/Runtime.h"
 
-#include <map>
-
 namespace tcc::tool {
 
 /// A file whose every read is checked against its size.
