@@ -6,6 +6,7 @@
 #include "Memory.h"
 #include "cuda/Benchmark.h"
 #include "cuda/Driver.h"
+#include "tcc/IR/PerThread.h"
 
 #include <cstring>
 
@@ -22,13 +23,17 @@ static_assert(TCC_F8E4M3 == int(DType::F8E4M3) && TCC_F64 == int(DType::F64));
 
 namespace {
 
-thread_local std::string lastError;
+struct LastError {
+  std::string message;
+};
 
 tcc_status report(tcc_status status, const char *message) noexcept {
   try {
-    lastError = StringRef(message).rtrim().str();
+    std::string &last = perThread<LastError>().message;
+    last.clear();
+    last = StringRef(message).rtrim();
   } catch (const std::bad_alloc &) {
-    lastError.clear();
+    // The status must do without a message.
   }
   return status;
 }
@@ -132,14 +137,19 @@ std::string readSourceFile(const char *path) {
   return text;
 }
 
-void create(Source source, const tcc_options *options, tcc_function **function) {
+void create(Source source, const tcc_options *given, tcc_function **function) {
   tcc_function *&result = require(function, "function");
-  result = new tcc_function(std::move(source), options ? *options : tcc_options{});
+  tcc_options options = given ? *given : tcc_options{};
+  if (options.define_count != 0)
+    require(options.defines, "defines");
+  if (options.schedule_count != 0)
+    require(options.schedule, "schedule");
+  result = new tcc_function(std::move(source), options);
 }
 
 } // namespace
 
-const char *tcc_last_error() { return lastError.c_str(); }
+const char *tcc_last_error() { return perThread<LastError>().message.c_str(); }
 const char *tcc_version() { return TCC_VERSION; }
 void tcc_text_free(tcc_text text) { delete[] text.data; }
 
@@ -163,9 +173,7 @@ tcc_status tcc_allocate(tcc_device device, size_t bytes, void **data) {
   });
 }
 
-void tcc_deallocate(tcc_device device, void *data) {
-  guarded([&] { deallocate(device, data); });
-}
+void tcc_deallocate(tcc_device device, void *data) { deallocate(device, data); }
 
 tcc_status tcc_copy(tcc_device device, void *to, const void *from, size_t bytes, void *stream) {
   return guarded([&] {
@@ -213,17 +221,18 @@ tcc_status tcc_function_from_file(const char *path, const tcc_options *options,
 void tcc_function_destroy(tcc_function *function) { delete function; }
 
 const char *tcc_function_name(const tcc_function *function) {
-  return function->definition.name.c_str();
+  return function ? function->definition.name.c_str() : "";
 }
 
 const tcc_parameter *tcc_function_parameters(const tcc_function *function, size_t *count) {
-  *count = function->definition.signature.size();
-  return function->definition.signature.data();
+  if (count)
+    *count = function ? function->definition.signature.size() : 0;
+  return function ? function->definition.signature.data() : nullptr;
 }
 
 tcc_argument tcc_function_default(const tcc_function *function, size_t position) {
   std::optional<Scalar> value;
-  if (position < function->definition.parameters.size())
+  if (function && position < function->definition.parameters.size())
     value = function->definition.getDefault(position);
   if (!value)
     return {};
@@ -285,6 +294,8 @@ tcc_status tcc_function_benchmark(tcc_function *function, const tcc_call *call, 
 }
 
 void tcc_function_counters(const tcc_function *function, tcc_counters *counters) {
+  if (!function || !counters)
+    return;
   const CacheCounters &from = function->counters;
   *counters = {from.compiles, from.hits, from.nvrtcCompiles, from.diskHits};
 }

@@ -6,10 +6,12 @@
 
 namespace tcc::rt {
 
-static std::pair<StringRef, StringRef> splitSetting(StringRef setting) {
-  auto [name, value] = setting.split('=');
+static std::pair<StringRef, StringRef> splitSetting(const char *setting) {
+  if (!setting)
+    throw Failure(TCC_ERROR_OPTION, "expected NAME=VALUE, not NULL");
+  auto [name, value] = StringRef(setting).split('=');
   if (name.empty() || value.empty())
-    throw Failure(TCC_ERROR_OPTION, "expected NAME=VALUE, not '" + setting + "'");
+    throw Failure(TCC_ERROR_OPTION, Twine("expected NAME=VALUE, not '") + setting + "'");
   return {name, value};
 }
 

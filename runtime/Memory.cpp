@@ -35,12 +35,14 @@ void *allocate(tcc_device device, size_t bytes) {
   return toPointer(address);
 }
 
-void deallocate(tcc_device device, void *data) {
-  if (device.kind != TCC_DEVICE_CUDA) {
-    std::free(data);
-  } else if (data) {
+void deallocate(tcc_device device, void *data) noexcept {
+  if (device.kind != TCC_DEVICE_CUDA || !data)
+    return std::free(data);
+  try {
     ContextScope scope(device.index);
     driver().cuMemFree(reinterpret_cast<uintptr_t>(data));
+  } catch (const std::exception &) {
+    // The context is lost or the driver has shut down, and the memory is gone with it.
   }
 }
 

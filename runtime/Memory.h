@@ -10,7 +10,7 @@ namespace tcc::rt {
 
 std::string getDeviceName(tcc_device device);
 void *allocate(tcc_device device, size_t bytes);
-void deallocate(tcc_device device, void *data);
+void deallocate(tcc_device device, void *data) noexcept;
 void copy(tcc_device device, void *to, const void *from, size_t bytes, void *stream);
 void synchronize(tcc_device device, void *stream);
 

@@ -29,19 +29,20 @@ struct Piece {
 };
 
 const llvm::StringMap<Piece> &getPieces() {
-  static const llvm::StringMap<Piece> Pieces = [] {
-    llvm::StringMap<Piece> pieces;
+  // Never destroyed: another thread may still be compiling while the process exits.
+  static const auto *all = [] {
+    auto *pieces = new llvm::StringMap<Piece>;
     for (StringRef file : Files) {
       SmallVector<StringRef> parts;
       file.split(parts, "\n//: ");
       for (StringRef part : llvm::drop_begin(parts)) {
         auto [name, text] = part.split('\n');
-        pieces.try_emplace(name, Piece{pieces.size(), text.rtrim()});
+        pieces->try_emplace(name, Piece{pieces->size(), text.rtrim()});
       }
     }
     return pieces;
   }();
-  return Pieces;
+  return *all;
 }
 
 /// Visits the identifiers outside comments and strings.

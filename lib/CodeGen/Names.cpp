@@ -39,13 +39,14 @@ static bool looksLikeMacro(StringRef name) {
 }
 
 static bool isReserved(StringRef name) {
-  static const llvm::StringSet<> Words = [] {
-    llvm::StringSet<> words;
+  // Never destroyed: another thread may still be compiling while the process exits.
+  static const auto *reserved = [] {
+    auto *words = new llvm::StringSet<>;
     for (StringRef word : llvm::split(ReservedWords, ' '))
-      words.insert(word);
+      words->insert(word);
     return words;
   }();
-  return Words.contains(name) || looksLikeMacro(name);
+  return reserved->contains(name) || looksLikeMacro(name);
 }
 
 /// Runs of letters and digits joined by single underscores, starting with a letter.

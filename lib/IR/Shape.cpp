@@ -2,6 +2,10 @@
 
 #include "tcc/IR/Shape.h"
 
+#include "tcc/IR/PerThread.h"
+
+#include <array>
+
 namespace tcc {
 
 Expr elementCount(ArrayRef<Expr> shape) {
@@ -26,7 +30,7 @@ static Expr indexOfAxis(size_t axis, const Expr &extent) {
     size_t axis = 0;
     Expr extent = Expr::invalid(), index = Expr::invalid();
   };
-  thread_local std::vector<Entry> recent(251);
+  auto &recent = perThread<std::array<Entry, 251>>();
   Entry &entry = recent[llvm::hash_combine(axis, extent) % recent.size()];
   if (entry.axis != axis || entry.extent != extent)
     entry = {axis, extent, Expr::index("i" + std::to_string(axis), extent)};

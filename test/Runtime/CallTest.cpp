@@ -212,9 +212,33 @@ TEST(CInterface, ReportsNullPointers) {
   EXPECT_EQ(tcc_function_from_file(nullptr, nullptr, &function), TCC_ERROR_ARGUMENT);
   EXPECT_STREQ(tcc_last_error(), "'path' must not be NULL");
   EXPECT_EQ(tcc_function_run(nullptr, nullptr), TCC_ERROR_ARGUMENT);
+  size_t count = 1;
+  EXPECT_EQ(tcc_function_parameters(nullptr, &count), nullptr);
+  EXPECT_EQ(count, 0U);
+  EXPECT_STREQ(tcc_function_name(nullptr), "");
   tcc_call call = {nullptr, 1};
   EXPECT_EQ(tcc_function_run(Function::fromSource(Doubling).get(), &call), TCC_ERROR_ARGUMENT);
   EXPECT_STREQ(tcc_last_error(), "'arguments' must not be NULL");
+  tcc_options options = {.define_count = 1};
+  EXPECT_EQ(tcc_function_from_source("", 0, nullptr, &options, &function), TCC_ERROR_ARGUMENT);
+  EXPECT_STREQ(tcc_last_error(), "'defines' must not be NULL");
+}
+
+/// Compiles for a new size, and fails with a message.
+void compileAndFail() {
+  static int size = 1000;
+  Options options = {.arch = "sm_90", .defines = {"N=" + std::to_string(++size)}};
+  if (Function::fromSource(Doubling, options).emit(TCC_OUTPUT_CUDA).find(std::to_string(size)) ==
+          std::string::npos ||
+      !failsWith(TCC_ERROR_UNAVAILABLE, "absent.tx", [] { Function::fromFile("absent.tx"); }))
+    std::_Exit(1);
+}
+
+TEST(CInterface, StillWorksWhileTheProcessExits) {
+  // In a new process, so that the handler runs after the destructors of all that tcc has made.
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  EXPECT_EXIT((std::atexit(compileAndFail), compileAndFail(), std::exit(0)),
+              ::testing::ExitedWithCode(0), "");
 }
 
 } // namespace
