@@ -13,6 +13,8 @@ constexpr uint32_t DLPackMajorVersion = 1;
 
 /// The start of a `DLManagedTensorVersioned`. Its `DLTensor` follows.
 struct VersionedHeader {
+  static constexpr uint64_t ReadOnly = 1;
+
   uint32_t major, minor;
   void *context, *deleter;
   uint64_t flags;
@@ -28,16 +30,16 @@ TensorView viewDLTensor(const void *tensor) {
 }
 
 /// The capsule is not consumed, so its own destructor releases the tensor.
-TensorView viewCapsule(nb::handle capsule) {
+Array viewCapsule(const nb::object &capsule) {
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor"))
-    return viewDLTensor(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+    return {viewDLTensor(PyCapsule_GetPointer(capsule.ptr(), "dltensor")), capsule};
   const auto *header = static_cast<const VersionedHeader *>(
       PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
   if (!header)
     throw nb::python_error();
   if (header->major != DLPackMajorVersion)
     throw Error(TCC_ERROR_ARGUMENT, "tcc cannot read DLPack " + std::to_string(header->major));
-  return viewDLTensor(header + 1);
+  return {viewDLTensor(header + 1), capsule, (header->flags & VersionedHeader::ReadOnly) != 0};
 }
 
 } // namespace
@@ -83,7 +85,7 @@ Array ArrayType::view(nb::handle array) const {
   nb::object exported = framework.attr("export")(array);
   if (nb::isinstance<Spec>(exported))
     return {nb::cast<const Spec &>(exported).view, nb::borrow(array)};
-  return {viewCapsule(exported), exported};
+  return viewCapsule(exported);
 }
 
 nb::tuple toTuple(Span<int64_t> numbers) {

@@ -22,6 +22,8 @@ struct Spec {
 struct Array {
   TensorView view;
   nb::object owner;
+  /// As far as DLPack tells.
+  bool isReadOnly = false;
 };
 
 /// How the objects of one Python type are viewed.

@@ -9,11 +9,14 @@ namespace tcc::python {
 
 static std::string typeName(nb::handle value) { return nb::inst_name(value).c_str(); }
 
-std::optional<TensorView> PythonFunction::toView(nb::handle value, Operands &operands) const {
+std::optional<TensorView> PythonFunction::toView(nb::handle value, Access access,
+                                                 Operands &operands) const {
   const ArrayType *type = ArrayType::of(value);
   if (!type)
     return std::nullopt;
-  auto [view, owner] = type->view(value);
+  auto [view, owner, isReadOnly] = type->view(value);
+  if (isReadOnly && access == Write)
+    refuse("cannot write to a read-only " + typeName(value));
   operands.owners.push_back(std::move(owner));
   if (view.device.kind == TCC_DEVICE_CPU)
     view.device = host;
@@ -44,7 +47,7 @@ Argument PythonFunction::toArgument(nb::handle value, size_t position, Operands 
       refuseAs("an integer of more than 64 bits");
     return integer;
   }
-  if (std::optional<TensorView> view = toView(value, operands)) {
+  if (std::optional<TensorView> view = toView(value, Read, operands)) {
     operands.inputs.append(value);
     return *view;
   }
@@ -62,7 +65,7 @@ void PythonFunction::bindResults(nb::handle out, Operands &operands) const {
   if (nb::len(operands.outputs) == 0)
     refuse("was given no arrays for 'out'");
   for (nb::handle output : operands.outputs) {
-    std::optional<TensorView> view = toView(output, operands);
+    std::optional<TensorView> view = toView(output, Write, operands);
     if (!view)
       refuse("was given a " + typeName(output) + " for 'out', which takes arrays");
     operands.results.push_back(*view);
@@ -145,7 +148,7 @@ std::shared_ptr<const Needs> PythonFunction::findNeeds(const Operands &operands)
 void PythonFunction::run(Operands &operands) const {
   // With no array to follow, the results are NumPy's.
   if (!operands.first)
-    toView(nb::module_::import_("numpy").attr("empty")(0), operands);
+    toView(nb::module_::import_("numpy").attr("empty")(0), Read, operands);
   bool onGpu = operands.device.isCuda(), mayNeedWorkspace = onGpu;
   auto stream = nb::cast<std::optional<uintptr_t>>(operands.type->getBegin()(
       operands.inputs, operands.outputs, onGpu ? operands.device.index : -1));
@@ -155,7 +158,7 @@ void PythonFunction::run(Operands &operands) const {
     mayNeedWorkspace = needs->hasWorkspace;
     for (const nb::object &allocate : needs->allocators) {
       nb::object array = allocate();
-      operands.results.push_back(toView(array, operands).value());
+      operands.results.push_back(toView(array, Write, operands).value());
       operands.outputs.append(array);
     }
   }
@@ -166,7 +169,7 @@ void PythonFunction::run(Operands &operands) const {
   }
   if (workspace.bytes != 0) {
     nb::object allocate = makeAllocator(operands, DType::U8, {int64_t(workspace.bytes)});
-    workspace.data = toView(allocate(), operands).value().data;
+    workspace.data = toView(allocate(), Write, operands).value().data;
   }
 
   nb::gil_scoped_release unlocked;

@@ -68,9 +68,11 @@ public:
   const Function function;
 
 private:
+  enum Access : uint8_t { Read, Write };
+
   Operands bind(const nb::tuple &args, const nb::dict &kwargs) const;
   Argument toArgument(nb::handle value, size_t position, Operands &operands) const;
-  std::optional<TensorView> toView(nb::handle value, Operands &operands) const;
+  std::optional<TensorView> toView(nb::handle value, Access access, Operands &operands) const;
   void bindResults(nb::handle out, Operands &operands) const;
   std::shared_ptr<const Needs> findNeeds(const Operands &operands) const;
   void run(Operands &operands) const;

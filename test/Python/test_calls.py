@@ -167,6 +167,12 @@ def test_other_threads_run_while_it_compiles():
     assert seen == ["watcher", "compiled"]
 
 
+@pytest.mark.parametrize("batch", [(), (2,), [2, 3]])
+def test_the_axes_of_a_batch_may_be_defined(batch):
+    f = tcc.compile("def f(x: f32[..., 4]): return x", defines={"batch": batch})
+    assert f"f32{[*batch, 4]}" in f.ir("graph")
+
+
 class Foreign:
     """An array of a library that tcc knows only through DLPack."""
 
@@ -175,6 +181,21 @@ class Foreign:
 
     def __dlpack__(self):
         return self.export()
+
+
+class VersionedForeign(Foreign):
+    def __dlpack__(self, **options):
+        return self.export(**options)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="it has no DLPack 1")
+def test_a_read_only_dlpack_array_is_only_read(affine):
+    x, y = np.broadcast_to(X[0], X.shape), np.empty_like(X)
+    affine(VersionedForeign(x), out=VersionedForeign(y))
+    assert np.array_equal(y, x * 2)
+    y.flags.writeable = False
+    with pytest.raises(tcc.ArgumentError, match="read-only"):
+        affine(VersionedForeign(X), out=VersionedForeign(y))
 
 
 def test_any_dlpack_array(affine):

@@ -64,7 +64,10 @@ class Framework:
 
     def export(self, array: Any) -> Any:
         """A DLPack capsule or a `Spec`, ready for the stream that `begin` returns."""
-        return array.__dlpack__()
+        try:
+            return array.__dlpack__(max_version=(1, 0), copy=False)
+        except TypeError:  # The library is older than DLPack 1.
+            return array.__dlpack__()
 
     def begin(self, inputs: list[Any], outputs: list[Any], gpu: int) -> int | None:
         """Vets a call, and returns its stream on `gpu`, which is -1 for host memory.

@@ -51,7 +51,7 @@ def _choose(what: str, given: str, choices: Sequence[str]) -> str:
 
 def _settings(values: Mapping[str, object]) -> list[str]:
     def spell(value: object) -> str:
-        return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+        return f"({','.join(map(str, value))})" if isinstance(value, tuple | list) else str(value)
 
     return [f"{name}={spell(value)}" for name, value in values.items()]
 
