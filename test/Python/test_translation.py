@@ -148,6 +148,16 @@ def test_gradients():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_remainder_is_exact_where_the_quotient_overflows(dtype):
+    """ATen's vector code for the CPU gives NaN there, so Python's arithmetic is the reference."""
+    a = tensor([8.5, -8.4375, 3e38, -3e38, 1e30], dtype)
+    b = tensor([torch.finfo(dtype).tiny, 3 * torch.finfo(dtype).tiny, 0.3, 0.3, -1e-30], dtype)
+    reports, expected = [], tensor([x % y for x, y in zip(a.tolist(), b.tolist())], dtype)
+    assert_close(compiled(lambda a, b: a % b, reports)(a, b), expected, rtol=0, atol=0)
+    assert reports and not left_over(reports)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_attention_gives_zero_for_a_row_that_is_masked_out(dtype):
     def f(q, k, v, mask, attend=F.scaled_dot_product_attention):
         bias = torch.where(mask, q[0, 0, :, :8], -math.inf)
