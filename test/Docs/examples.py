@@ -1,27 +1,18 @@
-"""The examples in the pages on the language and on the command line do what they show.
+"""The examples of TX and of the command, in the README and on their pages, do what they show.
 
-RUN: %python %s %root
+RUN: env PYTHONPATH=%S/Inputs %python %s
 """
 
 import re
 import shlex
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from pages import README, ROOT, blocks, read
 
-ROOT = Path(sys.argv[1])
-LANGUAGE = (ROOT / "docs/language.md").read_text()
-COMMAND_LINE = (ROOT / "docs/command-line.md").read_text()
-
-
-def blocks(page, language):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    texts = [text for tag, text in found if tag == language]
-    assert texts, language
-    return texts
+LANGUAGE, COMMAND_LINE = read("language.md"), read("command-line.md")
 
 
 def rows(heading):
@@ -36,6 +27,14 @@ def tcc(*words, source=None):
     if source:
         (folder / "f.tx").write_text(source)
     return subprocess.run(["tcc", *words], cwd=folder, capture_output=True, text=True)
+
+
+def run_command(words: list[str]) -> None:
+    """With no GPU, it leaves out --bench."""
+    done = tcc(*words)
+    if "--bench" in words and "there is no CUDA device" in done.stderr:
+        done = tcc(*(word for word in words if word != "--bench"))
+    assert done.returncode == 0, (words, done.stderr)
 
 
 def check_programs():
@@ -64,16 +63,31 @@ def check_commands():
     x, w = np.arange(-3, 3, dtype="f4").reshape(2, 3), np.array([1, 2, 4], "f4")
     np.save(folder / "x.npy", x)
     np.save(folder / "w.npy", w)
-    (folder / "examples").symlink_to(ROOT / "examples")
     for line in "".join(blocks(COMMAND_LINE, "sh")).splitlines():
-        words = shlex.split(line, comments=True)[1:]
-        done = tcc(*words)
-        if "--bench" in words and not Path("/dev/nvidiactl").exists():
-            done = tcc(*(word for word in words if word != "--bench"))
-        assert done.returncode == 0, (line, done.stderr)
+        run_command(shlex.split(line, comments=True)[1:])
     assert "__global__" in (folder / "rmsnorm.cu").read_text()
     expected = x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True)) * w
     np.testing.assert_allclose(np.load(folder / "y.npy"), expected, rtol=2**-8)
+
+
+def check_readme_commands() -> None:
+    for line in "".join(blocks(README, "sh")).splitlines():
+        match shlex.split(line, comments=True):
+            case ["build/bin/tcc", *words] | ["tools/dev", "tcc", *words]:
+                run_command(words)
+            case words:
+                # These two are how this test comes to run.
+                assert words in (["tools/dev", "build"], ["tools/dev", "test"]), line
+
+
+def check_readme_kernel() -> None:
+    """Each line that is shown is one of the kernel's, in order."""
+    source, shown = blocks(README, "python")[0], blocks(README, "cpp")[0]
+    defines = re.search("`(-D .*?)`", README)[1].split()
+    cuda = tcc("f.tx", "--arch=sm_90", *defines, source=source).stdout
+    emitted = map(str.strip, cuda.splitlines())
+    for line in map(str.strip, shown.splitlines()):
+        assert not line or line.startswith("// ...") or line in emitted, (line, cuda)
 
 
 def check_options():
@@ -84,8 +98,11 @@ def check_options():
 
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
+    (folder / "examples").symlink_to(ROOT / "examples")
     check_programs()
     check_diagnostic()
     check_unbound_sizes()
     check_commands()
+    check_readme_commands()
+    check_readme_kernel()
     check_options()
