@@ -60,11 +60,11 @@ static void printShapes(const Call &call, raw_ostream &os) {
 }
 
 std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
-  Graph graph = specializeFirstCall(call);
-  CompileOptions options = getOptions(call, output);
   std::string text;
   llvm::raw_string_ostream os(text);
-  auto compilePlan = [&] { return unwrap(compile(std::move(graph), options)); };
+  auto compilePlan = [&] {
+    return unwrap(compile(specializeFirstCall(call), getOptions(call, output)));
+  };
   auto printReport = [&](void (*print)(const Report &, raw_ostream &)) {
     Plan plan = compilePlan();
     // With --no-specialize the kernels take any size, but the report is of the call's.
@@ -88,7 +88,8 @@ std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
   case TCC_OUTPUT_IR_FUSED:
   case TCC_OUTPUT_IR_SCHEDULED:
   case TCC_OUTPUT_IR_KERNEL:
-    check(printStage(std::move(graph), options, Stage(output - TCC_OUTPUT_IR_GRAPH), os));
+    check(printStage(specializeFirstCall(call), getOptions(call, output),
+                     Stage(output - TCC_OUTPUT_IR_GRAPH), os));
     return text;
   case TCC_OUTPUT_EXPLAIN:
     return printReport(printText);

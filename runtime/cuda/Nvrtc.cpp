@@ -28,8 +28,9 @@ public:
   static Nvrtc &get(int newestMajor);
 
   std::string getCacheKey(const CudaSource &source) const {
-    return makeCacheKey({library.getIdentity(), llvm::join_items(" ", Options[0], Options[1]),
-                         source.arch, source.text});
+    SmallVector<StringRef> parts = {library.getIdentity(), source.arch, source.text};
+    llvm::append_range(parts, Options);
+    return makeCacheKey(parts);
   }
   Cubin compile(const CudaSource &source, Product product);
 

@@ -17,8 +17,6 @@ namespace tcc::tool {
 
 namespace {
 
-constexpr StringRef Checkpoint = ".safetensors";
-
 /// Nothing, a number, or a tensor in a file.
 using Input = std::variant<std::monostate, Argument, StoredTensor>;
 
@@ -34,16 +32,14 @@ std::optional<Argument> parseNumber(StringRef text) {
   return std::nullopt;
 }
 
-bool isCheckpoint(StringRef path) { return llvm::sys::path::extension(path) == Checkpoint; }
-
 Input parseValue(const tcc_parameter &parameter, StringRef value) {
   if (std::optional<Argument> number = parseNumber(value)) {
     if (parameter.kind == TCC_PARAMETER_TENSOR)
       failUsage(Twine("'") + parameter.name + "' is a tensor, so it needs a file, not " + value);
     return *number;
   }
-  if (size_t end = value.find((Checkpoint + ":").str()); end != StringRef::npos) {
-    end += Checkpoint.size();
+  if (size_t end = value.find((CheckpointExtension + ":").str()); end != StringRef::npos) {
+    end += CheckpointExtension.size();
     return Safetensors(value.take_front(end).str()).get(value.substr(end + 1));
   }
   if (isCheckpoint(value))

@@ -9,10 +9,10 @@
 #include "TensorFile.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 
 #include <csignal>
+#include <cstring>
 
 using namespace tcc;
 using namespace tcc::tool;
@@ -47,11 +47,7 @@ private:
   void checkOutputCount(size_t results) const;
   bool checkAgainstReference(ArrayRef<Tensor> results);
   void save(ArrayRef<Tensor> results);
-  bool savesCheckpoint() const {
-    return llvm::any_of(request.outputs, [](StringRef path) {
-      return llvm::sys::path::extension(path) == ".safetensors";
-    });
-  }
+  bool savesCheckpoint() const { return llvm::any_of(request.outputs, isCheckpoint); }
 
   const Request &request;
   Function function;

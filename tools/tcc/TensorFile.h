@@ -70,6 +70,9 @@ StoredTensor openNpy(const std::string &path);
 /// Narrow floats that NumPy lacks are written as float32.
 void writeNpy(const Tensor &tensor, raw_ostream &os);
 
+constexpr StringRef CheckpointExtension = ".safetensors";
+inline bool isCheckpoint(StringRef path) { return path.consume_back(CheckpointExtension); }
+
 class Safetensors {
 public:
   explicit Safetensors(const std::string &path);

@@ -26,7 +26,7 @@ from .values import (
     require,
     roundings_in_sum,
     unit,
-)  # fmt: skip
+)
 
 #: A run-time scalar, which the programs that use it have as a parameter with a default.
 SCALAR, SCALAR_VALUE = "factor", 0.75

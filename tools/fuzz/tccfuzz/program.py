@@ -38,7 +38,7 @@ def evaluate_step(
     """`earlier` holds the values of the steps before, each as its variable."""
     if isinstance(step, Input):
         shape = tuple(Extent.parse(text, sizes) for text in step.shape)
-        value = Value("", step.dtype, shape, 8 if step.dtype == "u8" else 4, 0.25)
+        value = Value("", step.dtype, shape, 8 if step.dtype == "u8" else 4)
         value = replace(value, grid=0.25 if value.is_float else 1, may_be_nan=step.has_nan)
     else:
         operands = [earlier[i] for i in step.operands]

@@ -23,9 +23,10 @@ def _declare(parameter: Parameter) -> str:
 
 def _count_results(function: Function) -> int:
     try:
-        return function._emit(Output.shapes, (), {}).count("\nresult ")
+        lines = function._emit(Output.shapes, (), {}).splitlines()
     except CompileError:
         return 1
+    return sum(line.startswith("result ") for line in lines)
 
 
 def _fake_results(function: Function, arguments: Sequence[Any]) -> list[Any]:
