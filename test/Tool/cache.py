@@ -43,7 +43,7 @@ class Cache(ToolTest):
         for damaged in (whole[:-100], whole[:-100] + bytes([whole[-100] ^ 1]) + whole[-99:]):
             entry.write_bytes(damaged)
             self.assertEqual(self.cubin(), first)
-            self.assertEqual(len(entry.read_bytes()), len(whole))
+            self.assertTrue(entry.read_bytes().endswith(first))
 
     def test_a_cache_that_cannot_be_used(self):
         self.assertEqual(self.cubin(TCC_CACHE_DIR="/proc/version/tcc")[:4], b"\x7fELF")
