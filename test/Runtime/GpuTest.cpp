@@ -138,9 +138,13 @@ TEST(Gpu, SharesNoScratchBetweenStreamsOrWithAGraph) {
 
 TEST(Gpu, CompilesUnderCaptureAndTheGraphOutlivesTheFunction) {
   Job job(4);
-  // The name is new, and so then are the kernels.
-  CUgraphExec graph = job.stream.capture(
-      [&] { job.enqueue(Function::fromSource(Centring, {.exportName = "under_capture"})); });
+  CUgraphExec graph = job.stream.capture([&] {
+    // The results of `Centring`, from kernels that no other test has loaded.
+    Function centre = Function::fromSource(
+        "def f(x: f32[M, N]):\n  return sum(4 * x - sum(4 * x, axis=0), axis=1) * 0.25\n");
+    job.enqueue(centre);
+    EXPECT_GT(centre.counters().nvrtc_compiles + centre.counters().disk_hits, 0U);
+  });
   for (int replay = 0; replay < 2; ++replay) {
     EXPECT_CUDA(cuGraphLaunch(graph, job.stream.handle));
     job.verify();
