@@ -24,7 +24,7 @@ static Expected<FusionOptions> chooseFusion(const Overrides &overrides) {
     return error;
   Choices choices(overrides);
   FusionOptions options{choices.flag("fuse", true), choices.number("row_parts", 0, 0, 256),
-                        choices.flag("fuse_attention", true) && choices.flag("tensor_cores", true)};
+                        choices.flag("fuse_attention", true)};
   if (llvm::Error error = choices.takeError())
     return error;
   return options;

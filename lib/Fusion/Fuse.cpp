@@ -115,7 +115,6 @@ std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &pla
 
 std::vector<Store> GroupBuilder::storesAt(const Root &root, const Expr &position,
                                           const Expr &columns) {
-
   return storesOf(root, {unflatten(position, graph[root.id].shape), columns},
                   partition.stageOf(root.id));
 }
@@ -190,7 +189,7 @@ void GroupBuilder::run(ArrayRef<unsigned> destinations, bool mergesSiblings) {
     if (partition.nodes[id].partialsFrom)
       addPartials(id);
   for (StagedGroup &staged : groups)
-    if (staged.group.getTerms(Term::ReduceRows).empty())
+    if (!staged.group.has(Term::ReduceRows))
       staged.group.parts = 1;
 
   if (mergesSiblings)

@@ -6,11 +6,16 @@
 
 namespace tcc {
 
-SmallVector<TermRef> Group::getStoredValues() const {
+SmallVector<TermRef> valuesOf(ArrayRef<Store> stores) {
   SmallVector<TermRef> values;
   for (const Store &store : stores)
     values.push_back(store.value);
   return values;
+}
+
+const Expr &Group::getExtent(Axis axis) const {
+  const Expr *const extents[AxisCount] = {&batch, &rows, &columns, &depth, &parts};
+  return *extents[static_cast<unsigned>(axis)];
 }
 
 SmallVector<TermRef> Group::getTerms() const { return collect(getStoredValues()); }
@@ -19,6 +24,12 @@ SmallVector<TermRef> Group::getTerms(Term::Kind wanted) const {
   SmallVector<TermRef> terms = getTerms();
   llvm::erase_if(terms, [&](TermRef term) { return term->kind != wanted; });
   return terms;
+}
+
+bool Group::needsOnePass() const {
+  return llvm::all_of(stores, [](const Store &store) {
+    return store.value->passes <= (store.columns == 1 ? 1U : 0U);
+  });
 }
 
 SmallVector<Expr, 2> Group::getColumnExtents() const {

@@ -4,6 +4,8 @@
 
 #include "Inliner.h"
 
+#include "tcc/Fusion/Rewriter.h"
+
 #include <cmath>
 
 namespace tcc {
@@ -13,11 +15,7 @@ namespace {
 class Factors {
 public:
   Factors(TermPool &terms, TermRef max, DType narrow)
-      : perRow(real(terms, 1)), terms(terms), max(max), narrow(narrow) {}
-
-  static TermRef real(TermPool &terms, double value) {
-    return terms.constant(Scalar::ofReal(DType::F32, value));
-  }
+      : perRow(terms.f32(1)), terms(terms), max(max), narrow(narrow) {}
 
   /// Whether `weights` has that form.
   bool match(TermRef weights) {
@@ -26,7 +24,7 @@ public:
     if (weights->kind == Term::Apply && weights->op == Op::Select &&
         !weights->operands[0]->variesWith(Axis::Column)) {
       for (unsigned side : {1, 2}) {
-        if (weights->operands[side] != real(terms, 0))
+        if (weights->operands[side] != terms.f32(0))
           continue;
         const TermRef test = weights->operands[0];
         zeroed = side == 1 ? test : terms.apply(Op::Not, {test});
@@ -46,7 +44,7 @@ private:
   }
 
   void combine(TermRef &into, Op op, TermRef factor) {
-    const TermRef one = real(terms, 1);
+    const TermRef one = terms.f32(1);
     into = op == Op::Mul && (!into || into == one) ? factor
                                                    : terms.apply(op, {into ? into : one, factor});
   }
@@ -79,7 +77,7 @@ private:
     if (rest != score || exponent == score)
       return false;
     if (exponent->operands[0] != score || exponent->operands[1] != max) {
-      const TermRef atMax = terms.rewrite(exponent, [&](TermRef term) {
+      const TermRef atMax = rewrite(exponent, terms, [&](TermRef term) {
         return term == score ? max : term->variesWith(Axis::Column) ? nullptr : term;
       });
       combine(perRow, Op::Mul, terms.apply(Op::Exp, {atMax}));
@@ -138,14 +136,13 @@ TermRef Inliner::attend(Chain &chain) {
   if (factors.perKey)
     sum.operands.push_back(factors.perKey);
   // As written, an infinite maximum is subtracted from itself; and a sum over no keys is 0.
-  TermRef scale = terms.apply(
-      Op::Select, {terms.apply(Op::IsInf, {max}), Factors::real(terms, NAN), factors.perRow});
+  TermRef scale =
+      terms.apply(Op::Select, {terms.apply(Op::IsInf, {max}), terms.f32(NAN), factors.perRow});
   if (const Condition isEmpty{group.keys, Condition::Eq, 0};
       program.sizes.decide(isEmpty).value_or(true))
-    scale = terms.apply(Op::Select, {test(isEmpty), Factors::real(terms, 0), scale});
+    scale = terms.apply(Op::Select, {terms.test(isEmpty), terms.f32(0), scale});
   const TermRef scaled = terms.apply(Op::Mul, {like(chain.result, std::move(sum)), scale});
-  return factors.zeroed ? terms.apply(Op::Select, {factors.zeroed, Factors::real(terms, 0), scaled})
-                        : scaled;
+  return factors.zeroed ? terms.apply(Op::Select, {factors.zeroed, terms.f32(0), scaled}) : scaled;
 }
 
 } // namespace tcc

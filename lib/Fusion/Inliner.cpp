@@ -81,16 +81,12 @@ TermRef Inliner::build(const Element &element) {
 
 TermRef Inliner::load(unsigned buffer, const Element &element) {
   if (elementCount(program.buffers[buffer].shape) == 0)
-    return terms.constant(Scalar::ofInteger(graph[element.id].type, 0));
+    return terms.zero(graph[element.id].type);
   return terms.get({.kind = Term::Load,
                     .type = program.buffers[buffer].type,
                     .expr = program.buffers[buffer].offsetOf(element.index),
                     .conditions = element.conditions,
                     .buffer = buffer});
-}
-
-TermRef Inliner::test(const Condition &condition) {
-  return terms.get({.kind = Term::Test, .type = DType::Bool, .conditions = {condition}});
 }
 
 TermRef Inliner::reduce(NodeId id) {
@@ -151,10 +147,10 @@ TermRef Inliner::concat(const Element &element, ArrayRef<NodeId> pieces, const E
   Element below = element, above = element;
   below.conditions.push_back(isLow);
   above.conditions.push_back(isLow.negate());
-  return like(element.id,
-              {.kind = Term::Apply,
-               .operands = {test(isLow), concat(below, low, start), concat(above, high, middle)},
-               .op = Op::Select});
+  return like(element.id, {.kind = Term::Apply,
+                           .operands = {terms.test(isLow), concat(below, low, start),
+                                        concat(above, high, middle)},
+                           .op = Op::Select});
 }
 
 TermRef Inliner::gather(const Element &element) {
@@ -174,7 +170,7 @@ TermRef Inliner::gather(const Element &element) {
   source.conditions.push_back(found);
   TermRef fill = terms.constant(Scalar::ofReal(node.type, isFloat(node.type) ? NAN : 0));
   return like(element.id, {.kind = Term::Apply,
-                           .operands = {test(found), pull(std::move(source)), fill},
+                           .operands = {terms.test(found), pull(std::move(source)), fill},
                            .op = Op::Select});
 }
 

@@ -43,17 +43,17 @@ private:
   TermRef pull(Element element);
   TermRef build(const Element &element);
   TermRef load(unsigned buffer, const Element &element);
-  TermRef test(const Condition &condition);
   TermRef reduce(NodeId id);
   TermRef contract(NodeId id);
-  // InlineChain.cpp
-  TermRef foldInChain(NodeId id, Chain &chain);
-  TermRef multiplyKeys(Chain &chain);
-  TermRef attend(Chain &chain);
   TermRef concat(const Element &element, ArrayRef<NodeId> pieces, const Expr &start);
   TermRef gather(const Element &element);
   /// `term` with the type, name and location of the node.
   TermRef like(NodeId id, Term term);
+
+  // InlineChain.cpp
+  TermRef foldInChain(NodeId id, Chain &chain);
+  TermRef multiplyKeys(Chain &chain);
+  TermRef attend(Chain &chain);
 
   const Graph &graph;
   const Partition &partition;

@@ -285,10 +285,10 @@ bool Partitioner::reduceAcrossRows(NodeId id) {
                                  return other.kind == Node::Reduce && other.axes == node.axes &&
                                         graph[other.operands[0]].shape == shape;
                                });
-  std::optional<Expr> parts =
-      space.group.parts != 1
-          ? space.group.parts
-          : chooseRowParts(space.group.rows, space.group.columns, totals, sizes, target, options);
+  std::optional<Expr> parts = space.group.parts != 1
+                                  ? space.group.parts
+                                  : choosePartsAcrossRows(space.group.rows, space.group.columns,
+                                                          totals, sizes, target, options);
   if (!parts || !postpone(*from, result.stageOf(operand)))
     return false;
   space.group.parts = *parts;

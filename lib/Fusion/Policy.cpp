@@ -18,9 +18,9 @@ bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &
          !sizes.atMost(rows, target.multiprocessors * rowsPerBlock / (strided ? 1 : 8));
 }
 
-std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, unsigned totals,
-                                   Sizes &sizes, const Target &target,
-                                   const FusionOptions &options) {
+std::optional<Expr> choosePartsAcrossRows(const Expr &rows, const Expr &columns, unsigned totals,
+                                          Sizes &sizes, const Target &target,
+                                          const FusionOptions &options) {
   // The accumulators of a multiprocessor's rows take this many of its 65,536 registers.
   constexpr int64_t Accumulators = 16384;
   // Shorter rows leave so many partial results that combining them costs as much again.

@@ -26,9 +26,9 @@ bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &
 
 /// The number of partial results per column, if a row kernel should also reduce its columns to
 /// so many `totals`.
-std::optional<Expr> chooseRowParts(const Expr &rows, const Expr &columns, unsigned totals,
-                                   Sizes &sizes, const Target &target,
-                                   const FusionOptions &options);
+std::optional<Expr> choosePartsAcrossRows(const Expr &rows, const Expr &columns, unsigned totals,
+                                          Sizes &sizes, const Target &target,
+                                          const FusionOptions &options);
 
 /// Whether `contract` should compute its operand number `operand` from `arithmetic` elementwise
 /// operations as it loads it, which it does once for each tile that the operand feeds.

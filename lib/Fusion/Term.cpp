@@ -2,7 +2,6 @@
 
 #include "tcc/Fusion/Term.h"
 
-#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/SmallPtrSet.h"
 
 namespace tcc {
@@ -98,25 +97,6 @@ TermRef TermPool::lookup(TermRef index, const Expr &extent) {
                               .type = DType::I64,
                               .operands = {index},
                               .expr = Expr::variable(name, -1, extent - 1)});
-}
-
-TermRef TermPool::rebuild(TermRef root, function_ref<TermRef(TermRef)> replace,
-                          ArrayRef<Expr> leaves, ArrayRef<Expr> values) {
-  llvm::DenseMap<TermRef, TermRef> rewritten;
-  for (TermRef old : collect(root, [&](TermRef term) { return replace(term) != nullptr; })) {
-    TermRef term = replace(old);
-    if (!term) {
-      Term copy = *old;
-      copy.expr = copy.expr.substitute(leaves, values);
-      for (Condition &condition : copy.conditions)
-        condition = condition.substitute(leaves, values);
-      for (TermRef &operand : copy.operands)
-        operand = rewritten[operand];
-      term = old->kind == Term::Lookup ? lookups[old->expr.getAtom()->name] = get(copy) : get(copy);
-    }
-    rewritten[old] = term;
-  }
-  return rewritten[root];
 }
 
 TermRef TermPool::keyOf(TermRef reduce) {

@@ -2,20 +2,11 @@
 
 #include "Accumulators.h"
 
-#include <cmath>
+#include "tcc/IR/Reducers.h"
 
 namespace tcc {
 
 using kir::Value;
-
-static Value real(DType type, double value) { return kir::constant(Scalar::ofReal(type, value)); }
-
-/// A cast of infinity saturates, so it gives an integer type's extreme too.
-static Value identityOf(Op op, DType type) {
-  if (op == Op::Add || op == Op::Mul || type == DType::Bool)
-    return real(type, op == Op::Mul || op == Op::Min ? 1 : 0);
-  return real(type, op == Op::Max ? -INFINITY : INFINITY);
-}
 
 static bool findsPosition(TermRef fold) {
   return fold->reducer == Reducer::ArgMax || fold->reducer == Reducer::ArgMin;
@@ -30,20 +21,21 @@ Accumulators::Accumulators(Generator &generator, ArrayRef<TermRef> folds, ArrayR
 }
 
 size_t Accumulators::declare(TermRef fold, std::optional<size_t> key) {
-  constexpr Op Ops[] = {Op::Add, Op::Mul, Op::Max, Op::Min, Op::Min, Op::Min, Op::Add};
   constexpr const char *Names[] = {"sum",  "product", "largest", "smallest",
                                    "best", "best",    "sum_exp"};
   for (const State &state : states)
     if (state.fold == fold)
       return indexOf(state);
-  auto reducer = static_cast<size_t>(fold->reducer);
+  // Of the positions that stand, the first wins.
+  const Reducer plain = findsPosition(fold) ? Reducer::Min : fold->reducer;
   // A position of this kernel's own is as narrow as its indices. One that it loads need not be.
   bool isNarrow = findsPosition(fold) && fold->operands.back()->kind == Term::Position &&
                   !builder.getKernel().wideIndices;
   DType type = isNarrow ? DType::I32 : fold->type;
-  kir::ArrayPtr array = builder.registers(fold->name.empty() ? Names[reducer] : fold->name, type,
-                                          copies, identityOf(Ops[reducer], type));
-  states.push_back({fold, Ops[reducer], array, key});
+  kir::ArrayPtr array =
+      builder.registers(fold->name.empty() ? Names[static_cast<size_t>(fold->reducer)] : fold->name,
+                        type, copies, kir::constant(identityOf(plain, type)));
+  states.push_back({fold, foldingOp(plain), array, key});
   return states.size() - 1;
 }
 
@@ -68,7 +60,8 @@ Value Accumulators::rebase(const State &state, Value payload, const Value &from,
     Value stands = kir::apply(Op::Eq, {from, key});
     if (isFloat(key->type))
       stands = kir::apply(Op::Or, {stands, kir::apply(Op::Ne, {from, from})});
-    return kir::apply(Op::Select, {stands, payload, identityOf(Op::Min, payload->type)});
+    return kir::apply(Op::Select,
+                      {stands, payload, kir::constant(identityOf(Reducer::Min, payload->type))});
   }
   // What has seen only -inf must add nothing, where -inf - -inf would give NaN.
   Value floor = real(key->type, key->type == DType::F32 ? -std::numeric_limits<float>::max()
@@ -108,8 +101,7 @@ void Accumulators::inTwoSteps(Step step) {
 void Accumulators::foldIn(bool payloads, const Index &copy, Element element) {
   for (const State &state : states)
     if (state.key.has_value() == payloads)
-      builder.assign({state.array, copy},
-                     kir::apply(state.op, {kir::read({state.array, copy}), element(state)}));
+      update(builder, {state.array, copy}, state.op, element(state));
 }
 
 void Accumulators::addElement(const State &state, const Index &copy) {
@@ -119,7 +111,7 @@ void Accumulators::addElement(const State &state, const Index &copy) {
   if (!state.key && state.op == Op::Add && isFloat(last->type) && last->kind == Term::Apply &&
       last->op == Op::Mul && generator.hasOneUse(last)) {
     Value a = generator.evaluate(last->operands[0]), b = generator.evaluate(last->operands[1]);
-    return builder.assign(address, kir::apply(Op::Fma, {a, b, kir::read(address)}));
+    return addProduct(builder, address, a, b);
   }
   Value element = generator.evaluate(operands[0]);
   if (state.key) {
@@ -130,7 +122,7 @@ void Accumulators::addElement(const State &state, const Index &copy) {
       payload = kir::convert(generator.evaluate(last), state.array->type);
     element = rebase(state, payload, element, copy);
   }
-  builder.assign(address, kir::apply(state.op, {kir::read(address), element}));
+  update(builder, address, state.op, element);
 }
 
 void Accumulators::add(Strip &strip, function_ref<Index(const Expr &, const Expr &)> enter) {

@@ -46,13 +46,12 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
   };
   auto visit = [&](const Expr &slot, const Expr &lane) { enter(slot, lane); };
 
-  constexpr AxisSet Varying = setOf(Axis::Row) | setOf(Axis::Column);
   for (const Pass &pass : orderPasses(group)) {
     for (const Sweep &sweep : pass.sweeps) {
       SmallVector<TermRef> elements = sweep.getElements();
       builder.comment(sweep.reduces.empty() ? "Compute and store." : "Reduce this thread's share.",
                       generator.linesOf(sweep.reduces.empty() ? elements : sweep.reduces));
-      generator.hoist(elements, Varying);
+      generator.hoist(elements, RowsAndColumns);
       Accumulators accumulators(generator, sweep.reduces, {schedule.vector});
       int64_t step = int64_t(team.size) * schedule.unroll;
       builder.loop("base", part * step, sweep.columns, parts * step, [&](const Expr &base) {

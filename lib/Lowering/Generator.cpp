@@ -7,8 +7,6 @@ namespace tcc {
 
 using kir::Value;
 
-Value zeroOf(DType type) { return kir::constant(Scalar::ofInteger(type, 0)); }
-
 Generator::Generator(FusedProgram &program, const Group &group, kir::Builder &builder)
     : program(program), builder(builder) {
   for (TermRef term : group.getTerms())
@@ -92,7 +90,7 @@ Value Generator::compute(TermRef term) {
   case Term::Load:
     return load(term);
   case Term::Lookup: {
-    DType type = builder.getKernel().wideIndices ? DType::I64 : DType::I32;
+    DType type = indexTypeOf(builder);
     const Atom &variable = *term->expr.getAtom();
     Value index = kir::convert(evaluate(term->operands[0]), type);
     return kir::integer(builder.letIndex("at", index, variable.lhs, variable.rhs), type);
@@ -163,14 +161,9 @@ void Generator::hoist(ArrayRef<TermRef> roots, AxisSet varying) {
 }
 
 SmallVector<unsigned> Generator::linesOf(ArrayRef<TermRef> roots) const {
-  SmallVector<unsigned> lines;
-  for (TermRef term : collect(roots, [&](TermRef t) { return isDefined(t); }))
-    if (unsigned line = term->location.line; line != 0 && !isDefined(term) &&
-                                             term->kind != Term::Cast &&
-                                             !llvm::is_contained(lines, line))
-      lines.push_back(line);
-  llvm::sort(lines);
-  return lines;
+  SmallVector<TermRef> terms = collect(roots, [&](TermRef term) { return isDefined(term); });
+  llvm::erase_if(terms, [&](TermRef term) { return isDefined(term) || term->kind == Term::Cast; });
+  return sourceLinesOf(terms);
 }
 
 } // namespace tcc

@@ -2,8 +2,9 @@
 
 #pragma once
 
+#include "Idioms.h"
+
 #include "tcc/Fusion/Group.h"
-#include "tcc/Kernel/Builder.h"
 
 #include "llvm/ADT/DenseMap.h"
 
@@ -69,7 +70,5 @@ private:
   std::vector<std::pair<TermRef, kir::Value>> undo;
   llvm::DenseMap<TermRef, unsigned> uses;
 };
-
-kir::Value zeroOf(DType type);
 
 } // namespace tcc

@@ -4,6 +4,7 @@
 
 #include "Describe.h"
 #include "Families.h"
+#include "IndexWidth.h"
 
 namespace tcc {
 

@@ -42,13 +42,12 @@ void lowerBlock(const Group &group, const PointwiseSchedule &schedule, const Exp
                 return window;
               });
 
-  constexpr AxisSet Varying = setOf(Axis::Row) | setOf(Axis::Column);
   SmallVector<TermRef> values = group.getStoredValues();
   SmallVector<unsigned> lines = generator.linesOf(values);
-  generator.hoist(values, Varying);
+  generator.hoist(values, RowsAndColumns);
   if (schedule.unroll > 1) {
     builder.comment("Start all loads before any is needed.");
-    strip.fetch(loadsAlong(values, Varying));
+    strip.fetch(loadsAlong(values, RowsAndColumns));
   }
   builder.comment("Compute and store.", lines);
   strip.compute({}, group.stores);

@@ -10,13 +10,9 @@
 
 namespace tcc {
 
-static bool reducesAcrossRows(const Group &group) {
-  return !group.getTerms(Term::ReduceRows).empty();
-}
-
 Expr countBlocks(const Group &group, const RowSchedule &schedule) {
   int teams = schedule.threads / schedule.threadsPerRow;
-  if (reducesAcrossRows(group))
+  if (group.has(Term::ReduceRows))
     return ceilDiv(group.parts, teams);
   return ceilDiv(group.rows, teams) * group.parts * schedule.cluster;
 }
@@ -184,7 +180,7 @@ void RowLowering::prefetchLaterRow() {
   int64_t threads = slotWidth / schedule.vector;
   builder.when(kir::allOf(Condition{later, Condition::Lt, group.rows}), [&] {
     generator.bind(Axis::Row, builder.letIndex("later", minOf(later, group.rows - 1)));
-    for (const Access &access : accessesAlong(group, setOf(Axis::Row) | setOf(Axis::Column))) {
+    for (const Access &access : accessesAlong(group, RowsAndColumns)) {
       if (!access.load || !isPlainLoad(access.load) || !isDense(access.offset, Axis::Column))
         continue;
       int64_t line = LineBytes / byteSize(access.load->type);
@@ -335,7 +331,7 @@ void RowLowering::lower(const Expr &block) {
   member = team.rank * team.size + team.member;
   if (schedule.cluster > 1)
     startCluster();
-  if (reducesAcrossRows(group))
+  if (group.has(Term::ReduceRows))
     return lowerManyRows(block);
   if (schedule.stage)
     return lowerStagedRows(block);

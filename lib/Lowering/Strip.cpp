@@ -9,24 +9,6 @@ namespace tcc {
 
 using kir::Value;
 
-SmallVector<TermRef> valuesOf(ArrayRef<Store> stores) {
-  SmallVector<TermRef> values;
-  for (const Store &store : stores)
-    values.push_back(store.value);
-  return values;
-}
-
-Expr chooseIndex(kir::Builder &builder, const Twine &name, const Condition &condition,
-                 int64_t ifTrue, const Expr &ifFalse) {
-  if (std::optional<bool> known = condition.prove())
-    return *known ? Expr(ifTrue) : builder.letIndex(name, ifFalse);
-  DType type = builder.getKernel().wideIndices ? DType::I64 : DType::I32;
-  Value value = kir::apply(
-      Op::Select, {kir::allOf(condition), kir::integer(ifTrue, type), kir::integer(ifFalse, type)});
-  return builder.letIndex(name, value, std::min(ifTrue, ifFalse.getRange().min),
-                          std::max(ifTrue, ifFalse.getRange().max));
-}
-
 void Window::limit(const Expr &position, const Expr &extent, int width, Sizes &sizes) {
   guard.push_back({position, Condition::Lt, extent});
   if (!sizes.divides(width, extent))
@@ -176,13 +158,6 @@ void Strip::fetchFrom(TermRef load, function_ref<Value()> source) {
     forEachLane(window, /*masked=*/true,
                 [&](const Expr &lane) { builder.assign(vector.at(slot, lane), source()); });
   });
-}
-
-/// The value that a vector store takes: it rounds F32 itself, two elements an instruction.
-static TermRef beforeRounding(TermRef value) {
-  bool rounds = value->kind == Term::Cast && isNarrowFloat(value->type) &&
-                value->operands[0]->type == DType::F32;
-  return rounds ? value->operands[0] : value;
 }
 
 void Strip::computeSlot(const Expr &slot, const Window &window, ArrayRef<TermRef> loads,

@@ -27,10 +27,6 @@ struct Window {
   void clip(const Expr &position, const Expr &extent);
 };
 
-/// Names a choice of index. Unlike `min` and `max`, it folds away when a loop is unrolled.
-Expr chooseIndex(kir::Builder &builder, const Twine &name, const Condition &condition,
-                 int64_t ifTrue, const Expr &ifFalse);
-
 class Strip {
 public:
   /// Binds the generator's axes to the first lane of a slot.
@@ -84,7 +80,5 @@ private:
   /// Whether `compute` has run.
   bool used = false;
 };
-
-SmallVector<TermRef> valuesOf(ArrayRef<Store> stores);
 
 } // namespace tcc

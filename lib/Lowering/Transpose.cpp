@@ -70,14 +70,13 @@ void lowerBlock(const Group &group, const TransposeSchedule &schedule, const Exp
   });
   builder.call(kir::Intrinsic::BlockBarrier);
 
-  constexpr AxisSet Varying = setOf(Axis::Row) | setOf(Axis::Column);
   SmallVector<TermRef> values = group.getStoredValues();
   builder.comment("Write it in the order of the output.", generator.linesOf(values));
-  generator.hoist(values, Varying);
+  generator.hoist(values, RowsAndColumns);
   Strip writing = stripAlong(Axis::Column, BankBytes / std::max(widest, 4) / vector);
   for (size_t i = 0; i < tiles.size(); ++i)
     writing.fetchFrom(schedule.staged[i], [&] { return kir::read(current(tiles[i])); });
-  writing.fetch(loadsAlong(values, Varying));
+  writing.fetch(loadsAlong(values, RowsAndColumns));
   writing.compute({}, group.stores);
 }
 

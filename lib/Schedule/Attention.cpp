@@ -3,6 +3,8 @@
 
 #include "Families.h"
 
+#include "tcc/Fusion/Rewriter.h"
+
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -71,13 +73,12 @@ private:
     // The analysis sees a plain matmul: the weights and their statistics touch no memory.
     TermPool &terms = *program.terms;
     const TermRef right = attend->operands[1];
-    auto zero = [&](DType type) { return terms.constant(Scalar::ofInteger(type, 0)); };
     const TermRef product = terms.get(
-        {.kind = Term::Contract, .type = DType::F32, .operands = {zero(right->type), right}});
+        {.kind = Term::Contract, .type = DType::F32, .operands = {terms.zero(right->type), right}});
     Group plain = s.mixing.group;
     for (Store &store : plain.stores)
-      store.value = terms.rewrite(store.value, [&](TermRef term) {
-        return term == attend ? product : isFold(term) ? zero(term->type) : nullptr;
+      store.value = rewrite(store.value, terms, [&](TermRef term) {
+        return term == attend ? product : isFold(term) ? terms.zero(term->type) : nullptr;
       });
     s.mixing.schedule.problem = analyzeMatmul(plain, program, vector);
     s.scoring.schedule.problem.operands[0].name = "query";
@@ -95,15 +96,7 @@ private:
     const int unit = keys().alongDepth && !values().alongDepth ? StepKeys : PanelWidth;
     s.tileKeys = s.loop == MatmulSchedule::Mma
                      ? choices.powerOfTwo("tile_keys", preferred, unit, 128)
-                     : multipleOf(unit, "tile_keys", preferred, 256);
-  }
-
-  int multipleOf(int unit, StringRef name, int preferred, int most) {
-    const int value = choices.number(name, preferred, unit, most);
-    if (value % unit == 0)
-      return value;
-    choices.refuse(name, "here it must be a multiple of " + Twine(unit));
-    return unit;
+                     : choices.multipleOf(unit, "tile_keys", preferred, 256);
   }
 
   /// Gives the halves their tiles, and the rest of `room` bytes of shared memory to the stages.
@@ -138,11 +131,11 @@ private:
     const bool three = std::max(s.depth, s.columns) <= PanelWidth && queries().strided &&
                        !sizes.atMost(group.rows, 512) &&
                        !sizes.atMost(tiles, 4 * target.multiprocessors);
-    s.tileRows = multipleOf(WarpgroupRows, "tile_rows",
-                            thin || few ? 64
-                            : three     ? 192
-                                        : 128,
-                            small ? 192 : 128);
+    s.tileRows = choices.multipleOf(WarpgroupRows, "tile_rows",
+                                    thin || few ? 64
+                                    : three     ? 192
+                                                : 128,
+                                    small ? 192 : 128);
     chooseTileKeys(small ? 128 : 64);
     const int warpgroups = s.tileRows / WarpgroupRows;
     s.holdQueries =
@@ -164,9 +157,11 @@ private:
     s.mostBlocks = choices.number("blocks", target.multiprocessors, 1, INT32_MAX);
     // Pairs keep few heads in the L2 cache at a time, but balance only over several rounds.
     const bool many = !sizes.atMost(group.batch * s.countRowTiles(group), 6 * s.mostBlocks);
-    static constexpr StringRef Orders[] = {"plain", "longest", "paired"};
-    const StringRef order = choices.oneOf("order", Orders[!uneven ? 0 : many ? 2 : 1], Orders);
-    s.order = AttentionSchedule::Order(llvm::find(Orders, order) - Orders);
+    s.order = choices.enumerator("order",
+                                 !uneven ? AttentionSchedule::Plain
+                                 : many  ? AttentionSchedule::Paired
+                                         : AttentionSchedule::Longest,
+                                 {"plain", "longest", "paired"});
   }
 
   /// An operand that runs along the keys needs a whole panel of them in each stage. Where there is

@@ -2,6 +2,7 @@
 
 #include "MaskIntervals.h"
 
+#include "tcc/Fusion/Rewriter.h"
 #include "tcc/Schedule/Attention.h"
 
 #include <cmath>
@@ -24,8 +25,6 @@ std::optional<double> constantFactorOf(TermRef term) {
 class ScoreParts {
 public:
   explicit ScoreParts(TermPool &terms) : terms(terms) {}
-
-  TermRef real(double value) { return terms.constant(Scalar::ofReal(DType::F32, value)); }
 
   /// `term` where all `clauses` hold. Where one fails, it is -inf.
   TermRef unmask(TermRef term, int depth = 0) {
@@ -57,7 +56,7 @@ public:
       rest.operands.back() = unmask(rest.operands.back(), depth + 1);
     if (isCast && rest.operands[0]->kind == Term::Constant)
       return terms.constant(castTo(rest.operands[0]->value, term->type));
-    if (adds && rest.operands.back() == real(0))
+    if (adds && rest.operands.back() == terms.f32(0))
       return term->op == Op::Add ? rest.operands[0]
                                  : terms.apply(Op::Mul, {rest.operands[0], rest.operands[1]});
     return terms.get(std::move(rest));
@@ -82,7 +81,7 @@ public:
           *factor *= *more;
         }
         term.op = term.op == Op::Fma ? Op::Fma : Op::Mul;
-        term.operands[1] = real(*factor);
+        term.operands[1] = terms.f32(*factor);
       }
       if (term.kind == Term::Apply && term.op == Op::Mul)
         term.approximate = false;
@@ -117,12 +116,11 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
         asSmallIndex(isAbs ? integer->operands[0] : integer, LargestDistance, program.sizes);
     if (!index || !index->uses(key) || ((*index - key).uses(key) && (*index + key).uses(key)))
       continue;
-    const TermRef distance =
-        terms.get({.kind = Term::Cast, .type = DType::F32, .operands = {terms.position(*index)}});
+    const TermRef distance = terms.cast(terms.position(*index), DType::F32);
     function.distances.push_back(distance);
     replacements[cast] = isAbs ? terms.apply(Op::Abs, {distance}) : distance;
   }
-  function.value = terms.rewrite(function.value, [&](TermRef term) {
+  function.value = rewrite(function.value, terms, [&](TermRef term) {
     return isFold(term) || term->kind == Term::Lookup ? term : replacements.lookup(term);
   });
 }
@@ -155,7 +153,7 @@ ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
       all = all ? intersect(*all, *one, terms) : *one;
       continue;
     }
-    const TermRef masked = parts.real(-INFINITY);
+    const TermRef masked = terms.f32(-INFINITY);
     function.value = terms.apply(Op::Select, {clause.term, clause.negated ? masked : function.value,
                                               clause.negated ? function.value : masked});
   }

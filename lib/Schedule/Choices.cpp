@@ -69,6 +69,14 @@ int Choices::powerOfTwo(StringRef name, int64_t preferred, int min, int max) {
   return min;
 }
 
+int Choices::multipleOf(int unit, StringRef name, int64_t preferred, int max) {
+  int value = number(name, preferred, unit, max);
+  if (value % unit == 0)
+    return value;
+  refuse(name, "here it must be a multiple of " + Twine(unit));
+  return unit;
+}
+
 StringRef Choices::oneOf(StringRef name, StringRef preferred, ArrayRef<StringRef> allowed) {
   StringRef value = preferred;
   if (auto found = overrides.find(name); found != overrides.end()) {

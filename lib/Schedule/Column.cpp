@@ -1,17 +1,17 @@
 // Schedules reductions down the columns of a matrix, so that a warp still reads whole lines.
 
 #include "Families.h"
+#include "Vectors.h"
 
 namespace tcc {
 
-static constexpr AxisSet BothAxes = setOf(Axis::Row) | setOf(Axis::Column);
 static constexpr int Threads = 256;
 
 bool isColumnReduction(const Group &group) {
   int lead = 0;
-  for (const Access &access : withoutBroadcasts(accessesAlong(group, BothAxes)))
+  for (const Access &access : withoutBroadcasts(accessesAlong(group, RowsAndColumns)))
     lead += runsAlong(access.offset, Axis::Column) ? -1 : runsAlong(access.offset, Axis::Row);
-  return lead > 0 && group.getTerms(Term::ReduceRows).empty();
+  return lead > 0 && !group.has(Term::ReduceRows);
 }
 
 static int preferredVector(const Group &group, FusedProgram &program) {
@@ -20,7 +20,7 @@ static int preferredVector(const Group &group, FusedProgram &program) {
   int words = 1;
   for (TermRef reduce : group.getTerms(Term::Reduce))
     words += (byteSize(reduce->type) + 3) / 4 + (reduce->reducer >= Reducer::ArgMax ? 2 : 0);
-  SmallVector<Access> accesses = accessesAlong(group, BothAxes);
+  SmallVector<Access> accesses = accessesAlong(group, RowsAndColumns);
   int vector = std::min(widestVector(accesses, Axis::Row, program),
                         floorPowerOfTwo(AccumulatorWords / words));
   return program.sizes.knows(group.rows) ? alignedVector(accesses, Axis::Row, vector, program)
@@ -70,7 +70,7 @@ ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool coope
   schedule.lanes = choices.powerOfTwo("lanes", preferredLanes(group, schedule.vector, context), 1,
                                       schedule.threads);
   int perSlot =
-      registersPerSlot(accessesAlong(group, BothAxes), {Axis::Row, schedule.vector}, program);
+      registersPerSlot(accessesAlong(group, RowsAndColumns), {Axis::Row, schedule.vector}, program);
   schedule.unroll = choices.number(
       "unroll", std::min(floorPowerOfTwo((group.parts == 1 ? 16 : 32) / perSlot), 8), 1, 16);
   schedule.blockReduce = chooseBlockReduce(choices);

@@ -209,8 +209,7 @@ private:
     Expr gap = asIndex(value);
     if (!gap.isValid())
       return std::nullopt;
-    const TermRef test = terms.get(
-        {.kind = Term::Test, .type = DType::Bool, .conditions = {{0, Condition::Le, gap}}});
+    const TermRef test = terms.test({0, Condition::Le, gap});
     if (gap.isNonNegative())
       return MaskIntervals{test, {0, group.keys}, {0, group.keys}};
 

@@ -13,12 +13,7 @@ namespace tcc {
 
 using Loop = MatmulSchedule::Loop;
 
-static constexpr llvm::StringLiteral LoopNames[] = {"untiled", "simt", "mma",
-                                                    "wgmma",   "thin", "thin_mma"};
-
 namespace {
-
-int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// A candidate tile, and the clocks that a multiprocessor needs for a slice of it.
 struct TileShape {
@@ -113,13 +108,12 @@ private:
     else if (reduces || sizes.atMost(group.rows, simtRows))
       loop = Loop::Thin;
 
-    SmallVector<StringRef> allowed;
-    for (Loop each : {Loop::Untiled, Loop::Simt, Loop::Mma, Loop::Wgmma, Loop::Thin, Loop::ThinMma})
-      if ((tensorCores || !MatmulSchedule::usesTensorCores(each)) &&
-          (each != Loop::Wgmma || fitsWgmma()) && (each >= Loop::Thin || !reduces) &&
-          (each != Loop::Untiled || mayBeUntiled))
-        allowed.push_back(LoopNames[each]);
-    return Loop(llvm::find(LoopNames, choices.oneOf("loop", LoopNames[loop], allowed)) - LoopNames);
+    auto allowedIf = [](bool allowed, StringRef name) { return allowed ? name : ""; };
+    return choices.enumerator("loop", loop,
+                              {allowedIf(mayBeUntiled, "untiled"), allowedIf(!reduces, "simt"),
+                               allowedIf(tensorCores && !reduces, "mma"),
+                               allowedIf(fitsWgmma() && !reduces, "wgmma"), "thin",
+                               allowedIf(tensorCores, "thin_mma")});
   }
 
   int64_t estimate(const Expr &extent, int64_t unknown) {
@@ -132,9 +126,9 @@ private:
     const int64_t batch = estimate(group.batch, 1) * *group.parts.getConstant(),
                   rows = estimate(group.rows, 4096), columns = estimate(group.columns, 4096);
     auto time = [&](const TileShape &tile) {
-      const int64_t tiles =
-          batch * divideUp(rows, tile.rows) * divideUp(columns, tile.columns / products);
-      return double(divideUp(tiles, target.multiprocessors)) * tile.clocks;
+      const uint64_t tiles = batch * llvm::divideCeil(rows, tile.rows) *
+                             llvm::divideCeil(columns, tile.columns / products);
+      return double(llvm::divideCeil(tiles, target.multiprocessors)) * tile.clocks;
     };
     const TileShape *best = nullptr;
     for (const TileShape &tile : candidates)
@@ -209,25 +203,21 @@ private:
       const Shape &strides = s.problem.operands[operand].strided->strides;
       return strides.end()[-2].getConstant().value_or(0) * operandBytes;
     };
-    const WgmmaShape best =
-        chooseWgmmaShape({.batch = estimate(group.batch, 1),
-                          .rows = estimate(group.rows, 4096),
-                          .columns = estimate(group.columns, 4096) * products,
-                          .slices = divideUp(estimate(group.depth, 4096), s.tileDepth),
-                          .parts = *group.parts.getConstant(),
-                          .leftPitch = pitchOf(s.problem.products[0].left),
-                          .rightPitch = pitchOf(s.problem.products[0].right),
-                          .stagedBytes = stagedBytes,
-                          .fewestColumns = 64 * products,
-                          .allowsThreePanels = moves && products == 1},
-                         target);
+    const WgmmaShape best = chooseWgmmaShape(
+        {.batch = estimate(group.batch, 1),
+         .rows = estimate(group.rows, 4096),
+         .columns = estimate(group.columns, 4096) * products,
+         .slices = int64_t(llvm::divideCeil(estimate(group.depth, 4096), s.tileDepth)),
+         .parts = *group.parts.getConstant(),
+         .leftPitch = pitchOf(s.problem.products[0].left),
+         .rightPitch = pitchOf(s.problem.products[0].right),
+         .stagedBytes = stagedBytes,
+         .fewestColumns = 64 * products,
+         .allowsThreePanels = moves && products == 1},
+        target);
     s.tileRows = choices.powerOfTwo("tile_rows", best.rows, 64, 128);
-    s.tileColumns = choices.number("tile_columns", best.columns / products, 64,
-                                   std::max(512 / stagedBytes / products, 64));
-    if (s.tileColumns % 64 != 0) {
-      choices.refuse("tile_columns", "it must be a multiple of 64");
-      s.tileColumns = 64;
-    }
+    s.tileColumns = choices.multipleOf(64, "tile_columns", best.columns / products,
+                                       std::max(512 / stagedBytes / products, 64));
     s.cluster = choices.powerOfTwo("cluster", best.clusterRows * best.clusterColumns, 1,
                                    std::min(target.maxCluster, 8));
     s.clusterColumns = choices.powerOfTwo("cluster_columns", best.clusterColumns, 1, s.cluster);

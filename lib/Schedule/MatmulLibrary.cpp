@@ -24,9 +24,9 @@ static std::optional<Matrix> asMatrix(unsigned buffer, const Expr &offset, Axis 
   matrix.batchStride = strides[static_cast<unsigned>(Axis::Batch)];
   for (const bool transposed : {false, true}) {
     const Axis slow = transposed ? across : down, fast = transposed ? down : across;
-    const Expr &length = extentOf(group, fast);
+    const Expr &length = group.getExtent(fast);
     matrix.transposed = transposed;
-    matrix.pitch = extentOf(group, slow) == 1 ? length : strides[static_cast<unsigned>(slow)];
+    matrix.pitch = group.getExtent(slow) == 1 ? length : strides[static_cast<unsigned>(slow)];
     if ((length == 1 || strides[static_cast<unsigned>(fast)] == 1) &&
         sizes.atMost(length, matrix.pitch) && sizes.atMost(matrix.pitch, INT32_MAX))
       return matrix;

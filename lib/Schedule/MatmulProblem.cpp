@@ -8,11 +8,6 @@
 
 namespace tcc {
 
-bool isPlainLoad(TermRef term) {
-  return term->kind == Term::Load && term->conditions.empty() && term->operands.empty() &&
-         term->axes != 0;
-}
-
 /// The atom `axis // n`, if it is all that `offset` makes of the axis.
 static std::optional<Expr> findQuotient(const Expr &offset, Axis axis) {
   for (const LinearTerm &term : linearTerms(offset)) {
@@ -39,13 +34,6 @@ TermRef MatmulOperand::getSource() const {
 }
 
 bool MatmulOperand::isPlain() const { return getSource() == value; }
-
-const Expr &extentOf(const Group &group, Axis axis) {
-  return axis == Axis::Batch    ? group.batch
-         : axis == Axis::Row    ? group.rows
-         : axis == Axis::Column ? group.columns
-                                : group.depth;
-}
 
 DType sumTypeOf(DType type) {
   return isInteger(type) ? std::max(type, DType::I32) : computeType(type);
@@ -78,14 +66,12 @@ public:
   }
 
 private:
-  Expr variable(Axis axis) const { return axisVariable(axis, extentOf(group, axis)); }
-
   int vectorOf(unsigned buffer, const Expr &offset, Axis axis, TermRef load = nullptr) {
     int width = std::min(mostVector, buffers[buffer].alignment / byteSize(buffers[buffer].type));
     for (; width > 1; width /= 2) {
       const LaneAnalysis lanes({axis, width}, program);
       if ((load ? lanes.patternOf(load) : lanes.patternOf(offset)) == Pattern::Consecutive &&
-          sizes.divides(width, extentOf(group, axis)) && lanes.isAligned(buffer, offset))
+          sizes.divides(width, group.getExtent(axis)) && lanes.isAligned(buffer, offset))
         return width;
     }
     return 1;
@@ -104,7 +90,7 @@ private:
              });
     };
     int width = mostVector;
-    while (width > 1 && (!sizes.divides(width, extentOf(group, axis)) ||
+    while (width > 1 && (!sizes.divides(width, group.getExtent(axis)) ||
                          (width > sharers && !isAligned(width / sharers))))
       width /= 2;
     return width;
@@ -169,9 +155,9 @@ private:
     const TermRef load = operand.getSource();
     const Axis axis = operand.getFastAxis();
     const int width = std::min(mostVector, VectorBytes / byteSize(load->type));
-    const Expr rest = load->expr - variable(axis);
-    if (variable(axis) == 0 || rest.uses(variable(axis)) || width == 1 ||
-        (byteSize(load->type) >= 4 && sizes.knows(extentOf(group, axis))))
+    const Expr rest = load->expr - group.getVariable(axis);
+    if (group.getVariable(axis) == 0 || rest.uses(group.getVariable(axis)) || width == 1 ||
+        (byteSize(load->type) >= 4 && sizes.knows(group.getExtent(axis))))
       return;
     operand.vector = width;
     operand.aligned = false;
@@ -179,8 +165,8 @@ private:
 
   std::optional<StridedView> findStridedView(const MatmulOperand &operand) {
     constexpr size_t MostAxes = 5;
-    const Expr fast = variable(operand.getFastAxis());
-    const Expr slow = variable(operand.alongDepth ? operand.outer : Axis::Depth);
+    const Expr fast = group.getVariable(operand.getFastAxis());
+    const Expr slow = group.getVariable(operand.alongDepth ? operand.outer : Axis::Depth);
     SmallVector<Digit> digits = findDigits(operand.value->expr);
     auto rank = [&](const Digit &d) { return d.variable == fast ? 2 : d.variable == slow ? 1 : 0; };
     llvm::stable_sort(digits, [&](const Digit &a, const Digit &b) { return rank(a) < rank(b); });

@@ -2,6 +2,7 @@
 
 #include "MatmulSplit.h"
 
+#include "Reindexer.h"
 #include "WgmmaCost.h"
 
 namespace tcc {
@@ -71,13 +72,50 @@ static int64_t preferredDepthParts(const Group &group, ScheduleContext &context)
 }
 
 int chooseDepthParts(const Group &group, ScheduleContext &context) {
-  if (!group.getTerms(Term::Reduce).empty())
+  if (group.has(Term::Reduce))
     return 1;
   Sizes &sizes = context.program.sizes;
   int64_t preferred = preferredDepthParts(group, context);
   if (isLongSum(group, sizes) && !sizes.atMost(group.rows, ThinRows))
     preferred = std::max(preferred, PartialSums);
   return context.choices.number("split_depth", preferred, 1, 64);
+}
+
+std::pair<Group, Group> splitDepth(const Group &group, int64_t parts, FusedProgram &program) {
+  TermPool &pool = *program.terms;
+  const Shape results = {group.batch, group.rows, group.columns};
+  Group first = group, second{.kind = Group::Pointwise, .notFused = group.notFused};
+  first.parts = parts;
+  first.stores.clear();
+  first.notFused = {"It has too few tiles to fill the GPU, so each block sums one of " +
+                    std::to_string(parts) + " parts of the depth and the next kernel adds them."};
+  second.columns = elementCount(results);
+
+  const auto [batch, row, column, depth] = variablesOf(first);
+  const Expr part = axisVariable(Axis::Part, parts);
+  const Expr position = axisVariable(Axis::Column, second.columns);
+  const Index at = unflatten(position, results);
+  Reindexer combined(group, {at[0], at[1], at[2], 0}, pool);
+
+  for (TermRef product : group.getTerms(Term::Contract)) {
+    const unsigned buffer = program.addWorkspace("partial", product->type, {parts, second.columns});
+    Term partial = *product;
+    partial.mayRoundTo.reset();
+    first.stores.push_back({buffer, part * second.columns + flatten({batch, row, column}, results),
+                            pool.get(std::move(partial)), first.columns});
+    TermRef sum = nullptr;
+    for (int64_t i = 0; i < parts; ++i) {
+      const TermRef load = pool.get({.kind = Term::Load,
+                                     .type = product->type,
+                                     .expr = i * second.columns + position,
+                                     .buffer = buffer,
+                                     .location = product->location});
+      sum = sum ? pool.apply(Op::Add, {sum, load}) : load;
+    }
+    combined.replace(product, sum);
+  }
+  combined.rewriteStores(second);
+  return {std::move(first), std::move(second)};
 }
 
 } // namespace tcc

@@ -15,4 +15,8 @@ bool isLongSum(const Group &group, Sizes &sizes);
 /// 1 if it is not split.
 int chooseDepthParts(const Group &group, ScheduleContext &context);
 
+/// A matmul group that sums each of `parts` parts of the depth into workspace, and the
+/// pointwise group that adds those in order and runs the epilogue.
+std::pair<Group, Group> splitDepth(const Group &group, int64_t parts, FusedProgram &program);
+
 } // namespace tcc

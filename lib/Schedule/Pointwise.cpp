@@ -1,6 +1,8 @@
 // Schedules elementwise work: one flat run of 16-byte vectors, with several loads in flight.
 
 #include "Families.h"
+#include "Reindexer.h"
+#include "Vectors.h"
 
 #include "tcc/Fusion/Digits.h"
 

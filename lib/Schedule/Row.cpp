@@ -2,8 +2,9 @@
 // threads and blocks as that takes; a long row that is used once is streamed.
 
 #include "Families.h"
+#include "Vectors.h"
 
-#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/MathExtras.h"
 
 namespace tcc {
 
@@ -24,7 +25,7 @@ public:
         choices(context.choices), cooperative(cooperative), extents(group.getColumnExtents()),
         accesses(
             accessesAlong(group, setOf(Axis::Column) | (group.rows == 1 ? 0 : setOf(Axis::Row)))),
-        reducesRows(!group.getTerms(Term::ReduceRows).empty()) {}
+        reducesRows(group.has(Term::ReduceRows)), isSplit(group.parts != 1 && !reducesRows) {}
 
   RowSchedule run();
 
@@ -33,7 +34,6 @@ private:
   bool canStage() const;
   std::optional<int64_t> countVectors();
   Crowd classifyRows();
-  bool readsRowOnce() const;
   int largestCluster() const;
   bool isSlight(int64_t vectors);
   size_t countShared() const {
@@ -58,7 +58,7 @@ private:
   SmallVector<Expr, 2> extents;
   /// Those that differ from row to row, and so come from device memory.
   SmallVector<Access> accesses;
-  bool reducesRows;
+  bool reducesRows, isSplit;
   RowSchedule schedule{};
 };
 } // namespace
@@ -126,12 +126,6 @@ Crowd RowScheduler::classifyRows() {
   if (!sizes.atMost(group.rows, multiprocessors / 2))
     return Crowd::Some;
   return sizes.atMost(group.rows, multiprocessors / 8) ? Crowd::Handful : Crowd::Few;
-}
-
-bool RowScheduler::readsRowOnce() const {
-  return llvm::all_of(group.stores, [](const Store &store) {
-    return store.value->passes <= (store.columns == 1 ? 1U : 0U);
-  });
 }
 
 int RowScheduler::largestCluster() const {
@@ -221,8 +215,7 @@ Team RowScheduler::streamRow(std::optional<int64_t> vectors) {
 Team RowScheduler::chooseTeam(std::optional<int64_t> vectors) {
   // Beyond this, a row that is read once gains nothing from being held.
   constexpr int64_t LongestHeld = 1024;
-  bool isSplit = group.parts != 1 && !reducesRows;
-  if (!vectors || isSplit || (readsRowOnce() && !reducesRows && *vectors > LongestHeld))
+  if (!vectors || isSplit || (group.needsOnePass() && !reducesRows && *vectors > LongestHeld))
     return streamRow(vectors);
   return holdRow(*vectors);
 }
@@ -237,7 +230,7 @@ void RowScheduler::choosePrefetch(int64_t vectors) {
   // The longest rows crowd the cache with what they share.
   bool pays = isLong && classifyRows() >= Crowd::Some && (rowBytes < 1 << 20 || countShared() == 0);
   int64_t ahead = choices.number("prefetch", pays ? Mebibytes : 0, 0, 64);
-  schedule.rowsAhead = ((ahead << 20) + rowBytes - 1) / rowBytes;
+  schedule.rowsAhead = int64_t(llvm::divideCeil(ahead << 20, rowBytes));
 }
 
 RowSchedule RowScheduler::run() {
@@ -263,8 +256,9 @@ RowSchedule RowScheduler::run() {
   constexpr int MostSlots = 64;
   int64_t width = int64_t(schedule.threadsPerRow) * schedule.cluster;
   int64_t needed = vectors ? std::max<int64_t>(*vectors / width, 1) : INT64_MAX;
-  bool isSplit = group.parts != 1 && !reducesRows;
-  int64_t held = !team.streams && needed <= MostSlots ? needed : readsRowOnce() ? 0 : team.slots;
+  int64_t held = !team.streams && needed <= MostSlots ? needed
+                 : group.needsOnePass()               ? 0
+                                                      : team.slots;
   int64_t least = schedule.stage ? needed : 0;
   if (reducesRows)
     least = std::max<int64_t>(*sizes.sizeClass(group.columns) / schedule.vector / width, 1);

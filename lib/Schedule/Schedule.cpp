@@ -4,7 +4,23 @@
 
 #include "tcc/Schedule/Split.h"
 
+#include "llvm/Support/MathExtras.h"
+
 namespace tcc {
+
+int64_t classOf(const Expr &extent, int64_t least, int64_t most, int64_t unknown, Sizes &sizes) {
+  if (!sizes.knows(extent))
+    return unknown;
+  if (sizes.atMost(extent, least))
+    return least;
+  return sizes.atMost(extent, most / 2) ? *sizes.sizeClass(extent) : most;
+}
+
+int floorPowerOfTwo(int64_t value) { return 1 << llvm::Log2_64(std::max<int64_t>(value, 1)); }
+
+BlockReduce chooseBlockReduce(Choices &choices) {
+  return choices.enumerator("block_reduce", BlockReduce::Shuffle, {"shuffle", "tree"});
+}
 
 static void finish(ScheduledGroup group, ScheduleContext &context,
                    std::vector<ScheduledGroup> &scheduled) {

@@ -3,15 +3,12 @@
 
 #include "tcc/Schedule/Split.h"
 
-#include "llvm/ADT/DenseMap.h"
+#include "tcc/Fusion/Rewriter.h"
 
 namespace tcc {
 
 bool canSplit(const Group &group) {
-  return group.parts == 1 && group.getColumnExtents().size() == 1 &&
-         llvm::all_of(group.stores, [](const Store &store) {
-           return store.value->passes <= (store.columns == 1 ? 1U : 0U);
-         });
+  return group.parts == 1 && group.getColumnExtents().size() == 1 && group.needsOnePass();
 }
 
 Group split(Group &group, const Expr &parts, bool atomic, FusedProgram &program) {
@@ -45,7 +42,7 @@ Group split(Group &group, const Expr &parts, bool atomic, FusedProgram &program)
     combined[reduce] = atomic ? partialOf(reduce) : terms.get(again);
   }
   for (Store &store : combine.stores)
-    store.value = terms.rewrite(store.value, [&](TermRef term) { return combined.lookup(term); });
+    store.value = rewrite(store.value, terms, [&](TermRef term) { return combined.lookup(term); });
   return combine;
 }
 

@@ -1,6 +1,8 @@
 // Finds the two axes on which a pointwise group's reads and writes disagree, and tiles them.
 
 #include "Families.h"
+#include "Reindexer.h"
+#include "Vectors.h"
 
 #include "tcc/Fusion/Digits.h"
 
@@ -68,7 +70,7 @@ std::optional<ScheduledGroup> scheduleTranspose(const Group &flat, ScheduleConte
   if (schedule.staged.empty())
     return std::nullopt;
 
-  SmallVector<Access> accesses = accessesAlong(*group, setOf(Axis::Row) | setOf(Axis::Column));
+  SmallVector<Access> accesses = accessesAlong(*group, RowsAndColumns);
   int vector = std::min(widestVector(accesses, Axis::Column, program), VectorBytes / widest);
   // Vectors that are known to be misaligned are slower than single elements.
   if (program.sizes.knows(flat.columns))

@@ -18,6 +18,8 @@ struct Store {
   Location location;
 };
 
+SmallVector<TermRef> valuesOf(ArrayRef<Store> stores);
+
 struct Group {
   enum Kind : uint8_t {
     /// Every store covers the same `columns`.
@@ -39,10 +41,15 @@ struct Group {
   /// Why what it stores is not used in place by those who load it; a sentence each.
   std::vector<std::string> notFused;
 
-  SmallVector<TermRef> getStoredValues() const;
+  const Expr &getExtent(Axis axis) const;
+  Expr getVariable(Axis axis) const { return axisVariable(axis, getExtent(axis)); }
+  SmallVector<TermRef> getStoredValues() const { return valuesOf(stores); }
   /// Every term, operands first.
   SmallVector<TermRef> getTerms() const;
   SmallVector<TermRef> getTerms(Term::Kind wanted) const;
+  bool has(Term::Kind wanted) const { return !getTerms(wanted).empty(); }
+  /// Of a reduction: whether nothing that it does per element needs the result of a fold.
+  bool needsOnePass() const;
   /// The extents that Column takes, other than 1, in order of first use.
   SmallVector<Expr, 2> getColumnExtents() const;
 };

@@ -21,6 +21,7 @@ constexpr unsigned AxisCount = 5;
 
 using AxisSet = unsigned;
 constexpr AxisSet setOf(Axis axis) { return 1U << static_cast<unsigned>(axis); }
+constexpr AxisSet RowsAndColumns = setOf(Axis::Row) | setOf(Axis::Column);
 
 /// The index along `axis`; the constant 0 if `extent` is 1.
 Expr axisVariable(Axis axis, const Expr &extent);
@@ -92,29 +93,27 @@ public:
   TermRef constant(Scalar value) {
     return get({.kind = Term::Constant, .type = value.type, .value = value});
   }
+  TermRef zero(DType type) { return constant(Scalar::ofInteger(type, 0)); }
+  TermRef f32(double value) { return constant(Scalar::ofReal(DType::F32, value)); }
   TermRef position(const Expr &expr);
   TermRef load(unsigned buffer, DType type, const Expr &offset) {
     return get({.kind = Term::Load, .type = type, .expr = offset, .buffer = buffer});
   }
   TermRef apply(Op op, ArrayRef<TermRef> operands);
+  /// `value` itself if it has the type already.
+  TermRef cast(TermRef value, DType type) {
+    return value->type == type ? value
+                               : get({.kind = Term::Cast, .type = type, .operands = {value}});
+  }
+  TermRef test(const Condition &condition) {
+    return get({.kind = Term::Test, .type = DType::Bool, .conditions = {condition}});
+  }
   /// `index` must lie in [-1, extent).
   TermRef lookup(TermRef index, const Expr &extent);
-  /// `root` with each term for which `replace` gives another replaced by that.
-  TermRef rewrite(TermRef root, function_ref<TermRef(TermRef)> replace) {
-    return rebuild(root, replace, {}, {});
-  }
-  /// `root` with other expressions in place of the axis variables `leaves`.
-  TermRef substitute(TermRef root, ArrayRef<Expr> leaves, ArrayRef<Expr> values) {
-    return rebuild(
-        root, [](TermRef) { return TermRef(); }, leaves, values);
-  }
   /// The Max or Min that a SumExp, ArgMax or ArgMin finds on its way; null for other reductions.
   TermRef keyOf(TermRef reduce);
 
 private:
-  TermRef rebuild(TermRef root, function_ref<TermRef(TermRef)> replace, ArrayRef<Expr> leaves,
-                  ArrayRef<Expr> values);
-
   struct Identity {
     size_t operator()(TermRef term) const;
     bool operator()(TermRef a, TermRef b) const;
@@ -128,6 +127,11 @@ private:
 SmallVector<TermRef> collect(ArrayRef<TermRef> roots, function_ref<bool(TermRef)> isLeaf = nullptr);
 /// Whether the term folds an axis of its operands.
 inline bool isFold(TermRef term) { return term->kind >= Term::Reduce; }
+/// Whether `term` reads an element that depends on the axes alone, with no condition.
+inline bool isPlainLoad(TermRef term) {
+  return term->kind == Term::Load && term->conditions.empty() && term->operands.empty() &&
+         term->axes != 0;
+}
 /// The Loads under `roots` that are not inside a fold and vary with one of `axes`.
 SmallVector<TermRef> loadsAlong(ArrayRef<TermRef> roots, AxisSet axes);
 

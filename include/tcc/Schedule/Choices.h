@@ -20,8 +20,17 @@ public:
   // Each gives the override if there is a valid one, else `preferred`, and records the field.
   int number(StringRef name, int64_t preferred, int min, int max);
   int powerOfTwo(StringRef name, int64_t preferred, int min, int max);
+  int multipleOf(int unit, StringRef name, int64_t preferred, int max);
   bool flag(StringRef name, bool preferred) { return number(name, preferred, 0, 1) != 0; }
   StringRef oneOf(StringRef name, StringRef preferred, ArrayRef<StringRef> allowed);
+  /// `names` has one for each enumerator; an empty one is not allowed here.
+  template <typename Enum>
+  Enum enumerator(StringRef name, Enum preferred, ArrayRef<StringRef> names) {
+    SmallVector<StringRef> allowed(names.begin(), names.end());
+    llvm::erase_if(allowed, [](StringRef each) { return each.empty(); });
+    const StringRef chosen = oneOf(name, names[static_cast<size_t>(preferred)], allowed);
+    return static_cast<Enum>(llvm::find(names, chosen) - names.begin());
+  }
 
   bool isOverridden(StringRef name) const { return overrides.count(name) != 0; }
   /// Rejects the override of `name`. Only the first refusal is reported.

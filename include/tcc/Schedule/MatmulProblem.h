@@ -70,12 +70,9 @@ struct MatmulProblem {
   }
 };
 
-/// Whether `term` reads an element that depends on the axes alone, with no condition.
-bool isPlainLoad(TermRef term);
 /// The power of two of consecutive positions along `axis` that share each element of `load`, where
 /// the elements themselves are consecutive: 2 for packed nibbles. Otherwise 1.
 int64_t countSharers(TermRef load, Axis axis);
-const Expr &extentOf(const Group &group, Axis axis);
 /// The type in which products of `type` are summed.
 DType sumTypeOf(DType type);
 
@@ -90,10 +87,6 @@ Group orientMatmul(const Group &group, FusedProgram &program);
 /// operands. Every block then repeats its reductions, which costs less than a launch. The Reduce
 /// terms of a matmul group fold the Depth.
 void absorbRowKernels(FusedProgram &program);
-
-/// A matmul group that sums each of `parts` parts of the depth into workspace, and the
-/// pointwise group that adds those in order and runs the epilogue.
-std::pair<Group, Group> splitDepth(const Group &group, int64_t parts, FusedProgram &program);
 
 /// The group as one call of cuBLAS, if it is one.
 std::optional<LibraryMatmul> asLibraryMatmul(const Group &group, FusedProgram &program, bool tf32);

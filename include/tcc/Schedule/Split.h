@@ -1,4 +1,4 @@
-// The one rewrite that shares a fold out among blocks: for column sums, full sums and split-K.
+// Shares a reduction out among blocks, as column sums and full sums need.
 
 #pragma once
 
@@ -6,7 +6,6 @@
 
 namespace tcc {
 
-/// Whether nothing that the group does per element needs the result of a fold.
 bool canSplit(const Group &group);
 
 /// Makes `group`, a reduction, store one partial result per row and Part, and returns the group

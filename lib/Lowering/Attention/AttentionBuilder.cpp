@@ -23,24 +23,23 @@ static Expr asExpr(TermRef position) {
 QueryTile AttentionBuilder::locate(const Expr &number) {
   const Expr down = s.countRowTiles(group);
   const bool across = s.order == AttentionSchedule::Longest;
-  const Expr batch = scoring.letBelow(
-      "batch", across ? floorMod(number, group.batch) : floorDiv(number, down), group.batch);
-  const Expr place = scoring.letBelow(
-      "place", across ? floorDiv(number, group.batch) : floorMod(number, down), down);
+  const Expr batch = letBelow(
+      b, "batch", across ? floorMod(number, group.batch) : floorDiv(number, down), group.batch);
+  const Expr place =
+      letBelow(b, "place", across ? floorDiv(number, group.batch) : floorMod(number, down), down);
   // Under a causal mask the last rows have the most keys, so they go first.
   Expr row = down - 1 - place;
   if (s.order == AttentionSchedule::Paired) {
     const Expr pair = floorDiv(place, 2);
     row = down - 1 - pair + floorMod(place, 2) * (2 * pair + 1 - down);
   }
-  row = scoring.letBelow("tileRow", row, down) * s.tileRows;
+  row = letBelow(b, "tileRow", row, down) * s.tileRows;
 
   generator.bind(Axis::Batch, batch);
   generator.bind(Axis::Row, row);
-  const AxisSet perScore = setOf(Axis::Row) | setOf(Axis::Column);
-  generator.hoist(s.scores.value, perScore);
+  generator.hoist(s.scores.value, RowsAndColumns);
   if (s.scores.mask)
-    generator.hoist(s.scores.mask, perScore);
+    generator.hoist(s.scores.mask, RowsAndColumns);
   auto key = [&](TermRef position) { return generator.at(asExpr(position), position); };
   Expr first = b.letIndex("first", floorDiv(key(s.scores.reach.begin), s.tileKeys));
   Expr last = b.letIndex("last", ceilDiv(key(s.scores.reach.end), s.tileKeys));

@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "../Matmul/Stages.h"
+#include "../Matmul/Pipeline.h"
 
 #include "tcc/Schedule/Attention.h"
 
@@ -75,8 +75,6 @@ private:
   void pack(const kir::ArrayPtr &scores);
   void rescale();
   kir::ArrayPtr weighAsBefore(const kir::ArrayPtr &scores);
-  void update(const kir::Address &target, Op op, kir::Value operand);
-  void joinRow(Op op, const kir::Address &value);
   SmallVector<std::pair<TermRef, kir::ArrayPtr>> finishRows();
   void storeTurned();
 

@@ -25,35 +25,28 @@ public:
     const Value hasRows = allOf({{firstRow, Condition::Lt, s.tileRows},
                                  {at.tile.row + firstRow, Condition::Lt, a.group.rows}});
 
-    b.comment("Fill all the stages but one.");
-    b.loop("step", 0, s.stages - 1, 1, [&](const Expr &step) { load(step, [] {}); });
+    CopyPipeline pipeline(b, "step", s.stages, [&](const Expr &step, const Expr &stage) {
+      return startLoading(step, stage);
+    });
     const ArrayPtr queries = a.loadQueries(at, firstRow, lane);
     OnlineSoftmax softmax(a, at, firstRow, lane);
     a.scoring.labelProducts("Attend to each tile of keys while later ones load.");
-    b.loop("step", 0, at.last - at.first, 1, [&](const Expr &step) {
-      b.call(Intrinsic::AsyncWait, {}, {integer(s.stages - 2)});
-      b.call(Intrinsic::BlockBarrier);
-      load(step + s.stages - 1, [&] { b.when(hasRows, [&] { attend(step, queries, softmax); }); });
+    pipeline.run(at.last - at.first, [&](const Expr &step, const Expr &stage) {
+      b.when(hasRows, [&] { attend(step, stage, queries, softmax); });
     });
-    b.call(Intrinsic::AsyncWait, {}, {integer(0)});
     b.when(hasRows, [&] { softmax.finish(); });
   }
 
 private:
-  void load(const Expr &step, function_ref<void()> meanwhile) {
-    const Expr stage = b.letIndex("target", floorMod(step, s.stages));
+  std::vector<CopyPipeline::Slice> startLoading(const Expr &step, const Expr &stage) {
     // After the last step, move past the keys, where loads touch no memory.
     const Expr tiles = ceilDiv(a.group.keys, s.tileKeys), wanted = at.keyTileAt(step);
-    const DType type = b.getKernel().wideIndices ? DType::I64 : DType::I32;
+    const DType type = indexTypeOf(b);
     const Value chosen = kir::apply(Op::Select, {allOf({{at.first, Condition::Le, wanted}}),
                                                  integer(wanted, type), integer(tiles, type)});
     const Expr key = b.letIndex("ahead", chosen, 0, tiles) * s.tileKeys;
-    const auto keyPatch = keys.startLoading({at.tile.batch, 0, key}, stage, 0);
-    const auto valuePatch = values.startLoading({at.tile.batch, 0, 0}, stage, key);
-    b.call(Intrinsic::AsyncCommit);
-    meanwhile();
-    keys.finishLoading(keyPatch, stage);
-    values.finishLoading(valuePatch, stage);
+    return {{&keys, keys.startLoading({at.tile.batch, 0, key}, stage, 0)},
+            {&values, values.startLoading({at.tile.batch, 0, 0}, stage, key)}};
   }
 
   /// Adds `left` times a slice of `right` to all of `sums`.
@@ -67,8 +60,8 @@ private:
     });
   }
 
-  void attend(const Expr &step, const ArrayPtr &queries, OnlineSoftmax &softmax) {
-    const Expr stage = b.letIndex("stage", floorMod(step, s.stages));
+  void attend(const Expr &step, const Expr &stage, const ArrayPtr &queries,
+              OnlineSoftmax &softmax) {
     const Expr keyTile = b.letIndex("keyTile", at.keyTileAt(step));
     const PatchLoads loads = softmax.startLoads(keyTile);
     const ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2}, zeroOf(DType::F32));

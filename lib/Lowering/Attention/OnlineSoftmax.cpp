@@ -1,6 +1,6 @@
 // The softmax of a warp's 16 rows, a tile of keys at a time. A thread has two rows, and shares each
-// with its three neighbours. A plain score costs an FMA, an `ex2` and an addition;
-// and in a tile that moves the maxima, a comparison and a share of the rescaling too.
+// with its three neighbours. A plain score costs an FMA, an `ex2` and an addition; and in a tile
+// that moves the maxima, a comparison and a share of the rescaling too.
 
 #include "AttentionBuilder.h"
 
@@ -12,7 +12,10 @@ namespace tcc::attention {
 using namespace kir;
 using namespace matmul;
 
-static Value f32(double value) { return constant(Scalar::ofReal(DType::F32, value)); }
+/// The bits in which the numbers of the lanes that share a row differ.
+static constexpr int LanesOfRow = 3;
+
+static Value f32(double value) { return real(DType::F32, value); }
 
 static Value exp2Of(Value exponent) {
   return kir::apply(Op::Exp2, {std::move(exponent)}, /*approximate=*/true);
@@ -44,15 +47,6 @@ void OnlineSoftmax::forEachIn(const ArrayPtr &accumulators, Visit visit) {
            [&](const Expr &j, const Expr &i) { visit(i, j, accumulatorOf(accumulators, i, j)); });
 }
 
-void OnlineSoftmax::update(const Address &target, Op op, Value operand) {
-  b.assign(target, kir::apply(op, {read(target), std::move(operand)}));
-}
-
-void OnlineSoftmax::joinRow(Op op, const Address &value) {
-  for (int distance : {1, 2})
-    b.assign(value, kir::apply(op, {read(value), shuffleXor(read(value), integer(distance))}));
-}
-
 PatchLoads OnlineSoftmax::startLoads(const Expr &keyTile) {
   SmallVector<TermRef, 2> roots = {s.scores.value};
   llvm::append_range(roots, llvm::drop_begin(a.attend->operands, 2));
@@ -69,8 +63,7 @@ PatchLoads OnlineSoftmax::startLoads(const Expr &keyTile) {
 void OnlineSoftmax::applyToScores(TermRef term, const ArrayPtr &scores, const PatchLoads &loads,
                                   bool multiplies) {
   // Only plain loads know to stay inside the matrix.
-  const bool guarded =
-      !llvm::all_of(loadsAlong(term, setOf(Axis::Row) | setOf(Axis::Column)), isPlainLoad);
+  const bool guarded = !llvm::all_of(loadsAlong(term, RowsAndColumns), isPlainLoad);
   forEachIn(scores, [&](const Expr &i, const Expr &j, const Address &score) {
     const Point point = loads.pointAt(i, j);
     const Value inside = allOf(a.scoring.boundsOf(point, {Axis::Row, Axis::Column}));
@@ -80,10 +73,10 @@ void OnlineSoftmax::applyToScores(TermRef term, const ArrayPtr &scores, const Pa
       for (TermRef distance : s.scores.distances) {
         const Expr &index = distance->operands[0]->expr;
         const Expr first = a.scoring.evaluate(index, loads.pointAt(i, 0));
-        auto real = [](const Expr &whole) { return convert(integer(whole), DType::F32); };
+        auto asFloat = [](const Expr &whole) { return convert(integer(whole), DType::F32); };
         bindings.emplace_back(
-            distance,
-            kir::apply(Op::Add, {real(first), real(a.scoring.evaluate(index, point) - first)}));
+            distance, kir::apply(Op::Add, {asFloat(first),
+                                           asFloat(a.scoring.evaluate(index, point) - first)}));
       }
       const Value value = a.scoring.evaluate(term, point, bindings)[0];
       b.assign(score, multiplies ? kir::apply(Op::Mul, {read(score), value}) : value);
@@ -121,9 +114,9 @@ ArrayPtr OnlineSoftmax::raiseMaxima(const ArrayPtr &scores) {
   b.unrolled("i", 2, [&](const Expr &i) {
     b.assign({top, {i}}, read({peak, {i}}));
     b.unrolled("j", s.tileKeys / 4, [&](const Expr &j) {
-      update({top, {i}}, Op::Max, read(accumulatorOf(scores, i, j)));
+      update(b, {top, {i}}, Op::Max, read(accumulatorOf(scores, i, j)));
     });
-    joinRow(Op::Max, {top, {i}});
+    foldLanes(b, {top, {i}}, Op::Max, LanesOfRow);
   });
   b.unrolled("i", 2, [&](const Expr &i) {
     // A row that has seen only -inf must add nothing, where -inf - -inf would give NaN.
@@ -140,7 +133,7 @@ ArrayPtr OnlineSoftmax::raiseMaxima(const ArrayPtr &scores) {
       b.comment("Huge scores must lose their maximum before they are scaled.");
       b.unrolled("j", s.tileKeys / 4, [&](const Expr &j) {
         const Address score = accumulatorOf(scores, i, j);
-        update(score, Op::Sub, base);
+        update(b, score, Op::Sub, base);
       });
       b.assign({offset, {i}}, f32(0));
       if (s.lazy)
@@ -162,10 +155,10 @@ void OnlineSoftmax::score(const ArrayPtr &scores, const PatchLoads &loads, const
 void OnlineSoftmax::weigh(const ArrayPtr &scores, const PatchLoads &loads) {
   b.comment("Weigh each key by exp(score - the row's maximum so far).");
   const ArrayPtr offset = raiseMaxima(scores);
-  b.unrolled("i", 2, [&](const Expr &i) { update({total, {i}}, Op::Mul, read({decay, {i}})); });
+  b.unrolled("i", 2, [&](const Expr &i) { update(b, {total, {i}}, Op::Mul, read({decay, {i}})); });
   forEachIn(scores, [&](const Expr &i, const Expr &, const Address &score) {
     b.assign(score, exp2Of(kir::apply(Op::Fma, {read(score), slope, read({offset, {i}})})));
-    update({total, {i}}, Op::Add, read(score));
+    update(b, {total, {i}}, Op::Add, read(score));
   });
   for (TermRef factor : llvm::drop_begin(a.attend->operands, 2))
     applyToScores(factor, scores, loads, /*multiplies=*/true);
@@ -179,7 +172,7 @@ void OnlineSoftmax::pack(const ArrayPtr &scores) {
 
 void OnlineSoftmax::rescale() {
   forEachIn(results, [&](const Expr &i, const Expr &, const Address &result) {
-    update(result, Op::Mul, read({decay, {i}}));
+    update(b, result, Op::Mul, read({decay, {i}}));
   });
 }
 
@@ -197,7 +190,7 @@ ArrayPtr OnlineSoftmax::weighAsBefore(const ArrayPtr &scores) {
     b.unrolled("e", 8, [&](const Expr &e) {
       const Value weight =
           s.sumRounded ? convert(read({weights, {k, e}}), DType::F32) : read({run, {e}});
-      update({sums, {rowOf(e)}}, Op::Add, weight);
+      update(b, {sums, {rowOf(e)}}, Op::Add, weight);
     });
   });
   return sums;
@@ -232,7 +225,7 @@ void OnlineSoftmax::advance(const ArrayPtr &scores, const PatchLoads &loads, con
   const Address stale{b.registers("stale", DType::Bool, {}, kir::apply(Op::Not, {small})), {}};
   b.call(Intrinsic::WarpAny, stale);
   b.when(read(stale), weighAnew, [&] {
-    b.unrolled("i", 2, [&](const Expr &i) { update({total, {i}}, Op::Add, read({sums, {i}})); });
+    b.unrolled("i", 2, [&](const Expr &i) { update(b, {total, {i}}, Op::Add, read({sums, {i}})); });
   });
 }
 
@@ -250,7 +243,7 @@ SmallVector<std::pair<TermRef, ArrayPtr>> OnlineSoftmax::finishRows() {
 
   Generator &generator = a.generator;
   b.unrolled("i", 2, [&](const Expr &i) {
-    joinRow(Op::Add, {total, {i}});
+    foldLanes(b, {total, {i}}, Op::Add, LanesOfRow);
     const Expr row = at.tile.row + rows.at(i);
     b.when(allOf({{row, Condition::Lt, a.group.rows}}), [&] {
       const Generator::Scope scope(generator);

@@ -15,20 +15,14 @@ using namespace matmul;
 
 namespace {
 
-/// A ring of slices, and the barriers that pass each from its loader to its readers and back.
-struct Ring {
+/// An operand's ring of slices, with its barriers.
+struct Ring : Relay {
   Ring(MatmulBuilder &m, const MatmulOperand &operand)
-      : operand(operand), slices(m, operand, m.tileExtent(operand)), stages(m.schedule.stages) {}
+      : Relay(m.b, operand.name, m.schedule.stages), operand(operand),
+        slices(m, operand, m.tileExtent(operand)) {}
 
   const MatmulOperand &operand;
   const Stages slices;
-  const int stages;
-  ArrayPtr full, free;
-
-  Expr stageOf(const Expr &step) const { return floorMod(step, stages); }
-  Value lapOf(const Expr &step, int ahead = 0) const {
-    return integer(floorMod(floorDiv(step, stages) + ahead, 2));
-  }
 };
 
 class WgmmaAttention {
@@ -44,10 +38,7 @@ public:
 
   void build() {
     initializeBarriers();
-    // The shuffle tells the assembler that a warp agrees on this, so it stays in uniform registers.
-    const Expr warp =
-        b.letIndex("warp", shuffleFrom(integer(floorDiv(b.thread(), WarpSize)), integer(0)), 0,
-                   s.threads / WarpSize - 1);
+    const Expr warp = letUniformWarp(b);
     b.when(
         allOf({{warp, Condition::Lt, 4 * warpgroups}}), [&] { buildAttenders(warp); },
         [&] { buildLoaders(); });
@@ -60,22 +51,16 @@ private:
   }
 
   void initializeBarriers() {
-    auto make = [&](const Twine &name, int64_t count, int64_t arrivals) {
-      ArrayPtr barriers = b.shared(name, DType::I64, {count});
-      b.unrolled("i", count, [&](const Expr &i) {
-        b.call(Intrinsic::BarrierInit, {{barriers, {i}}}, {integer(arrivals)});
-      });
-      return barriers;
-    };
     b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
-      for (Ring *ring : {queries ? &*queries : nullptr, &keys, &values}) {
-        if (!ring)
-          continue;
-        ring->full = make(ring->operand.name + "Full", ring->stages, 1);
-        ring->free = make(ring->operand.name + "Free", ring->stages, 4 * warpgroups);
-      }
-      if (s.turns)
-        turn = make("turn", warpgroups, 4);
+      for (const Ring *ring : {queries ? &*queries : nullptr, &keys, &values})
+        if (ring)
+          ring->initialize(1, 4 * warpgroups);
+      if (!s.turns)
+        return;
+      turn = b.shared("turn", DType::I64, {warpgroups});
+      b.unrolled("i", warpgroups, [&](const Expr &i) {
+        b.call(Intrinsic::BarrierInit, {{turn, {i}}}, {integer(4)});
+      });
     });
     b.call(Intrinsic::BlockBarrier);
   }
@@ -99,7 +84,7 @@ private:
           b.letIndex("number", (floorDiv(round, run) * blocks + seat) * run + floorMod(round, run));
       b.when(allOf({{wanted, Condition::Lt, a.countTiles()}}), [&] {
         const Generator::Scope scope(a.generator);
-        const QueryTile at = a.locate(a.scoring.letBelow("tile", wanted, a.countTiles()));
+        const QueryTile at = a.locate(letBelow(b, "tile", wanted, a.countTiles()));
         const Expr start = b.letIndex("start", read(steps), 0, period - 1);
         b.assign(steps, integer(floorMod(start + maxOf(at.last - at.first, 0), period)));
         body(at, round, start);
@@ -108,11 +93,9 @@ private:
   }
 
   void fill(const Ring &ring, const Expr &step, const Point &point) {
-    const Expr stage = b.letIndex("stage", ring.stageOf(step));
-    const Address full{ring.full, {stage}};
-    b.call(Intrinsic::BarrierWait, {{ring.free, {stage}}}, {ring.lapOf(step, 1)});
-    b.call(Intrinsic::BarrierExpect, full, {integer(ring.slices.getSliceBytes())});
-    ring.slices.loadWithTma(ring.operand, point, stage, 0, full);
+    const Relay::Turn next = ring.letTurn("stage", step);
+    ring.expect(next, ring.slices.getSliceBytes());
+    ring.slices.loadWithTma(ring.operand, point, next.stage, 0, ring.full(next));
   }
 
   void buildLoaders() {
@@ -140,8 +123,11 @@ private:
       });
   }
 
-  void await(const Ring &ring, const Expr &step) {
-    b.call(Intrinsic::BarrierWait, {{ring.full, {ring.stageOf(step)}}}, {ring.lapOf(step)});
+  /// Returns the stage.
+  static Expr await(const Ring &ring, const Expr &step) {
+    const Relay::Turn next = ring.letTurn(ring.operand.name + "Stage", step);
+    ring.awaitFull(next);
+    return next.stage;
   }
 
   /// A warp arrives once.
@@ -149,7 +135,7 @@ private:
     b.when(allOf({{lane, Condition::Eq, 0}}), [&] { b.call(Intrinsic::BarrierArrive, barrier); });
   }
 
-  void release(const Ring &ring, const Expr &step) { arrive({ring.free, {ring.stageOf(step)}}); }
+  void release(const Ring &ring, const Expr &step) { arrive(ring.free(ring.turnOf(step))); }
 
   void awaitTurn(const Expr &step) {
     // The first warpgroup's first turn needs nobody's leave.
@@ -165,8 +151,7 @@ private:
 
   ArrayPtr startScores(const Expr &step) {
     ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2});
-    const Expr stage = b.letIndex("keyStage", keys.stageOf(step));
-    await(keys, step);
+    const Expr stage = await(keys, step);
     awaitTurn(step);
     b.call(Intrinsic::WarpgroupFence);
     b.unrolled("k", s.depth / 16, [&](const Expr &k) {
@@ -182,8 +167,7 @@ private:
   }
 
   void startResults(const OnlineSoftmax &softmax, const Expr &step) {
-    const Expr stage = b.letIndex("valueStage", values.stageOf(step));
-    await(values, step);
+    const Expr stage = await(values, step);
     b.call(Intrinsic::WarpgroupFence, {{softmax.results, {0}}, {softmax.weights, {0, 0}}});
     b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
       b.call(
@@ -223,7 +207,7 @@ private:
     awaitProduct(firstScores, 0, keys, start);
     softmax.begin(firstScores, firstLoads, at.keyTileAt(0));
 
-    const Expr count = a.scoring.letBelow("later", at.last - at.first - 1, a.group.keys);
+    const Expr count = letBelow(b, "later", at.last - at.first - 1, a.group.keys);
     b.loop("n", 0, count, 1, [&](const Expr &n) {
       const Expr step = start + n, keyTile = b.letIndex("keyTile", at.keyTileAt(n + 1));
       const PatchLoads loads = softmax.startLoads(keyTile);
@@ -243,7 +227,7 @@ private:
     a.scoring.labelProducts("Each of these warpgroups attends for 64 rows of the tile.");
     if (warpgroups > 1)
       b.call(Intrinsic::AcquireRegisters, {}, {integer(attenderRegisters())});
-    const Expr warp = a.scoring.letBelow("attender", anyWarp, 4 * warpgroups);
+    const Expr warp = letBelow(b, "attender", anyWarp, 4 * warpgroups);
     warpgroup = b.letIndex("warpgroup", floorDiv(warp, 4));
     lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
     forEachTile([&](const QueryTile &at, const Expr &round, const Expr &start) {

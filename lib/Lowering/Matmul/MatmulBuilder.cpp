@@ -8,24 +8,13 @@ namespace tcc::matmul {
 
 using namespace kir;
 
-void unrolled(Builder &b, StringRef outer, int64_t outerCount, StringRef inner, int64_t innerCount,
-              function_ref<void(const Expr &, const Expr &)> body) {
-  b.unrolled(outer, outerCount, [&](const Expr &i) {
-    b.unrolled(inner, innerCount, [&](const Expr &j) { body(i, j); });
-  });
-}
-
-void addProduct(Builder &b, const Address &sum, Value left, Value right) {
-  b.assign(sum, kir::apply(Op::Fma, {std::move(left), std::move(right), read(sum)}));
-}
-
-Value boolean(bool value) { return constant(Scalar::ofInteger(DType::Bool, value)); }
-
-Expr MatmulBuilder::letBelow(StringRef name, const Expr &value, const Expr &limit) {
-  if (limit == 1 || value.getConstant())
-    return limit == 1 ? 0 : value;
-  const bool wide = b.getKernel().wideIndices && limit.getRange().max > INT32_MAX;
-  return b.letIndex(name, integer(value, wide ? DType::I64 : DType::I32), 0, limit - 1);
+std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_t slow,
+                                     int64_t fast, int64_t width) {
+  const int64_t run = fast & -fast;
+  width = std::min({width, run, slow * run / threads});
+  const int64_t across = std::min(run / width, threads), down = threads / across;
+  return {{floorDiv(thread, across), slow / down, 1, down},
+          {floorMod(thread, across) * width, fast / width / across, width, across * width}};
 }
 
 // Tiles are numbered down a band of a few rows, column by column, so that the blocks that run
@@ -37,9 +26,9 @@ Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
   Expr batch = 0, part = 0, place = number;
   if (group.batch * group.parts != 1) {
     const Index at = unflatten(floorDiv(number, down * across), {group.batch, group.parts});
-    batch = letBelow("batch", at[0], group.batch);
-    part = letBelow("part", at[1], group.parts);
-    place = letBelow("place", floorMod(number, down * across), down * across);
+    batch = letBelow(b, "batch", at[0], group.batch);
+    part = letBelow(b, "part", at[1], group.parts);
+    place = letBelow(b, "place", floorMod(number, down * across), down * across);
   }
   const int64_t band = std::max<int64_t>(schedule.band / clusterRows, 1);
   Expr top = 0, height = down;
@@ -48,8 +37,8 @@ Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
     height = floorMod(down, band) == 0 ? Expr(band) : b.letIndex("height", minOf(down - top, band));
     place = floorMod(place, across * band);
   }
-  const Expr row = letBelow("tileRow", top + floorMod(place, height), down);
-  const Expr column = letBelow("tileColumn", floorDiv(place, height), across);
+  const Expr row = letBelow(b, "tileRow", top + floorMod(place, height), down);
+  const Expr column = letBelow(b, "tileColumn", floorDiv(place, height), across);
   return {batch, (row * clusterRows + floorMod(rank, clusterRows)) * schedule.tileRows,
           (column * schedule.clusterColumns + floorDiv(rank, clusterRows)) * schedule.tileColumns,
           part, part * countSlices() * schedule.tileDepth};
@@ -139,7 +128,7 @@ SmallVector<Value> MatmulBuilder::evaluate(ArrayRef<TermRef> roots, const Point 
 SmallVector<Condition, 2> MatmulBuilder::boundsOf(const Point &point, ArrayRef<Axis> axes) const {
   SmallVector<Condition, 2> bounds;
   for (Axis axis : axes)
-    bounds.push_back({point[axis], Condition::Lt, extentOf(group, axis)});
+    bounds.push_back({point[axis], Condition::Lt, group.getExtent(axis)});
   return bounds;
 }
 
@@ -151,25 +140,15 @@ Address MatmulBuilder::addressOf(TermRef load, const Point &point) {
   return {arrayOf(load), {evaluate(load->expr, point)}};
 }
 
-static SmallVector<unsigned> linesOf(ArrayRef<TermRef> terms) {
-  SmallVector<unsigned> lines;
-  for (TermRef term : terms)
-    if (term->kind != Term::Load && term->location.line != 0)
-      lines.push_back(term->location.line);
-  llvm::sort(lines);
-  lines.erase(std::unique(lines.begin(), lines.end()), lines.end());
-  return lines;
-}
-
 void MatmulBuilder::labelProducts(const Twine &text) {
   b.setLocation(products.front().term->location);
-  b.comment(text, linesOf(collect(group.getTerms(Term::Contract))));
+  b.comment(text, sourceLinesOf(collect(group.getTerms(Term::Contract))));
 }
 
 void MatmulBuilder::labelEpilogue() {
   SmallVector<TermRef> terms = collect(group.getStoredValues(), isFold);
   llvm::erase_if(terms, isFold);
-  b.comment("Finish the results and store them.", linesOf(terms));
+  b.comment("Finish the results and store them.", sourceLinesOf(terms));
 }
 
 } // namespace tcc::matmul

@@ -1,4 +1,4 @@
-// What the matmul main loops share: the tile of a block, the operands' way into registers, and the
+// What the matmul main loops share: the tile of a block, its terms at a point, and the
 // epilogue. A thread's part of a matrix is always a *patch*: a Spread of rows by one of columns.
 
 #pragma once
@@ -64,8 +64,6 @@ public:
   Expr countSlices() const { return ceilDiv(group.depth, schedule.tileDepth * group.parts); }
   /// The tile with this number, for the cluster's block `rank`.
   Tile locateTile(const Expr &number, const Expr &rank = 0);
-  /// Names `value`, which the caller knows to lie in [0, limit).
-  Expr letBelow(StringRef name, const Expr &value, const Expr &limit);
 
   int64_t tileExtent(const MatmulOperand &operand) const;
   /// This thread's part when the whole block loads a slice.
@@ -115,61 +113,6 @@ private:
 
   Generator &generator;
 };
-
-/// The plain loads of some terms over a patch, all issued before anything waits for one. Outside
-/// the matrix they give zero.
-class PatchLoads {
-public:
-  struct Side {
-    Axis axis;
-    Spread spread;
-  };
-  /// If the roots are an `operand`, its loads are made as it says.
-  PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow, Side fast,
-             const MatmulOperand *operand = nullptr);
-
-  Point pointAt(const Expr &i, const Expr &j) const;
-  Bindings bindingsAt(const Expr &i, const Expr &j) const;
-  /// The registers of a load, if they cover the whole patch, as [slow][fast].
-  kir::ArrayPtr findWhole(TermRef wanted) const;
-
-  Side slow, fast;
-
-private:
-  Point origin;
-  struct Loaded {
-    TermRef load;
-    kir::ArrayPtr values;
-    /// The neighbours along the fast side that share each value.
-    int64_t sharers;
-  };
-  SmallVector<Loaded> loaded;
-};
-
-/// A thread's patch of an operand. Making one starts the loads; the prologue runs when it is used.
-class OperandPatch {
-public:
-  OperandPatch(MatmulBuilder &m, const MatmulOperand &operand, const Tile &tile, const Expr &depth,
-               const Share &share);
-
-  /// The values as `type`. Past the depth they are zero.
-  kir::ArrayPtr compute(DType type) const;
-  kir::Address at(const kir::ArrayPtr &values, const Expr &outer, const Expr &depth) const;
-  /// Computes the values and writes each to `tile[place(outer, depth)]`.
-  void writeTo(const kir::ArrayPtr &tile, bool depthIsLast,
-               function_ref<Index(const Expr &, const Expr &)> place) const;
-
-private:
-  MatmulBuilder &m;
-  const MatmulOperand &operand;
-  PatchLoads loads;
-};
-
-/// Two nested unrolled loops.
-void unrolled(kir::Builder &b, StringRef outer, int64_t outerCount, StringRef inner,
-              int64_t innerCount, function_ref<void(const Expr &, const Expr &)> body);
-void addProduct(kir::Builder &b, const kir::Address &sum, kir::Value left, kir::Value right);
-kir::Value boolean(bool value);
 
 void buildUntiledLoop(MatmulBuilder &m);
 void buildSimtLoop(MatmulBuilder &m);

@@ -4,7 +4,7 @@
 // that is plain memory is copied asynchronously; any other passes through registers, where its
 // prologue runs. Each warp owns a rectangle of the tile, in pieces of 16 by 8.
 
-#include "Stages.h"
+#include "Pipeline.h"
 
 namespace tcc::matmul {
 
@@ -27,31 +27,18 @@ public:
       stages.emplace_back(m, operand, m.tileExtent(operand));
     sums = m.makeSums({s.warpRows / 16, s.warpColumns / 8, 4});
 
-    b.comment("Fill all the stages but one.");
-    b.loop("slice", 0, s.stages - 1, 1, [&](const Expr &slice) { loadSlice(slice, [] {}); });
-    m.labelProducts("Multiply each slice while later ones load. Past the depth, those are zeros.");
-    b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
-      b.call(Intrinsic::AsyncWait, {}, {integer(s.stages - 2)});
-      b.call(Intrinsic::BlockBarrier);
-      loadSlice(slice + s.stages - 1,
-                [&] { multiply(b.letIndex("stage", floorMod(slice, s.stages))); });
+    CopyPipeline pipeline(b, "slice", s.stages, [&](const Expr &slice, const Expr &stage) {
+      std::vector<CopyPipeline::Slice> slices;
+      for (const Stages &ring : stages)
+        slices.push_back({&ring, ring.startLoading(tile, stage, slice * s.tileDepth)});
+      return slices;
     });
-    b.call(Intrinsic::AsyncWait, {}, {integer(0)});
+    m.labelProducts("Multiply each slice while later ones load. Past the depth, those are zeros.");
+    pipeline.run(m.countSlices(), [&](const Expr &, const Expr &stage) { multiply(stage); });
     storeResults();
   }
 
 private:
-  void loadSlice(const Expr &slice, function_ref<void()> meanwhile) {
-    const Expr stage = b.letIndex("target", floorMod(slice, s.stages));
-    std::vector<std::optional<OperandPatch>> patches;
-    for (const Stages &ring : stages)
-      patches.push_back(ring.startLoading(tile, stage, slice * s.tileDepth));
-    b.call(Intrinsic::AsyncCommit);
-    meanwhile();
-    for (size_t o = 0; o < stages.size(); ++o)
-      stages[o].finishLoading(patches[o], stage);
-  }
-
   void multiply(const Expr &stage) {
     const int64_t step = stepDepth(m.operands[0].value->type);
     b.unrolled("k", s.tileDepth / step, [&](const Expr &k) {

@@ -1,19 +1,11 @@
-// A thread's loads, prologues and epilogue, each over a patch.
+// Loads come first, as vectors wherever the analysis allows, and the arithmetic when it is asked
+// for.
 
-#include "MatmulBuilder.h"
+#include "Patch.h"
 
 namespace tcc::matmul {
 
 using namespace kir;
-
-std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_t slow,
-                                     int64_t fast, int64_t width) {
-  const int64_t run = fast & -fast;
-  width = std::min({width, run, slow * run / threads});
-  const int64_t across = std::min(run / width, threads), down = threads / across;
-  return {{floorDiv(thread, across), slow / down, 1, down},
-          {floorMod(thread, across) * width, fast / width / across, width, across * width}};
-}
 
 PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, Side slow,
                        Side fast, const MatmulOperand *operand)
@@ -52,7 +44,7 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
       Copy copy{{values, {i, j * (width / sharers)}}, m.addressOf(load, point), width / sharers};
       if (unaligned != 0 && width > 1) {
         copy.aligned = false;
-        copy.last = extentOf(m.group, fast.axis) - point[fast.axis];
+        copy.last = m.group.getExtent(fast.axis) - point[fast.axis];
       } else if (operand && operand->bypasses && axes.size() == 2 &&
                  copy.width * byteSize(load->type) >= 4) {
         copy.manner = Copy::Once;
@@ -147,65 +139,6 @@ void OperandPatch::writeTo(const ArrayPtr &tile, bool depthIsLast,
     m.b.copy({{tile, operand.alongDepth ? place(down, across) : place(across, down)},
               {values, {i, j * width}},
               width});
-  });
-}
-
-/// What is held in registers for a store: a Copy does the last rounding, two elements at a time.
-static TermRef heldFor(const Store &store) {
-  const TermRef value = store.value;
-  const bool rounds = value->kind == Term::Cast && isNarrowFloat(value->type) &&
-                      value->operands[0]->type == DType::F32;
-  return rounds ? value->operands[0] : value;
-}
-
-void MatmulBuilder::storeResults(const Tile &tile, const Spread &rows, const Spread &columns,
-                                 function_ref<Value(unsigned, const Expr &, const Expr &)> sum) {
-  finishResults(tile, rows, columns, [&](const Expr &i, const Expr &j) {
-    Bindings bindings;
-    for (size_t p = 0; p < products.size(); ++p)
-      bindings.emplace_back(products[p].term, sum(p, i, j));
-    return bindings;
-  });
-}
-
-void MatmulBuilder::finishResults(const Tile &tile, const Spread &rows, const Spread &columns,
-                                  function_ref<Bindings(const Expr &, const Expr &)> known,
-                                  Keep keep) {
-  SmallVector<TermRef> held;
-  for (const Store &store : group.stores)
-    held.push_back(heldFor(store));
-  const PatchLoads loads(*this, held, tile.point(), {Axis::Row, rows}, {Axis::Column, columns});
-  const int64_t width = std::min<int64_t>(storeVector, columns.width);
-
-  auto storeRun = [&](const Expr &i, const Expr &first) {
-    SmallVector<ArrayPtr> results;
-    for (size_t n = 0; n < held.size(); ++n)
-      results.push_back(
-          b.registers(program.buffers[group.stores[n].buffer].name + "s", held[n]->type, {width}));
-    b.unrolled("e", width, [&](const Expr &e) {
-      Bindings bindings = loads.bindingsAt(i, first + e);
-      bindings.append(known(i, first + e));
-      const SmallVector<Value> values = evaluate(held, loads.pointAt(i, first + e), bindings);
-      for (size_t n = 0; n < held.size(); ++n)
-        b.assign({results[n], {e}}, values[n]);
-    });
-    for (size_t n = 0; n < held.size(); ++n) {
-      if (keep) {
-        keep(n, i, first, results[n]);
-        continue;
-      }
-      const Store &store = group.stores[n];
-      const ArrayPtr array = b.buffer(store.buffer, program.buffers[store.buffer]);
-      const int piece = std::min<int64_t>(storeVectors[n], width);
-      b.unrolled("piece", width / piece, [&](const Expr &number) {
-        const Expr offset = evaluate(store.offset, loads.pointAt(i, first + number * piece));
-        b.copy({{array, {offset}}, {results[n], {number * piece}}, piece});
-      });
-    }
-  };
-  unrolled(b, "i", rows.size(), "j", columns.size() / width, [&](const Expr &i, const Expr &j) {
-    b.when(allOf(boundsOf(loads.pointAt(i, j * width), {Axis::Row, Axis::Column})),
-           [&] { storeRun(i, j * width); });
   });
 }
 

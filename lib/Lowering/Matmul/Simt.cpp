@@ -4,7 +4,7 @@
 // its rows and its columns as vectors and multiplies each with each. With two stages, the next
 // slice travels through registers while this one is multiplied, and one barrier a slice is enough.
 
-#include "MatmulBuilder.h"
+#include "Patch.h"
 
 namespace tcc::matmul {
 
@@ -160,9 +160,9 @@ void buildUntiledLoop(MatmulBuilder &m) {
   const Shape results = {m.group.batch, m.group.rows, m.group.columns};
   const Expr result = b.block() * m.schedule.threads + b.thread();
   b.returnIf(allOf({{elementCount(results), Condition::Le, result}}));
-  const Index at = unflatten(m.letBelow("result", result, elementCount(results)), results);
-  const Tile tile{m.letBelow("batch", at[0], results[0]), m.letBelow("row", at[1], results[1]),
-                  m.letBelow("column", at[2], results[2])};
+  const Index at = unflatten(letBelow(b, "result", result, elementCount(results)), results);
+  const Tile tile{letBelow(b, "batch", at[0], results[0]), letBelow(b, "row", at[1], results[1]),
+                  letBelow(b, "column", at[2], results[2])};
   const SmallVector<ArrayPtr> sums = m.makeSums({});
   m.labelProducts("Multiply a row by a column, straight from global memory.");
   b.loop("k", 0, m.group.depth, 1, [&](const Expr &k) {

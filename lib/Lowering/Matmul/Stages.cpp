@@ -78,7 +78,7 @@ std::optional<OperandPatch> Stages::startLoading(const Tile &tile, const Expr &s
     const Point point = tile.point().moved(operand.outer, outer).moved(Axis::Depth, depth + k);
     const Value inside = allOf(m.boundsOf(point, {operand.outer, Axis::Depth}));
     if (operand.chooses) {
-      const TermRef zero = m.program.terms->constant(Scalar::ofInteger(type, 0));
+      const TermRef zero = m.program.terms->zero(type);
       auto copy = [&](TermRef value) { m.copyChosen(at(stage, outer, k), value, width, point); };
       return m.b.when(
           inside, [&] { copy(operand.value); }, [&] { copy(zero); });

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "MatmulBuilder.h"
+#include "Patch.h"
 
 namespace tcc::matmul {
 

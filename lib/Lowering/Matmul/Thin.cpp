@@ -4,7 +4,7 @@
 // goes from global memory to the registers of the thread that multiplies it, many at a time. The
 // warps' partial sums then meet in shared memory, and are added in a fixed order.
 
-#include "MatmulBuilder.h"
+#include "Patch.h"
 
 #include "tcc/IR/Reducers.h"
 
@@ -34,8 +34,7 @@ void combineAndStore(MatmulBuilder &m, const Tile &tile, ArrayRef<ArrayPtr> part
     const SmallVector<ArrayPtr> totals = m.makeSums({}, "total");
     b.unrolled("w", s.threads / WarpSize, [&](const Expr &w) {
       for (size_t p = 0; p < totals.size(); ++p)
-        b.assign({totals[p], {}}, kir::apply(Op::Add, {read({totals[p], {}}),
-                                                       read({partials[p], {w, at[0], at[1]}})}));
+        update(b, {totals[p], {}}, Op::Add, read({partials[p], {w, at[0], at[1]}}));
     });
     m.storeResults(tile, {at[0]}, {at[1]}, [&](unsigned p, const Expr &, const Expr &) {
       return read({totals[p], {}});
@@ -48,13 +47,10 @@ Value reduceRow(MatmulBuilder &m, TermRef reduction, const Point &row, const Bin
   // Enough loads in flight that a row of 4096 halves waits for memory twice.
   constexpr int64_t Runs = 8;
   Builder &b = m.b;
-  constexpr Op Ops[] = {Op::Add, Op::Mul, Op::Max, Op::Min};
+  const Op op = foldingOp(reduction->reducer);
   const Address total{b.registers("total", reduction->type, {},
                                   constant(identityOf(reduction->reducer, reduction->type))),
                       {}};
-  auto fold = [&](const Value &value) {
-    b.assign(total, kir::apply(Ops[static_cast<int>(reduction->reducer)], {read(total), value}));
-  };
   int64_t width = 1;
   for (TermRef load : loadsAlong(reduction->operands, setOf(Axis::Depth)))
     width = std::max<int64_t>(width, m.getVector(load, Axis::Depth));
@@ -69,13 +65,13 @@ Value reduceRow(MatmulBuilder &m, TermRef reduction, const Point &row, const Bin
         b.unrolled("e", width, [&](const Expr &e) {
           Bindings bindings = loads.bindingsAt(0, j * width + e);
           bindings.append(earlier);
-          fold(m.evaluate(reduction->operands, loads.pointAt(0, j * width + e), bindings)[0]);
+          update(b, total, op,
+                 m.evaluate(reduction->operands, loads.pointAt(0, j * width + e), bindings)[0]);
         });
       });
     });
   });
-  for (int mask = WarpSize / 2; mask > 0; mask /= 2)
-    fold(shuffleXor(read(total), integer(mask)));
+  foldLanes(b, total, op, WarpSize - 1);
   return read(total);
 }
 
@@ -164,8 +160,7 @@ void buildThinLoop(MatmulBuilder &m) {
   const SmallVector<ArrayPtr> partials = makePartials(m);
   forEachSum([&](size_t p, const Expr &i, const Expr &j) {
     const Address sum{sums[p], {i, j}};
-    for (int64_t mask = WarpSize / 2; mask >= across; mask /= 2)
-      b.assign(sum, kir::apply(Op::Add, {read(sum), shuffleXor(read(sum), integer(mask))}));
+    foldLanes(b, sum, Op::Add, WarpSize - across);
     b.when(allOf({{floorMod(b.thread(), WarpSize), Condition::Lt, across}}), [&] {
       b.assign({partials[p], {floorDiv(b.thread(), WarpSize), i, columns.at(j)}}, read(sum));
     });

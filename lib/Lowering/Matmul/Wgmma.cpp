@@ -8,7 +8,7 @@
 // The blocks of a cluster take a rectangle of tiles. Each loads part of its left operand for its
 // row of the rectangle, and part of its right one for its column.
 
-#include "Stages.h"
+#include "Pipeline.h"
 
 #include "llvm/Support/MathExtras.h"
 
@@ -24,22 +24,16 @@ public:
       : m(m), b(m.b), s(m.schedule), multipliers(s.tileRows / 64),
         width(s.tileColumns * int64_t(m.products.size())),
         left(m, m.operands[m.products[0].left], s.tileRows),
-        right(m, m.operands[m.products[0].right], width) {}
+        right(m, m.operands[m.products[0].right], width),
+        // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
+        finished(b.shared("finished", m.stagedType, {s.tileRows, width}, 8)),
+        slices(b, "slice", s.stages), tiles(b, "tile", 1) {}
 
   void build() {
-    // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
-    finished = b.shared("finished", m.stagedType, {s.tileRows, width}, 8);
-    sliceFull = b.shared("sliceFull", DType::I64, {s.stages});
-    sliceFree = b.shared("sliceFree", DType::I64, {s.stages});
-    tileFull = b.shared("tileFull", DType::I64, {1});
-    tileFree = b.shared("tileFree", DType::I64, {1});
     rank = b.letIndex("rank", floorMod(b.block(), s.cluster));
     initializeBarriers();
 
-    // The shuffle tells the assembler that a warp agrees on this, so it stays in uniform registers.
-    const Expr warp =
-        b.letIndex("warp", shuffleFrom(integer(floorDiv(b.thread(), WarpSize)), integer(0)), 0,
-                   s.threads / WarpSize - 1);
+    const Expr warp = letUniformWarp(b);
     auto isBefore = [&](int64_t limit) { return allOf({{warp, Condition::Lt, limit}}); };
     b.when(
         isBefore(4 * multipliers), [&] { buildMultipliers(warp); },
@@ -53,13 +47,8 @@ public:
 private:
   void initializeBarriers() {
     b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
-      b.unrolled("stage", s.stages, [&](const Expr &stage) {
-        b.call(Intrinsic::BarrierInit, {{sliceFull, {stage}}}, {integer(1)});
-        b.call(Intrinsic::BarrierInit, {{sliceFree, {stage}}},
-               {integer(4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1))});
-      });
-      b.call(Intrinsic::BarrierInit, {{tileFull, {0}}}, {integer(multipliers * Warpgroup)});
-      b.call(Intrinsic::BarrierInit, {{tileFree, {0}}}, {integer(s.storeWarps * WarpSize)});
+      slices.initialize(1, 4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1));
+      tiles.initialize(multipliers * Warpgroup, s.storeWarps * WarpSize);
     });
     b.call(s.cluster > 1 ? Intrinsic::ClusterStart : Intrinsic::BlockBarrier);
     if (s.cluster > 1)
@@ -97,36 +86,31 @@ private:
         [&](const Expr &number) { body(b.letIndex("round", floorDiv(number, clusters)), number); });
   }
 
-  Expr stageOf(const Expr &step) { return floorMod(step, s.stages); }
-  Value lapOf(const Expr &step, int ahead = 0) {
-    return integer(floorMod(floorDiv(step, s.stages) + ahead, 2));
+  void loadSlice(const Point &point, const Expr &step) {
+    const Relay::Turn turn = slices.letTurn("stage", step);
+    slices.expect(turn, left.getSliceBytes() + right.getSliceBytes());
+    left.loadWithTma(m.operands[m.products[0].left], point, turn.stage, 0, slices.full(turn),
+                     s.clusterColumns, rank, s.getClusterRows());
+    for (size_t p = 0; p < m.products.size(); ++p)
+      right.loadWithTma(m.operands[m.products[p].right], point, turn.stage,
+                        int64_t(p) * s.tileColumns, slices.full(turn), s.getClusterRows(), rank);
   }
 
   void buildLoader() {
     b.comment("One thread keeps the ring of slices full.");
     claimRegisters(&Registers::loader);
-    const int64_t bytes = left.getSliceBytes() + right.getSliceBytes();
-    b.when(allOf({{b.thread(), Condition::Eq, multipliers * Warpgroup + s.storeWarps * WarpSize}}),
-           [&] {
-             forEachTile([&](const Expr &round, const Expr &number) {
-               const Tile tile = m.locateTile(number, rank);
-               b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
-                 const Expr step = b.letIndex("step", round * m.countSlices() + slice);
-                 const Expr stage = b.letIndex("stage", stageOf(step));
-                 b.call(Intrinsic::BarrierWait, {{sliceFree, {stage}}}, {lapOf(step, 1)});
-                 b.call(Intrinsic::BarrierExpect, {{sliceFull, {stage}}}, {integer(bytes)});
-                 const Point point = tile.point().moved(Axis::Depth, slice * s.tileDepth);
-                 const Address barrier{sliceFull, {stage}};
-                 left.loadWithTma(m.operands[m.products[0].left], point, stage, 0, barrier,
-                                  s.clusterColumns, rank, s.getClusterRows());
-                 for (size_t p = 0; p < m.products.size(); ++p)
-                   right.loadWithTma(m.operands[m.products[p].right], point, stage,
-                                     int64_t(p) * s.tileColumns, barrier, s.getClusterRows(), rank);
-               });
-             });
-             if (s.cluster > 1)
-               awaitLastReleases();
-           });
+    const int64_t loader = multipliers * Warpgroup + s.storeWarps * WarpSize;
+    b.when(allOf({{b.thread(), Condition::Eq, loader}}), [&] {
+      forEachTile([&](const Expr &round, const Expr &number) {
+        const Tile tile = m.locateTile(number, rank);
+        b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+          loadSlice(tile.point().moved(Axis::Depth, slice * s.tileDepth),
+                    b.letIndex("step", round * m.countSlices() + slice));
+        });
+      });
+      if (s.cluster > 1)
+        awaitLastReleases();
+    });
   }
 
   /// A block must stay until no other can signal it.
@@ -135,15 +119,14 @@ private:
     const Expr rounds = ceilDiv(m.countTiles() - floorDiv(b.block(), s.cluster),
                                 floorDiv(b.getKernel().grid, s.cluster));
     const Expr steps = b.letIndex("steps", maxOf(rounds, 0) * m.countSlices());
-    b.loop("step", steps, steps + s.stages, 1, [&](const Expr &step) {
-      b.call(Intrinsic::BarrierWait, {{sliceFree, {stageOf(step)}}}, {lapOf(step, 1)});
-    });
+    b.loop("step", steps, steps + s.stages, 1,
+           [&](const Expr &step) { slices.awaitFree(slices.turnOf(step)); });
   }
 
   void buildMultipliers(const Expr &anyWarp) {
     m.labelProducts("Each of these warpgroups multiplies 64 rows of the tile.");
     claimRegisters(&Registers::multiplier);
-    const Expr warp = m.letBelow("multiplier", anyWarp, 4 * multipliers);
+    const Expr warp = letBelow(b, "multiplier", anyWarp, 4 * multipliers);
     // The assembler wants each instruction to fit in the registers that a thread starts with.
     const int64_t piece = registersFor(width) <= launchRegisters() ? width : width / 2;
     const Expr lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
@@ -160,7 +143,7 @@ private:
     }
     auto release = [&](const Expr &step) {
       b.when(tells, [&] {
-        b.call(Intrinsic::BarrierArrive, {{sliceFree, {stageOf(step)}}},
+        b.call(Intrinsic::BarrierArrive, slices.free(slices.turnOf(step)),
                s.cluster > 1 ? SmallVector<Value>{integer(lane)} : SmallVector<Value>());
       });
     };
@@ -168,16 +151,16 @@ private:
     forEachTile([&](const Expr &round, const Expr &) {
       b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
         const Expr step = b.letIndex("step", round * m.countSlices() + slice);
-        const Expr stage = b.letIndex("stage", stageOf(step));
-        b.call(Intrinsic::BarrierWait, {{sliceFull, {stage}}}, {lapOf(step)});
+        const Relay::Turn turn = slices.letTurn("stage", step);
+        slices.awaitFull(turn);
         b.call(Intrinsic::WarpgroupFence);
         unrolled(b, "k", s.tileDepth / stepDepth(type), "j", width / piece,
                  [&](const Expr &k, const Expr &j) {
                    const Expr depth = k * stepDepth(type);
                    b.call(Intrinsic::WarpgroupMma,
                           {{sums, {j * (piece / 2)}},
-                           left.at(stage, floorDiv(warp, 4) * 64, depth),
-                           right.at(stage, j * piece, depth)},
+                           left.at(turn.stage, floorDiv(warp, 4) * 64, depth),
+                           right.at(turn.stage, j * piece, depth)},
                           {integer(piece), boolean(left.transposed), boolean(right.transposed),
                            allOf({{0, Condition::Lt, slice + k}})});
                  });
@@ -189,9 +172,9 @@ private:
       release((round + 1) * m.countSlices() + s.stages - 1);
 
       b.comment("Hand the tile over.");
-      b.call(Intrinsic::BarrierWait, {{tileFree, {0}}}, {integer(floorMod(round + 1, 2))});
+      tiles.awaitFree(tiles.turnOf(round));
       handOver(sums, warp * 16, lane);
-      b.call(Intrinsic::BarrierArrive, {{tileFull, {0}}});
+      b.call(Intrinsic::BarrierArrive, tiles.full(tiles.turnOf(round)));
     });
   }
 
@@ -213,7 +196,7 @@ private:
     m.labelEpilogue();
     claimRegisters(&Registers::storer);
     const int64_t threads = s.storeWarps * WarpSize;
-    const Expr thread = m.letBelow("storer", b.thread() - multipliers * Warpgroup, threads);
+    const Expr thread = letBelow(b, "storer", b.thread() - multipliers * Warpgroup, threads);
     auto [rows, columns] = shareAmong(thread, threads, s.tileRows, s.tileColumns, m.storeVector);
     // So many vectors are in flight in a thread, where the epilogue loads any.
     const int64_t perStep =
@@ -223,7 +206,7 @@ private:
 
     forEachTile([&, rows = rows, columns = columns](const Expr &round, const Expr &number) {
       const Tile tile = m.locateTile(number, rank);
-      b.call(Intrinsic::BarrierWait, {{tileFull, {0}}}, {integer(floorMod(round, 2))});
+      tiles.awaitFull(tiles.turnOf(round));
       b.loop("step", 0, steps, 1, [&](const Expr &step) {
         Spread now = rows;
         now.first += step * perStep * rows.stride;
@@ -232,7 +215,7 @@ private:
           return convert(read({sums[p], {i, j}}), m.products[p].term->type);
         });
       });
-      b.call(Intrinsic::BarrierArrive, {{tileFree, {0}}});
+      b.call(Intrinsic::BarrierArrive, tiles.free(tiles.turnOf(round)));
     });
   }
 
@@ -255,7 +238,8 @@ private:
   const MatmulSchedule &s;
   const int64_t multipliers, width;
   const Stages left, right;
-  ArrayPtr finished, sliceFull, sliceFree, tileFull, tileFree;
+  const ArrayPtr finished;
+  const Relay slices, tiles;
   Expr rank;
 };
 

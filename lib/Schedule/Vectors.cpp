@@ -1,10 +1,9 @@
-// Vector widths and register counts, as all the memory-bound families reckon them.
+// Only the accesses that go to device memory decide a vector's width; broadcasts come from a cache.
 
-#include "Families.h"
+#include "Vectors.h"
 
 #include "tcc/Fusion/Digits.h"
-
-#include "llvm/Support/MathExtras.h"
+#include "tcc/IR/Target.h"
 
 namespace tcc {
 
@@ -84,35 +83,6 @@ int registersPerSlot(ArrayRef<Access> accesses, const Lanes &lanes, FusedProgram
                         analysis.patternOf(access.load) != Pattern::Uniform))
       registers += (lanes.width * byteSize(program.buffers[access.buffer].type) + 3) / 4;
   return std::max(registers, 1);
-}
-
-int64_t classOf(const Expr &extent, int64_t least, int64_t most, int64_t unknown, Sizes &sizes) {
-  if (!sizes.knows(extent))
-    return unknown;
-  if (sizes.atMost(extent, least))
-    return least;
-  return sizes.atMost(extent, most / 2) ? *sizes.sizeClass(extent) : most;
-}
-
-int floorPowerOfTwo(int64_t value) { return 1 << llvm::Log2_64(std::max<int64_t>(value, 1)); }
-
-void restate(Group &group, const Expr &batch, const Expr &rows, const Expr &columns,
-             const Expr &position, TermPool &terms) {
-  Expr old = axisVariable(Axis::Column, group.columns);
-  for (Store &store : group.stores) {
-    store.offset = store.offset.substitute(old, position);
-    store.value = terms.substitute(store.value, old, position);
-    store.columns = columns;
-  }
-  group.batch = batch;
-  group.rows = rows;
-  group.columns = columns;
-}
-
-BlockReduce chooseBlockReduce(Choices &choices) {
-  return choices.oneOf("block_reduce", "shuffle", {"shuffle", "tree"}) == "tree"
-             ? BlockReduce::Tree
-             : BlockReduce::Shuffle;
 }
 
 std::string describeVectors(int count, int width) {

@@ -1,0 +1,63 @@
+// A copy's completion is counted in groups, and a relay's in the parity of each barrier's phase.
+
+#include "Pipeline.h"
+
+namespace tcc::matmul {
+
+using namespace kir;
+
+CopyPipeline::CopyPipeline(Builder &b, StringRef counter, int stages, Start start)
+    : b(b), counter(counter), stages(stages), start(std::move(start)) {
+  b.comment("Fill all the stages but one.");
+  b.loop(counter, 0, stages - 1, 1, [&](const Expr &step) { load(step, [] {}); });
+}
+
+void CopyPipeline::load(const Expr &step, function_ref<void()> meanwhile) {
+  const Expr stage = b.letIndex("target", floorMod(step, stages));
+  const std::vector<Slice> slices = start(step, stage);
+  b.call(Intrinsic::AsyncCommit);
+  meanwhile();
+  for (const Slice &slice : slices)
+    slice.ring->finishLoading(slice.patch, stage);
+}
+
+void CopyPipeline::run(const Expr &steps, function_ref<void(const Expr &, const Expr &)> multiply) {
+  b.loop(counter, 0, steps, 1, [&](const Expr &step) {
+    b.call(Intrinsic::AsyncWait, {}, {integer(stages - 2)});
+    b.call(Intrinsic::BlockBarrier);
+    load(step + stages - 1, [&] { multiply(step, b.letIndex("stage", floorMod(step, stages))); });
+  });
+  b.call(Intrinsic::AsyncWait, {}, {integer(0)});
+}
+
+Relay::Relay(Builder &b, const Twine &name, int stages)
+    : b(b), stages(stages), fullBarriers(b.shared(name + "Full", DType::I64, {stages})),
+      freeBarriers(b.shared(name + "Free", DType::I64, {stages})) {}
+
+void Relay::initialize(int64_t fillers, int64_t readers) const {
+  b.unrolled("stage", stages, [&](const Expr &stage) {
+    b.call(Intrinsic::BarrierInit, full({stage}), integer(fillers));
+    b.call(Intrinsic::BarrierInit, free({stage}), integer(readers));
+  });
+}
+
+Relay::Turn Relay::letTurn(const Twine &name, const Expr &step) const {
+  const Turn turn = turnOf(step);
+  return {b.letIndex(name, turn.stage), turn.lap};
+}
+
+void Relay::awaitFull(const Turn &turn) const {
+  b.call(Intrinsic::BarrierWait, full(turn), integer(floorMod(turn.lap, 2)));
+}
+
+// In the first lap this passes at once.
+void Relay::awaitFree(const Turn &turn) const {
+  b.call(Intrinsic::BarrierWait, free(turn), integer(floorMod(turn.lap + 1, 2)));
+}
+
+void Relay::expect(const Turn &turn, int64_t bytes) const {
+  awaitFree(turn);
+  b.call(Intrinsic::BarrierExpect, full(turn), integer(bytes));
+}
+
+} // namespace tcc::matmul

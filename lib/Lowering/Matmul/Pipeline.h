@@ -1,0 +1,65 @@
+// The two ways in which slices go round a ring in shared memory, for matmuls and attention alike.
+
+#pragma once
+
+#include "Stages.h"
+
+namespace tcc::matmul {
+
+/// For a block whose threads all load and all multiply: they copy several steps ahead, and meet
+/// once a step.
+class CopyPipeline {
+public:
+  /// A slice that is on its way. If it needs arithmetic, it waits in registers.
+  struct Slice {
+    const Stages *ring;
+    std::optional<OperandPatch> patch;
+  };
+  using Start = std::function<std::vector<Slice>(const Expr &step, const Expr &stage)>;
+
+  /// `start` must accept steps past the last. Fills all the stages but one.
+  CopyPipeline(kir::Builder &b, StringRef counter, int stages, Start start);
+  void run(const Expr &steps, function_ref<void(const Expr &step, const Expr &stage)> multiply);
+
+private:
+  void load(const Expr &step, function_ref<void()> meanwhile);
+
+  kir::Builder &b;
+  StringRef counter;
+  int stages;
+  Start start;
+};
+
+/// For warps with jobs of their own: the mbarriers that pass each stage from those who fill it to
+/// those who read it, and back.
+class Relay {
+public:
+  /// One use of a stage.
+  struct Turn {
+    Expr stage;
+    /// How often the ring has gone round before it.
+    Expr lap;
+  };
+
+  Relay(kir::Builder &b, const Twine &name, int stages);
+
+  /// By one thread: the arrivals that make a stage full, and free.
+  void initialize(int64_t fillers, int64_t readers) const;
+  Turn turnOf(const Expr &step) const { return {floorMod(step, stages), floorDiv(step, stages)}; }
+  /// The same, with a variable for the stage.
+  Turn letTurn(const Twine &name, const Expr &step) const;
+
+  kir::Address full(const Turn &turn) const { return {fullBarriers, {turn.stage}}; }
+  kir::Address free(const Turn &turn) const { return {freeBarriers, {turn.stage}}; }
+  void awaitFull(const Turn &turn) const;
+  void awaitFree(const Turn &turn) const;
+  /// Waits until the stage is free, and has it count as full once TMA has brought `bytes`.
+  void expect(const Turn &turn, int64_t bytes) const;
+
+private:
+  kir::Builder &b;
+  int stages;
+  kir::ArrayPtr fullBarriers, freeBarriers;
+};
+
+} // namespace tcc::matmul
