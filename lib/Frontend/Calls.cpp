@@ -52,6 +52,8 @@ void Elaborator::enter(const Function &function) {
   if (frames.size() > MaxNesting + 1 && !function.inLibrary)
     fail("calls are nested too deeply: the nesting limit is 200");
   b.spend(8 + function.parameters.size() + frames.size() / 4);
+  for (const ParameterDecl &parameter : function.parameters)
+    b.spend((function.name.size() + parameter.name.size()) / 16);
   unsigned visible = (function.inLibrary ? library.scope : *scope).visibleTo(function);
   frames.push_back({&function, b.location, visible, b.size()});
 }
@@ -72,7 +74,7 @@ Value Elaborator::call(const Function &function, const Arguments &arguments) {
     return result;
   }
   frames.pop_back();
-  b.spend(values[0].getStrong() ? 48 : 8);
+  b.spend(values[0].getStrong() ? 24 : 8);
   NodeId before = b.size();
   Value result = builtin->second({b, function, values});
   b.countOperation(before);

@@ -173,7 +173,9 @@ Expr toSize(GraphBuilder &b, const Value &value, const Twine &what) {
 
 Expr toExtent(GraphBuilder &b, const Value &value, const Twine &what) {
   Expr size = toSize(b, value, what);
-  if (!b.sizes.need({0, Condition::Le, size}, printed(size) + " must not be negative as " + what))
+  b.spend(2);
+  if (size.getRange().min < 0 &&
+      !b.sizes.need({0, Condition::Le, size}, printed(size) + " must not be negative as " + what))
     fail(what + " must not be negative, but is " + b.sizes.describe(size));
   return size;
 }

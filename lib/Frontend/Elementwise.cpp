@@ -194,10 +194,11 @@ static Value applyToWeak(GraphBuilder &b, Op op, ArrayRef<Value> operands, DType
     type = DType::F64;
   else if (isArithmetic(op) || op == Op::Abs)
     type = DType::I64;
+  // The remainder of floats is found a bit at a time.
+  b.spend(isFloat(type) && (op == Op::Mod || op == Op::FloorDiv) ? 64 : 2);
   if (llvm::all_of(operands, std::mem_fn(&Value::getNumber)))
     return foldNumbers(op, operands, type);
-  for (const Value &operand : operands)
-    b.spend(operand.is<Expr>() ? 32 + 16 * complexityOf(*operand.getIf<Expr>()) : 8);
+  b.spend(8 * operands.size());
   if (std::optional<Value> size = isFloat(type) ? std::nullopt : foldSizes(op, operands))
     return *size;
   if (const auto *exponent = operands.back().getIf<int64_t>(); op == Op::Pow && exponent)

@@ -165,7 +165,7 @@ Value Elaborator::evaluateSubscript(const Expression &subscript) {
   const Tensor *tensor = object.getStrong();
   if (!tensor)
     failKind(b, object, "what is indexed", "a tensor, a tuple or a list");
-  b.spend(96);
+  b.spend(16 + 4 * b.shapeOf(*tensor).size());
   NodeId before = b.size();
   Tensor result = indexTensor(b, *tensor, key);
   b.countOperation(before);

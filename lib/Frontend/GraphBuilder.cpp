@@ -15,6 +15,8 @@ namespace tcc::frontend {
 constexpr size_t MaxNodes = 6 * MaxOperations;
 /// Statements can be long, so their count alone does not bound the time.
 constexpr size_t MaxWork = 16 * MaxStatements;
+/// A simple expression of TX takes as long as this many steps of the meter.
+constexpr size_t ExprStepsPerWork = 4;
 /// Past this, a size has grown in a loop, and reasoning about it would not end soon.
 constexpr size_t MaxAtomsInSize = 2 * MaxParameters;
 
@@ -26,6 +28,9 @@ void checkRank(size_t rank) {
   if (rank > MaxRank)
     fail("a tensor of rank " + Twine(rank) + " has too many axes: the limit is rank 8");
 }
+
+GraphBuilder::GraphBuilder()
+    : meter([this] { spend(ExprMeter::StepsPerTick / ExprStepsPerWork); }) {}
 
 void GraphBuilder::checkShape(ArrayRef<Expr> shape) const {
   checkRank(shape.size());
@@ -48,23 +53,14 @@ void GraphBuilder::spend(size_t steps) {
 }
 
 void GraphBuilder::countOperation(NodeId before) {
-  size_t wasted = std::exchange(workOnIdentities, 0);
-  if (size() == before)
-    spend(wasted);
-  else if (++operations > MaxOperations)
+  if (size() != before && ++operations > MaxOperations)
     failTooManyOperations();
-}
-
-/// A view that changes nothing is no operation, but finding that out takes as long as one.
-NodeId GraphBuilder::identity(NodeId operand) {
-  size_t rank = nodes[operand].shape.size();
-  workOnIdentities += 8 * rank * rank;
-  return operand;
 }
 
 NodeId GraphBuilder::add(Node node) {
   if (nodes.size() == MaxNodes)
     failTooManyOperations();
+  spend(4 + 4 * (node.shape.size() + node.map.size()));
   if (node.kind != Node::Elementwise && node.kind != Node::Cast)
     checkShape(node.shape);
   if (!llvm::all_of(node.map, std::mem_fn(&Expr::isValid)))
@@ -193,7 +189,7 @@ NodeId GraphBuilder::gather(NodeId table, NodeId indices, unsigned axis, Index m
 
 NodeId GraphBuilder::view(NodeId operand, Shape shape, Index map) {
   if (shape == nodes[operand].shape && map == axesOf(shape))
-    return identity(operand);
+    return operand;
   Node node{Node::View, nodes[operand].type, std::move(shape), {operand}};
   node.map = std::move(map);
   return add(std::move(node));
@@ -201,7 +197,7 @@ NodeId GraphBuilder::view(NodeId operand, Shape shape, Index map) {
 
 NodeId GraphBuilder::reshape(NodeId operand, const Shape &shape) {
   if (shape == nodes[operand].shape)
-    return identity(operand);
+    return operand;
   checkShape(shape);
   // The axes at either end that do not change map to themselves. The simplifier could not find that
   // out where the others hold equally many elements only by a guard, as N and 32 * (N // 32) do.
@@ -213,7 +209,9 @@ NodeId GraphBuilder::reshape(NodeId operand, const Shape &shape) {
     from = from.drop_back(), to = to.drop_back();
   Index map = axesOf(shape);
   auto *first = map.begin() + front, *last = first + to.size();
-  Index middle = atIndex(reshapeMap(from, to), ArrayRef<Expr>(first, last));
+  Index middle = reshapeMap(from, to);
+  if (front > 0)
+    middle = atIndex(middle, ArrayRef<Expr>(first, last));
   map.insert(map.erase(first, last), middle.begin(), middle.end());
   return view(operand, shape, map);
 }

@@ -7,6 +7,8 @@
 #include "SizeRules.h"
 #include "Value.h"
 
+#include "tcc/IR/ExprMeter.h"
+
 #include "llvm/ADT/DenseMap.h"
 
 #include <deque>
@@ -17,6 +19,8 @@ using Axes = SmallVector<unsigned, 4>;
 
 class GraphBuilder {
 public:
+  GraphBuilder();
+
   /// Everything but the nodes, until `finish`.
   Graph graph;
   SizeRules sizes{graph.sizes};
@@ -55,6 +59,8 @@ public:
   void checkShape(ArrayRef<Expr> shape) const;
   /// Counts the work of compile-time evaluation, in units of one simple expression.
   void spend(size_t steps);
+  /// Counts one pass over a name or a string, which may be as long as the file.
+  void spendOn(StringRef text) { spend(text.size() / 16); }
   /// Counts an operation of the program, if nodes were made since there were `before` of them.
   void countOperation(NodeId before);
 
@@ -63,12 +69,13 @@ public:
 
 private:
   NodeId add(Node node);
-  NodeId identity(NodeId operand);
 
   std::deque<Node> nodes;
   llvm::DenseMap<std::pair<NodeId, unsigned>, NodeId> casts;
   llvm::DenseMap<std::pair<unsigned, uint64_t>, NodeId> constants;
-  size_t operations = 0, work = 0, workOnIdentities = 0;
+  size_t operations = 0, work = 0;
+  /// Reasoning about sizes is work too.
+  ExprMeter meter;
 };
 
 /// Fails if a tensor cannot have so many axes.

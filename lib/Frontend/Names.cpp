@@ -16,7 +16,7 @@ void Elaborator::moveTo(Location location) {
 }
 
 const Value *Elaborator::findOwn(StringRef name) {
-  b.spend(name.size() / 32);
+  b.spendOn(name);
   if (auto local = frame().locals.find(name); local != frame().locals.end())
     return &local->second;
   return (inLibrary() ? library.scope : *scope).find(name, frame().visible);
@@ -48,7 +48,7 @@ void Elaborator::nameNode(NodeId node, StringRef name) {
 }
 
 void Elaborator::bind(StringRef name, Value value) {
-  b.spend(name.size() / 32);
+  b.spendOn(name);
   if (const auto *tensor = value.getIf<Tensor>()) {
     nameNode(tensor->node, name);
     if (tensor->pair == Tensor::PairUntilNamed)

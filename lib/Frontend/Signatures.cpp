@@ -23,6 +23,7 @@ Annotation Elaborator::readAnnotation(const Expression *expression) {
     fail("this is not a TX type",
          "write 'f32[M, N]' for a tensor, 'f32' for a scalar, or 'int' or 'bool' for a constant");
   StringRef name = head.text;
+  b.spendOn(name);
   if (!isTensor && (name == "int" || name == "bool" || name == "str"))
     return {name == "int"    ? Annotation::Int
             : name == "bool" ? Annotation::Bool
@@ -62,7 +63,7 @@ SmallVector<StringRef, 2> Elaborator::unknownsIn(const Expression &dim) {
   SmallVector<StringRef, 2> names;
   for (SmallVector<const Expression *> pending{&dim}; !pending.empty();) {
     const Expression &part = *pending.pop_back_val();
-    b.spend(1 + names.size());
+    b.spend((1 + names.size()) * (1 + part.text.size() / 16));
     if (part.kind == Expression::Name && !llvm::is_contained(names, part.text)) {
       // A symbol may have the name of a function.
       const Value *value = findOwn(part.text);

@@ -76,7 +76,11 @@ static bool holdsGenerically(const Condition &condition, const SizeValues &examp
 
 /// Whether both are lower bounds on one expression, and `stronger` is the higher.
 static bool supersedes(const Condition &stronger, const Condition &weaker) {
-  if (stronger.relation != weaker.relation || stronger.relation < Condition::Lt)
+  auto haveSameTerms = [](const Expr &a, const Expr &b) {
+    return a - a.getOffset() == b - b.getOffset();
+  };
+  if (stronger.relation != weaker.relation || stronger.relation < Condition::Lt ||
+      !haveSameTerms(stronger.lhs, weaker.lhs) || !haveSameTerms(stronger.rhs, weaker.rhs))
     return false;
   Expr gap = (weaker.rhs - weaker.lhs) - (stronger.rhs - stronger.lhs);
   return gap.getConstant().value_or(0) > 0;
@@ -114,6 +118,11 @@ bool SizeRules::need(const Condition &condition, const Twine &reason) {
     return *truth;
   if (truthAt(condition, sizes.examples) == false)
     return false;
+  auto isRecorded = [&](const Guard &guard) {
+    return guard.condition == condition && !guard.reason.empty();
+  };
+  if (llvm::any_of(sizes.guards, isRecorded))
+    return true;
   // A loop over x[i] leaves one guard, not one for each step.
   llvm::erase_if(sizes.guards,
                  [&](const Guard &guard) { return supersedes(condition, guard.condition); });

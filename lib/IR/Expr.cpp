@@ -8,9 +8,15 @@ namespace tcc {
 
 using namespace detail;
 
+/// What it costs, in the meter's steps, to allocate an Expr and to copy one of its factors.
+constexpr size_t StepsPerExpr = 8, StepsPerFactor = 2;
+
+static size_t stepsToRead(const Atom &atom) { return 1 + atom.name.size() / 64; }
+
 static int compareAtoms(const Atom &a, const Atom &b) {
   if (&a == &b)
     return 0;
+  meterSteps(stepsToRead(a));
   if (a.kind != b.kind)
     return a.kind < b.kind ? -1 : 1;
   if (int order = a.name.compare(b.name))
@@ -48,22 +54,30 @@ bool Atom::operator==(const Atom &other) const {
   return hash == other.hash && compareAtoms(*this, other) == 0;
 }
 
-bool Expr::operator==(const Expr &other) const { return compare(*this, other) == 0; }
+bool Expr::operator==(const Expr &other) const {
+  meterSteps(1);
+  return compare(*this, other) == 0;
+}
 
 llvm::hash_code hash_value(const Expr &expr) { // NOLINT(readability-identifier-naming)
   llvm::hash_code hash = llvm::hash_value(expr.getOffset());
   for (const Monomial &term : expr.getTerms())
-    for (const AtomRef &factor : term.factors)
+    for (const AtomRef &factor : term.factors) {
+      meterSteps(1);
       hash = llvm::hash_combine(hash, term.coefficient, factor->hash);
+    }
   return hash;
 }
 
 Expr::Expr(AtomRef atom)
-    : terms(std::make_shared<std::vector<Monomial>>(1, Monomial{1, {std::move(atom)}})) {}
+    : terms(std::make_shared<std::vector<Monomial>>(1, Monomial{1, {std::move(atom)}})) {
+  meterSteps(StepsPerExpr);
+}
 
 Expr detail::makeAtom(Atom::Kind kind, StringRef name, Expr lhs, Expr rhs) {
   if (!lhs.isValid() || !rhs.isValid())
     return Expr::invalid();
+  meterSteps(StepsPerExpr + name.size() / 8);
   size_t hash = llvm::hash_combine(kind, name, lhs, rhs);
   Atom atom{kind, name.str(), std::move(lhs), std::move(rhs), {}, hash};
   atom.range = computeRange(atom);
@@ -85,9 +99,13 @@ Expr Expr::invalid() {
 }
 
 Expr Expr::sum(std::vector<Monomial> terms, int64_t offset) {
-  for (Monomial &term : terms)
-    llvm::sort(term.factors,
-               [](const AtomRef &a, const AtomRef &b) { return compareAtoms(*a, *b) < 0; });
+  meterSteps(StepsPerExpr);
+  auto atomPrecedes = [](const AtomRef &a, const AtomRef &b) { return compareAtoms(*a, *b) < 0; };
+  for (Monomial &term : terms) {
+    meterSteps(StepsPerFactor * (1 + term.factors.size()));
+    if (!llvm::is_sorted(term.factors, atomPrecedes))
+      llvm::sort(term.factors, atomPrecedes);
+  }
   auto precedes = [](const Monomial &a, const Monomial &b) { return compareFactors(a, b) < 0; };
   if (!llvm::is_sorted(terms, precedes))
     llvm::sort(terms, precedes);
@@ -156,6 +174,7 @@ static std::vector<Monomial> allTerms(const Expr &expr) {
 }
 
 Expr detail::addScaled(const Expr &a, const Expr &b, int64_t scale) {
+  meterSteps(2);
   if (!a.isValid() || !b.isValid())
     return Expr::invalid();
   int64_t offset = 0;
@@ -167,10 +186,15 @@ Expr detail::addScaled(const Expr &a, const Expr &b, int64_t scale) {
     return b.plus(a.getOffset());
   std::vector<Monomial> terms;
   terms.reserve(a.getTerms().size() + b.getTerms().size());
-  llvm::append_range(terms, a.getTerms());
-  for (const Monomial &term : b.getTerms())
+  // Merged in order, so that `sum` has nothing to sort.
+  ArrayRef<Monomial> rest = a.getTerms();
+  for (const Monomial &term : b.getTerms()) {
+    for (; !rest.empty() && compareFactors(rest.front(), term) <= 0; rest = rest.drop_front())
+      terms.push_back(rest.front());
     if (llvm::MulOverflow(term.coefficient, scale, terms.emplace_back(term).coefficient))
       return Expr::invalid();
+  }
+  llvm::append_range(terms, rest);
   return Expr::sum(std::move(terms), a.getOffset()).plus(offset);
 }
 
@@ -210,6 +234,7 @@ void Expr::walk(function_ref<void(const AtomRef &)> visit) const {
         factor->lhs.walk(visit);
         factor->rhs.walk(visit);
       }
+      meterSteps(stepsToRead(*factor));
       visit(factor);
     }
   }
@@ -227,6 +252,7 @@ using Replacer = function_ref<std::optional<Expr>(const AtomRef &)>;
 
 /// The atom after substitution, or nothing if that leaves it as it is.
 static std::optional<Expr> substituteAtom(const AtomRef &atom, Replacer replace) {
+  meterSteps(4);
   if (atom->isLeaf())
     if (std::optional<Expr> replacement = replace(atom))
       return replacement;
@@ -280,6 +306,7 @@ Expr Expr::substitute(ArrayRef<Expr> leaves, ArrayRef<Expr> replacements) const 
 using LeafValues = function_ref<std::optional<int64_t>(const Atom &)>;
 
 static std::optional<int64_t> evaluateAtom(const Atom &atom, LeafValues leaf) {
+  meterSteps(2 * stepsToRead(atom));
   if (atom.isLeaf())
     return leaf(atom);
   std::optional<int64_t> a = atom.lhs.evaluate(leaf), b = atom.rhs.evaluate(leaf);
@@ -313,6 +340,7 @@ std::optional<int64_t> Expr::evaluate(LeafValues leaf) const {
 }
 
 static void printAtom(raw_ostream &os, const Atom &atom, bool inProduct) {
+  meterSteps(StepsPerExpr * stepsToRead(atom));
   auto operand = [](const Expr &expr) {
     bool plain = expr.getConstant() || (expr.getAtom() && expr.getAtom()->isLeaf());
     return plain ? printed(expr) : "(" + printed(expr) + ")";

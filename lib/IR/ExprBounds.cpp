@@ -1,6 +1,6 @@
 // What can be proved about an Expr: numeric ranges, symbolic bounds, and conditions.
 
-#include "ExprDetail.h"
+#include "Memo.h"
 
 #include "llvm/Support/MathExtras.h"
 
@@ -24,6 +24,7 @@ static Range multiply(Range a, Range b) {
 }
 
 static Range rangeOf(const Monomial &term) {
+  meterSteps(term.factors.size());
   Range range{term.coefficient, term.coefficient};
   for (const AtomRef &factor : term.factors)
     range = multiply(range, factor->range);
@@ -163,18 +164,27 @@ bool Expr::isNonNegative() const {
   Range range = getRange();
   if (range.min >= 0 || range.max < 0)
     return range.min >= 0;
-  return proveNonNegative(boundOf(*this, /*upper=*/false), CaseSplits);
+  auto varies = [](const Monomial &term) { return llvm::any_of(term.factors, hasVariable); };
+  return proveNonNegative(
+      llvm::any_of(getTerms(), varies) ? boundOf(*this, /*upper=*/false) : *this, CaseSplits);
+}
+
+/// Whether `expr >= 0` always holds or always fails.
+static std::optional<bool> proveSign(const Expr &expr) {
+  Range range = expr.getRange();
+  if (range.min >= 0 || range.max < 0)
+    return range.min >= 0;
+  return memoize(expr, [&]() -> std::optional<bool> {
+    if (expr.isNonNegative())
+      return true;
+    return (-expr - 1).isNonNegative() ? std::optional(false) : std::nullopt;
+  });
 }
 
 std::optional<bool> Condition::prove() const {
   Expr gap = rhs - lhs;
-  if (relation == Lt || relation == Le) {
-    if (relation == Lt)
-      gap = gap - 1;
-    if (gap.isNonNegative())
-      return true;
-    return (-gap - 1).isNonNegative() ? std::optional(false) : std::nullopt;
-  }
+  if (relation == Lt || relation == Le)
+    return proveSign(relation == Lt ? gap - 1 : gap);
   if (gap == 0)
     return relation == Eq;
   if ((gap - 1).isNonNegative() || (-gap - 1).isNonNegative())

@@ -25,6 +25,7 @@ struct CommonFactor {
 } // namespace
 
 static std::optional<Monomial> divideTerm(Monomial term, const Monomial &divisor) {
+  meterSteps(2 + term.factors.size());
   if (term.coefficient == INT64_MIN || term.coefficient % divisor.coefficient != 0)
     return std::nullopt;
   term.coefficient /= divisor.coefficient;

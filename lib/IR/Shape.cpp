@@ -2,19 +2,19 @@
 
 #include "tcc/IR/Shape.h"
 
-#include "tcc/IR/PerThread.h"
+#include "Memo.h"
 
-#include <array>
+#include <numeric>
 
 namespace tcc {
 
 Expr elementCount(ArrayRef<Expr> shape) {
   if (llvm::is_contained(shape, Expr(0)))
     return 0;
-  Expr count = 1;
-  for (const Expr &extent : shape)
-    count *= extent;
-  return count;
+  auto multiply = [&] {
+    return std::accumulate(shape.begin(), shape.end(), Expr(1), std::multiplies());
+  };
+  return shape.size() > 2 ? detail::memoize(shape, multiply) : multiply();
 }
 
 Shape contiguousStrides(ArrayRef<Expr> shape) {
@@ -25,16 +25,9 @@ Shape contiguousStrides(ArrayRef<Expr> shape) {
 }
 
 /// A program has few extents and many views, which take less time and memory if they share these.
-static Expr indexOfAxis(size_t axis, const Expr &extent) {
-  struct Entry {
-    size_t axis = 0;
-    Expr extent = Expr::invalid(), index = Expr::invalid();
-  };
-  auto &recent = perThread<std::array<Entry, 251>>();
-  Entry &entry = recent[llvm::hash_combine(axis, extent) % recent.size()];
-  if (entry.axis != axis || entry.extent != extent)
-    entry = {axis, extent, Expr::index("i" + std::to_string(axis), extent)};
-  return entry.index;
+static Expr indexOfAxis(int64_t axis, const Expr &extent) {
+  return detail::memoize({axis, extent},
+                         [&] { return Expr::index("i" + std::to_string(axis), extent); });
 }
 
 Index axesOf(ArrayRef<Expr> shape) {
@@ -82,7 +75,10 @@ Index unflatten(const Expr &position, ArrayRef<Expr> shape) {
 }
 
 Index reshapeMap(ArrayRef<Expr> from, ArrayRef<Expr> to) {
-  return unflatten(flatten(axesOf(to), to), from);
+  SmallVector<Expr, 16> arguments{int64_t(from.size())};
+  llvm::append_range(arguments, from);
+  llvm::append_range(arguments, to);
+  return detail::memoize(arguments, [&] { return unflatten(flatten(axesOf(to), to), from); });
 }
 
 void printList(raw_ostream &os, ArrayRef<Expr> exprs) {

@@ -2,6 +2,8 @@
 
 #include "tcc/IR/Sizes.h"
 
+#include "ExprDetail.h"
+
 #include "llvm/Support/MathExtras.h"
 
 namespace tcc {
@@ -24,7 +26,26 @@ static std::optional<Expr> slackOf(const Condition &condition) {
   return condition.rhs - condition.lhs - (condition.relation == Condition::Lt ? 1 : 0);
 }
 
+static bool shareTerm(const Expr &a, const Expr &b) {
+  detail::meterSteps(2 + a.getTerms().size() * b.getTerms().size());
+  auto isSame = [](const AtomRef &x, const AtomRef &y) { return *x == *y; };
+  for (const Monomial &x : a.getTerms())
+    for (const Monomial &y : b.getTerms())
+      if (std::equal(x.factors.begin(), x.factors.end(), y.factors.begin(), y.factors.end(),
+                     isSame))
+        return true;
+  return false;
+}
+
+/// Whether one can say anything of the other. Most guards are passed over by this cheap test.
+static bool areRelated(const Condition &a, const Condition &b) {
+  return shareTerm(a.lhs, b.lhs) || shareTerm(a.lhs, b.rhs) || shareTerm(a.rhs, b.lhs) ||
+         shareTerm(a.rhs, b.rhs);
+}
+
 static bool implies(const Condition &known, const Condition &wanted) {
+  if (!areRelated(known, wanted))
+    return known == wanted;
   if (known == wanted ||
       (known.relation == Condition::Eq && wanted == Condition{known.rhs, Condition::Eq, known.lhs}))
     return true;
@@ -53,9 +74,10 @@ std::optional<bool> Sizes::decide(const Condition &condition) {
     require(*answer ? condition : condition.negate());
     return answer;
   }
+  const Condition opposite = condition.negate();
   for (const Guard &guard : guards)
     for (bool answer : {true, false})
-      if (implies(guard.condition, answer ? condition : condition.negate()))
+      if (implies(guard.condition, answer ? condition : opposite))
         return answer;
   return std::nullopt;
 }

@@ -18,6 +18,20 @@ def forever(statement):
     return body("t = (1,)", f"for i in range(10**15): {statement}", "return x")
 
 
+def on_rank_8(statement, count="10**15"):
+    return f"""def f(x: f32[A, B, C, D, E, F, G, H], y: f32[A, A, A, A, A, A, A, A]):
+    for i in range({count}): {statement}
+    return x
+"""
+
+
+def attention_step(statement, count):
+    return f"""def f(x: f32[B, T, H * D], k: f32[B, T, H, D], w: f32[T, D // 2]):
+    for i in range({count}): t = {statement}
+    return t
+"""
+
+
 def helpers(count, call):
     defs = "".join(f"def g{i + 1}(x): return {call.format(i)}\n" for i in range(count))
     return "def g0(x): return x\n" + defs + result(f"g{count}(x)")
@@ -26,6 +40,8 @@ def helpers(count, call):
 def parameters(count):
     return "def f(" + ", ".join(f"a{i}: f32[N]" for i in range(count)) + "): return a0\n"
 
+
+LONG = "Z" * 10**6
 
 REFUSED = {
     "source limit is 4 MiB": [result("x") + "#" * (4 << 20)],
@@ -58,6 +74,20 @@ REFUSED = {
         forever("t = list(range(900_000))"),
         result("[0 for i in range(10**15)]"),
         helpers(100, "g{0}(g{0}(x))"),
+        forever("t = 1e308 % 3e-308"),
+        # Reasoning about sizes: at each step, in one operation, and against many guards.
+        on_rank_8("x = x[" + "1:, " * 8 + "]"),
+        on_rank_8("t = x[" + "2:-2:3, " * 8 + "]"),
+        on_rank_8("x = x.reshape(x.shape[::-1])"),
+        on_rank_8("t = einsum('abcdefgh,hgfedcbz->abcdefgz', y, y)"),
+        on_rank_8("t = pad(x, (1,) * 16); t = t.reshape(t.shape[::-1])"),
+        on_rank_8("t = (A + B + C + D + E + F + G + H) ** 3"),
+        forever("assert N != min(i, 900)"),
+        # Long names and strings.
+        f"def g({LONG}: f32[N]): return 1\n" + forever("t = g(x)"),
+        f"def g(x: {LONG}[N]): return 1\n" + forever("t = g(x)"),
+        forever("t = x + x[0]").replace("[N]", f"[{LONG}]"),
+        forever(f"t = einsum('i{' ' * 10**6}->i', x)"),
     ],
     "limit is a million items": [forever("t = t + t"), forever("t = t, t"), result("[x] * 10**15")],
     "range of i64": [
@@ -89,6 +119,10 @@ ACCEPTED = [
     parameters(256),
     body("for i in range(30_000): x = x.reshape(x.shape).float() * (N + i)", "return x"),
     body("x = x[" + "None, " * 7 + "]", "for i in range(90_000): x = -x.float()", "return x"),
+    on_rank_8("t = x.permute(7, 6, 5, 4, 3, 2, 1, 0)", 90_000),
+    attention_step("x.reshape(B, T, H, D).reshape(B * T, -1) + i", 33_000),
+    attention_step("k[:, i : i + 4] * 2", 49_000),
+    attention_step("cat([k[..., : D // 2] * w[:, None], -k[..., D // 2 :]], -1)", 16_000),
     body("n = 0", "for i in range(990_000): n += i", "return x * n"),
     body("if 0: return x", *["elif 0: return x"] * 10_000, "return x"),
 ]

@@ -1,5 +1,6 @@
 // Expr's simplifier against plain integer arithmetic.
 
+#include "tcc/IR/ExprMeter.h"
 #include "tcc/IR/Shape.h"
 #include "tcc/IR/Sizes.h"
 
@@ -33,6 +34,32 @@ TEST(Expr, ReshapeAndBackIsTheIdentity) {
 TEST(Expr, OverflowIsInvalid) {
   EXPECT_FALSE((Expr(INT64_MAX) + 1).isValid());
   EXPECT_FALSE((N * MaxElements * MaxElements + M).isValid());
+}
+
+Index reverseSixAxes() {
+  Shape shape{M, N, M + 1, N + 2, M + 3, N + 4};
+  return reshapeMap(shape, Shape(shape.rbegin(), shape.rend()));
+}
+
+TEST(ExprMeter, CountsTheSameWhateverCameBefore) {
+  auto measure = [] {
+    size_t ticks = 0;
+    ExprMeter meter([&] { ++ticks; });
+    reverseSixAxes();
+    return ticks;
+  };
+  const size_t first = measure();
+  EXPECT_GT(first, 0U);
+  EXPECT_EQ(measure(), first);
+}
+
+TEST(ExprMeter, CanAbandonAnOperation) {
+  const Index expected = reverseSixAxes();
+  {
+    ExprMeter meter([] { throw std::range_error("enough"); });
+    EXPECT_THROW(reverseSixAxes(), std::range_error);
+  }
+  EXPECT_EQ(reverseSixAxes(), expected);
 }
 
 TEST(Sizes, GuardsWhatItReadsFromExamples) {

@@ -33,6 +33,7 @@ static Value join(const Call &call, bool addsAxis) {
   for (const Value &part : parts) {
     NodeId piece = part.getStrong()->node;
     const Shape &shape = b[piece].shape;
+    b.spend(2 * shape.size());
     auto refuse = [&](const Twine &why) {
       fail("cannot " + call.name() + " " + describe(b, parts[0]) + " and " + describe(b, part) +
            " along axis " + Twine(axis) + ": " + why);

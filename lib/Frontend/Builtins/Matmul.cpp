@@ -74,6 +74,7 @@ class Einsum {
 public:
   Einsum(GraphBuilder &b, StringRef equation, ArrayRef<Value> values, std::optional<DType> type)
       : b(b), precision(values, type, "einsum") {
+    b.spend(64 + equation.size());
     std::string text = equation.str();
     llvm::erase_if(text, llvm::isSpace);
     if (StringRef(text).count("->") != 1)

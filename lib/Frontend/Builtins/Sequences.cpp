@@ -66,7 +66,7 @@ static bool areEqual(GraphBuilder &b, const Value &x, const Value &y) {
   if (x.is<Progression>())
     return areEqual(b, makeSequence(toItems(b, x, "")), makeSequence(toItems(b, y, "")));
   if (const auto *text = x.getIf<StringRef>()) {
-    b.spend(text->size() / 64);
+    b.spendOn(*text);
     return *text == *y.getIf<StringRef>();
   }
   if (const auto *type = x.getIf<DType>())

@@ -13,14 +13,15 @@ static Tensor swapAxes(GraphBuilder &b, const Tensor &x, unsigned first, unsigne
   return {b.permute(x.node, order), x.type};
 }
 
-static Value shapeValue(const Shape &shape) {
+static Value shapeValue(GraphBuilder &b, const Shape &shape) {
+  b.spend(4 + 2 * shape.size());
   return makeSequence(Values(shape.begin(), shape.end()));
 }
 
 std::optional<Value> getAttribute(GraphBuilder &b, const Tensor &x, StringRef name) {
   size_t rank = b.shapeOf(x).size();
   if (name == "shape")
-    return shapeValue(b.shapeOf(x));
+    return shapeValue(b, b.shapeOf(x));
   if (name == "ndim")
     return int64_t(rank);
   if (name == "dtype")
@@ -38,7 +39,7 @@ std::optional<Value> getAttribute(GraphBuilder &b, const Tensor &x, StringRef na
 
 static Value size(const Call &call) {
   const Shape &shape = call.b.shapeOf(call.tensor(0));
-  return call[1].isNone() ? shapeValue(shape) : shape[call.axis(1, shape.size())];
+  return call[1].isNone() ? shapeValue(call.b, shape) : shape[call.axis(1, shape.size())];
 }
 
 static Value transpose(const Call &call) {
