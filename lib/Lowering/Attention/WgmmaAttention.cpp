@@ -18,8 +18,8 @@ namespace {
 /// An operand's ring of slices, with its barriers.
 struct Ring : Relay {
   Ring(MatmulBuilder &m, const MatmulOperand &operand)
-      : Relay(m.b, operand.name, m.schedule.stages), operand(operand),
-        slices(m, operand, m.tileExtent(operand)) {}
+      : Relay(m.b, m.schedule.stages), operand(operand), slices(m, operand, m.tileExtent(operand)) {
+  }
 
   const MatmulOperand &operand;
   const Stages slices;
@@ -52,9 +52,9 @@ private:
 
   void initializeBarriers() {
     b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
-      for (const Ring *ring : {queries ? &*queries : nullptr, &keys, &values})
+      for (Ring *ring : {queries ? &*queries : nullptr, &keys, &values})
         if (ring)
-          ring->initialize(1, 4 * warpgroups);
+          ring->initialize(ring->operand.name, 1, 4 * warpgroups);
       if (!s.turns)
         return;
       turn = b.shared("turn", DType::I64, {warpgroups});

@@ -30,11 +30,9 @@ void CopyPipeline::run(const Expr &steps, function_ref<void(const Expr &, const 
   b.call(Intrinsic::AsyncWait, {}, {integer(0)});
 }
 
-Relay::Relay(Builder &b, const Twine &name, int stages)
-    : b(b), stages(stages), fullBarriers(b.shared(name + "Full", DType::I64, {stages})),
-      freeBarriers(b.shared(name + "Free", DType::I64, {stages})) {}
-
-void Relay::initialize(int64_t fillers, int64_t readers) const {
+void Relay::initialize(const Twine &name, int64_t fillers, int64_t readers) {
+  fullBarriers = b.shared(name + "Full", DType::I64, {stages});
+  freeBarriers = b.shared(name + "Free", DType::I64, {stages});
   b.unrolled("stage", stages, [&](const Expr &stage) {
     b.call(Intrinsic::BarrierInit, full({stage}), integer(fillers));
     b.call(Intrinsic::BarrierInit, free({stage}), integer(readers));

@@ -41,10 +41,11 @@ public:
     Expr lap;
   };
 
-  Relay(kir::Builder &b, const Twine &name, int stages);
+  Relay(kir::Builder &b, int stages) : b(b), stages(stages) {}
 
-  /// By one thread: the arrivals that make a stage full, and free.
-  void initialize(int64_t fillers, int64_t readers) const;
+  /// Declares the barriers, and has this thread set the arrivals that make a stage full, and free.
+  /// It must follow all tiles, whose alignment would leave a gap after each barrier.
+  void initialize(const Twine &name, int64_t fillers, int64_t readers);
   Turn turnOf(const Expr &step) const { return {floorMod(step, stages), floorDiv(step, stages)}; }
   /// The same, with a variable for the stage.
   Turn letTurn(const Twine &name, const Expr &step) const;

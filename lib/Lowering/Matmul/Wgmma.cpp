@@ -26,8 +26,8 @@ public:
         left(m, m.operands[m.products[0].left], s.tileRows),
         right(m, m.operands[m.products[0].right], width),
         // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
-        finished(b.shared("finished", m.stagedType, {s.tileRows, width}, 8)),
-        slices(b, "slice", s.stages), tiles(b, "tile", 1) {}
+        finished(b.shared("finished", m.stagedType, {s.tileRows, width}, 8)), slices(b, s.stages),
+        tiles(b, 1) {}
 
   void build() {
     rank = b.letIndex("rank", floorMod(b.block(), s.cluster));
@@ -47,8 +47,8 @@ public:
 private:
   void initializeBarriers() {
     b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
-      slices.initialize(1, 4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1));
-      tiles.initialize(multipliers * Warpgroup, s.storeWarps * WarpSize);
+      slices.initialize("slice", 1, 4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1));
+      tiles.initialize("tile", multipliers * Warpgroup, s.storeWarps * WarpSize);
     });
     b.call(s.cluster > 1 ? Intrinsic::ClusterStart : Intrinsic::BlockBarrier);
     if (s.cluster > 1)
@@ -239,7 +239,7 @@ private:
   const int64_t multipliers, width;
   const Stages left, right;
   const ArrayPtr finished;
-  const Relay slices, tiles;
+  Relay slices, tiles;
   Expr rank;
 };
 
