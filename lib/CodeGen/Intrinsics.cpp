@@ -165,8 +165,6 @@ void KernelPrinter::print(const Call &call) {
     return plain("prefetch");
   case Intrinsic::ClusterStart:
     return plain("clusterStart");
-  case Intrinsic::ClusterArrive:
-    return plain("clusterArrive");
   case Intrinsic::ClusterWait:
     return plain("clusterWait");
   case Intrinsic::ClusterStore:

@@ -12,11 +12,6 @@ using namespace kir;
 
 namespace {
 
-bool writesFirstAddress(Intrinsic intrinsic) {
-  return intrinsic != Intrinsic::WarpgroupWait && intrinsic != Intrinsic::WarpgroupFence &&
-         intrinsic != Intrinsic::Prefetch;
-}
-
 class AccessFinder {
 public:
   explicit AccessFinder(Usage &usage) : usage(usage) {}
@@ -26,13 +21,18 @@ public:
       if (value.kind == ValueNode::Read)
         of(value.address).read = true;
     };
-    walkOperands(stmt, visitValue, [](const Address &) {});
-    if (const auto *assign = std::get_if<Assign>(&stmt.node))
-      write(assign->target, 1);
-    else if (const auto *copy = std::get_if<Copy>(&stmt.node))
-      visit(*copy);
-    else if (const auto *call = std::get_if<Call>(&stmt.node))
-      visit(*call);
+    walkOperands(stmt, visitValue, nullptr);
+    int width = 1;
+    if (const auto *copy = std::get_if<Copy>(&stmt.node)) {
+      of(copy->source).read = true;
+      width = copy->width;
+    } else if (const auto *call = std::get_if<Call>(&stmt.node)) {
+      visitOperands(*call);
+      if (call->intrinsic == Intrinsic::LoadMatrices)
+        width = elementsIn(VectorBytes, call->addresses[0]);
+    }
+    if (const Address *target = getTarget(stmt))
+      write(*target, width);
   }
 
   void finish() {
@@ -65,26 +65,18 @@ private:
       of(address).vector = std::max(of(address).vector, width);
   }
 
-  void visit(const Copy &copy) {
-    of(copy.source).read = true;
-    write(copy.target, copy.width);
+  static int elementsIn(int bytes, const Address &address) {
+    return bytes / byteSize(address.array->type);
   }
 
-  void visit(const Call &call) {
-    auto elementsIn = [&](int bytes, unsigned i) {
-      return bytes / byteSize(call.addresses[i].array->type);
-    };
+  void visitOperands(const Call &call) {
     for (const Address &address : call.addresses)
       of(address).read = true;
-    if (call.intrinsic == Intrinsic::LoadMatrices)
-      write(call.addresses[0], elementsIn(16, 0));
-    else if (!call.addresses.empty() && writesFirstAddress(call.intrinsic))
-      write(call.addresses[0], 1);
     if (call.intrinsic == Intrinsic::Mma || call.intrinsic == Intrinsic::WarpgroupMma) {
-      needsVector(call.addresses[1], elementsIn(16, 1));
-      needsVector(call.addresses[2], elementsIn(8, 2));
+      needsVector(call.addresses[1], elementsIn(16, call.addresses[1]));
+      needsVector(call.addresses[2], elementsIn(8, call.addresses[2]));
     }
-    usage.usesWarpgroups |= call.intrinsic >= Intrinsic::WarpgroupMma;
+    usage.usesWarpgroups |= needsWarpgroups(call.intrinsic);
   }
 
   Usage &usage;
@@ -103,7 +95,7 @@ public:
         for (const Value &operand : value.operands)
           addends.push_back(operand.get());
     };
-    walkOperands(stmt, visitValue, [](const Address &) {});
+    walkOperands(stmt, visitValue, nullptr);
     if (const auto *let = std::get_if<Let>(&stmt.node); let && let->value)
       sources[let->array.get()].values.push_back(let->value.get());
     else if (const auto *assign = std::get_if<Assign>(&stmt.node))

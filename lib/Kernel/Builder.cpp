@@ -234,7 +234,7 @@ struct DeadCode {
       if (!isNeeded(stmt))
         continue;
       walkOperands(
-          stmt, [](const ValueNode &) {},
+          stmt, nullptr,
           [&](const Address &address) { arrays.insert(address.array.get()); });
       walkExprs(stmt, [&](const Expr &expr) { expr.walk([&](const AtomRef &a) { use(*a); }); });
       kept.push_back(std::move(stmt));

@@ -34,6 +34,18 @@ int64_t Kernel::getDynamicSharedBytes() const {
   return bytes > MostStaticBytes ? bytes : 0;
 }
 
+const Address *getTarget(const Stmt &stmt) {
+  if (const auto *assign = std::get_if<Assign>(&stmt.node))
+    return &assign->target;
+  if (const auto *copy = std::get_if<Copy>(&stmt.node))
+    return &copy->target;
+  const auto *call = std::get_if<Call>(&stmt.node);
+  if (!call || call->addresses.empty() || call->intrinsic == Intrinsic::Prefetch ||
+      call->intrinsic == Intrinsic::WarpgroupFence || call->intrinsic == Intrinsic::WarpgroupWait)
+    return nullptr;
+  return &call->addresses.front();
+}
+
 void walk(const Block &block, function_ref<void(const Stmt &)> visit) {
   for (const Stmt &stmt : block) {
     visit(stmt);

@@ -200,45 +200,6 @@ private:
 
 } // namespace
 
-StringRef nameOf(Intrinsic intrinsic) {
-  // clang-format off
-  switch (intrinsic) {
-  case Intrinsic::BlockBarrier:     return "block_barrier";
-  case Intrinsic::ClusterStart:     return "cluster_start";
-  case Intrinsic::ClusterArrive:    return "cluster_arrive";
-  case Intrinsic::ClusterWait:      return "cluster_wait";
-  case Intrinsic::ClusterStore:     return "cluster_store";
-  case Intrinsic::AtomicAdd:        return "atomic_add";
-  case Intrinsic::GridBarrier:      return "grid_barrier";
-  case Intrinsic::AwaitPriorKernel: return "await_prior_kernel";
-  case Intrinsic::WarpAny:          return "warp_any";
-  case Intrinsic::KeepPacked:       return "keep_packed";
-  case Intrinsic::Detach:           return "detach";
-  case Intrinsic::IssueLoads:       return "issue_loads";
-  case Intrinsic::Prefetch:         return "prefetch";
-  case Intrinsic::WarpBarrier:      return "warp_barrier";
-  case Intrinsic::AsyncCopy:        return "async_copy";
-  case Intrinsic::AsyncCommit:      return "async_commit";
-  case Intrinsic::AsyncWait:        return "async_wait";
-  case Intrinsic::LoadMatrices:     return "load_matrices";
-  case Intrinsic::StoreMatrices:    return "store_matrices";
-  case Intrinsic::Mma:              return "mma";
-  case Intrinsic::BarrierInit:      return "barrier_init";
-  case Intrinsic::BarrierArrive:    return "barrier_arrive";
-  case Intrinsic::BarrierExpect:    return "barrier_expect";
-  case Intrinsic::BarrierWait:      return "barrier_wait";
-  case Intrinsic::TensorLoad:       return "tensor_load";
-  case Intrinsic::WarpgroupMma:     return "warpgroup_mma";
-  case Intrinsic::WarpgroupFence:   return "warpgroup_fence";
-  case Intrinsic::WarpgroupCommit:  return "warpgroup_commit";
-  case Intrinsic::WarpgroupWait:    return "warpgroup_wait";
-  case Intrinsic::ReleaseRegisters: return "release_registers";
-  case Intrinsic::AcquireRegisters: return "acquire_registers";
-  }
-  // clang-format on
-  llvm_unreachable("unknown intrinsic");
-}
-
 raw_ostream &operator<<(raw_ostream &os, const Kernel &kernel) {
   Printer(os).print(kernel);
   return os;

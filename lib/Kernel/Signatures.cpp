@@ -1,9 +1,55 @@
-// The signature of each intrinsic.
+// The name, the first target and the signature of each intrinsic.
 
 #include "Signatures.h"
 
 namespace tcc::kir {
 namespace {
+
+struct Traits {
+  StringRef name;
+  /// The earliest compute capability that has the instruction.
+  int firstTarget;
+  /// What the block's threads must be a whole number of.
+  enum Unit : uint8_t { Thread, Warp, Warpgroup } unit = Thread;
+};
+
+Traits traitsOf(Intrinsic intrinsic) {
+  // clang-format off
+  switch (intrinsic) {
+  case Intrinsic::BlockBarrier:     return {"block_barrier",      75};
+  case Intrinsic::ClusterStart:     return {"cluster_start",      90};
+  case Intrinsic::ClusterWait:      return {"cluster_wait",       90};
+  case Intrinsic::ClusterStore:     return {"cluster_store",      90};
+  case Intrinsic::AtomicAdd:        return {"atomic_add",         75};
+  case Intrinsic::GridBarrier:      return {"grid_barrier",       75};
+  case Intrinsic::AwaitPriorKernel: return {"await_prior_kernel", 90};
+  case Intrinsic::WarpBarrier:      return {"warp_barrier",       75};
+  case Intrinsic::WarpAny:          return {"warp_any",           75};
+  case Intrinsic::KeepPacked:       return {"keep_packed",        75};
+  case Intrinsic::Detach:           return {"detach",             75};
+  case Intrinsic::IssueLoads:       return {"issue_loads",        75};
+  case Intrinsic::Prefetch:         return {"prefetch",           75};
+  case Intrinsic::AsyncCopy:        return {"async_copy",         80};
+  case Intrinsic::AsyncCommit:      return {"async_commit",       80};
+  case Intrinsic::AsyncWait:        return {"async_wait",         80};
+  case Intrinsic::LoadMatrices:     return {"load_matrices",      75, Traits::Warp};
+  case Intrinsic::StoreMatrices:    return {"store_matrices",     90, Traits::Warp};
+  case Intrinsic::Mma:              return {"mma",                80, Traits::Warp};
+  case Intrinsic::BarrierInit:      return {"barrier_init",       90};
+  case Intrinsic::BarrierArrive:    return {"barrier_arrive",     90};
+  case Intrinsic::BarrierExpect:    return {"barrier_expect",     90};
+  case Intrinsic::BarrierWait:      return {"barrier_wait",       90};
+  case Intrinsic::TensorLoad:       return {"tensor_load",        90};
+  case Intrinsic::WarpgroupMma:     return {"warpgroup_mma",      90, Traits::Warpgroup};
+  case Intrinsic::WarpgroupFence:   return {"warpgroup_fence",    90, Traits::Warpgroup};
+  case Intrinsic::WarpgroupCommit:  return {"warpgroup_commit",   90, Traits::Warpgroup};
+  case Intrinsic::WarpgroupWait:    return {"warpgroup_wait",     90, Traits::Warpgroup};
+  case Intrinsic::ReleaseRegisters: return {"release_registers",  90, Traits::Warpgroup};
+  case Intrinsic::AcquireRegisters: return {"acquire_registers",  90, Traits::Warpgroup};
+  }
+  // clang-format on
+  llvm_unreachable("unknown intrinsic");
+}
 
 /// Collects the first unmet need of a call.
 class Signature {
@@ -65,16 +111,6 @@ private:
   std::string mismatch;
 };
 
-/// The earliest compute capability that has the instruction.
-int firstTargetOf(Intrinsic intrinsic) {
-  using enum Intrinsic;
-  if (llvm::is_contained(std::array{BlockBarrier, WarpBarrier, AtomicAdd, GridBarrier, KeepPacked,
-                                    Detach, IssueLoads, Prefetch, WarpAny, LoadMatrices},
-                         intrinsic))
-    return 75;
-  return intrinsic == Mma || (intrinsic >= AsyncCopy && intrinsic <= AsyncWait) ? 80 : 90;
-}
-
 bool isNonNegative(int64_t value) { return value >= 0; }
 
 /// The accumulators, then an operand in each of `spaces`.
@@ -83,13 +119,11 @@ void checkProduct(Signature &signature, ArrayRef<Array::Space> spaces, const Tar
   signature.address(Array::Register, {F32, I32});
   for (Array::Space space : spaces)
     signature.address(space, {I8, U8, F8E4M3, F8E5M2, F16, BF16, F32});
-  if (!signature.isMet())
+  if (!signature.sameType(1, 2).isMet())
     return;
-  const DType a = signature.array(1).type, b = signature.array(2).type;
-  signature.needs(a == b || (byteSize(a) == 1 && byteSize(b) == 1 && isFloat(a) == isFloat(b)),
-                  "operands that can be multiplied");
-  signature.needs(isFloat(signature.array(0).type) == isFloat(a), "other accumulators");
-  signature.needs(!isFloat(a) || byteSize(a) > 1 || target.sm >= 89, "sm_89 for f8");
+  const DType type = signature.array(1).type;
+  signature.needs(isFloat(signature.array(0).type) == isFloat(type), "other accumulators");
+  signature.needs(!isFloat(type) || byteSize(type) > 1 || target.sm >= 89, "sm_89 for f8");
 }
 
 void checkWarpgroupMma(Signature &signature, const Call &call, const Target &target) {
@@ -125,20 +159,23 @@ void checkTensorLoad(Signature &signature, const Call &call, const Kernel &kerne
 
 } // namespace
 
+StringRef nameOf(Intrinsic intrinsic) { return traitsOf(intrinsic).name; }
+
+bool needsWarpgroups(Intrinsic intrinsic) { return traitsOf(intrinsic).unit == Traits::Warpgroup; }
+
 std::string findMismatch(const Call &call, const Kernel &kernel, const Target &target) {
   Signature signature(call);
-  const int firstTarget = firstTargetOf(call.intrinsic);
-  signature.needs(target.sm >= firstTarget, "sm_" + Twine(firstTarget) + " or later");
-  if (call.intrinsic >= Intrinsic::WarpgroupMma && call.intrinsic <= Intrinsic::AcquireRegisters)
+  const Traits traits = traitsOf(call.intrinsic);
+  signature.needs(target.sm >= traits.firstTarget, "sm_" + Twine(traits.firstTarget) + " or later");
+  if (traits.unit == Traits::Warpgroup)
     signature.needs(target.sm == 90, "sm_90").needs(kernel.threads % 128 == 0, "whole warpgroups");
-  if (call.intrinsic >= Intrinsic::LoadMatrices && call.intrinsic <= Intrinsic::Mma)
+  if (traits.unit == Traits::Warp)
     signature.needs(kernel.threads % WarpSize == 0, "whole warps");
 
   switch (call.intrinsic) {
   case Intrinsic::BlockBarrier:
   case Intrinsic::IssueLoads:
   case Intrinsic::ClusterStart:
-  case Intrinsic::ClusterArrive:
   case Intrinsic::ClusterWait:
   case Intrinsic::AwaitPriorKernel:
   case Intrinsic::WarpBarrier:

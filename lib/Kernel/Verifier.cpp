@@ -263,6 +263,8 @@ private:
       walkExprs(stmt, [&](const Expr &expr) { check(expr); });
       if (!problem.empty())
         return;
+      if (const Address *target = getTarget(stmt))
+        checkWritable(*target->array);
       std::visit([&](const auto &node) { check(node); }, stmt.node);
     }
     for (const Stmt &stmt : block)
@@ -286,7 +288,6 @@ private:
 
   void check(const Assign &assign) {
     const Array &array = *assign.target.array;
-    checkWritable(array);
     expect(assign.value && assign.value->type == array.type,
            "'" + array.name + "' is assigned a value of another type");
   }
@@ -297,7 +298,6 @@ private:
     bool isLoad = target.space == Array::Register && !packs;
     const Address &registers = isLoad ? copy.target : copy.source;
     Array::Space space = (isLoad ? source : target).space;
-    checkWritable(target);
     expect(registers.array->space == Array::Register &&
                (space == Array::Global || space == Array::Shared || packs),
            "a copy must be between registers and memory");
@@ -338,9 +338,7 @@ private:
 
   void check(const Call &call) {
     std::string mismatch = findMismatch(call, kernel, plan.target);
-    if (expect(mismatch.empty(), nameOf(call.intrinsic) + " " + mismatch) &&
-        call.intrinsic == Intrinsic::AtomicAdd)
-      checkWritable(*call.addresses[0].array);
+    expect(mismatch.empty(), nameOf(call.intrinsic) + " " + mismatch);
   }
 
   void check(const Return &) {}

@@ -15,7 +15,6 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   switch (intrinsic) {
   case Intrinsic::BlockBarrier:     return blockBarrier;
   case Intrinsic::ClusterStart:     return clusterStart;
-  case Intrinsic::ClusterArrive:    return clusterArrive;
   case Intrinsic::ClusterWait:      return clusterWait;
   case Intrinsic::ClusterStore:     return clusterStore;
   case Intrinsic::AtomicAdd:        return atomicAdd;

@@ -11,7 +11,7 @@ namespace tcc::sim {
 using IntrinsicFunction = void(Warp &warp, const CallSite &site);
 
 // Synchronization.cpp
-IntrinsicFunction blockBarrier, warpBarrier, warpAny, gridBarrier, clusterStart, clusterArrive,
+IntrinsicFunction blockBarrier, warpBarrier, warpAny, gridBarrier, clusterStart,
     clusterWait, awaitPriorKernel, barrierInit, barrierArrive, barrierExpect, barrierWait;
 
 // Copies.cpp

@@ -53,13 +53,8 @@ void markWrittenBuffers(Device &device, const kir::Kernel &kernel) {
   for (const kir::ArrayPtr &array : kernel.parameters)
     mark(*array, false);
   kir::walk(kernel.body, [&](const kir::Stmt &stmt) {
-    if (const auto *assign = std::get_if<kir::Assign>(&stmt.node))
-      mark(*assign->target.array, true);
-    else if (const auto *copy = std::get_if<kir::Copy>(&stmt.node))
-      mark(*copy->target.array, true);
-    else if (const auto *call = std::get_if<kir::Call>(&stmt.node);
-             call && !call->addresses.empty())
-      mark(*call->addresses[0].array, true);
+    if (const kir::Address *target = getTarget(stmt))
+      mark(*target->array, true);
   });
 }
 

@@ -151,8 +151,7 @@ private:
     if (offset + count > memory.elements)
       warp.fail(fault::OutOfBounds, 0, "a wgmma reads " + run.name(offset));
     checkSharedIsReady(warp, run, *warp.block);
-    // The tensor cores read through the copy engine's path, which no barrier orders plain stores
-    // to.
+    // The tensor cores read by the copy engine's path, where no barrier orders a plain store.
     for (int i = 0; i < count; ++i)
       if (!memory.writes[offset + i].engine)
         warp.fail(fault::SharedRace, 0,

@@ -109,18 +109,16 @@ bool indexesWithData(const kir::Kernel &kernel) {
   bool found = false;
   kir::walk(kernel.body, [&](const kir::Stmt &stmt) {
     bool usesData = false;
-    SmallVector<const kir::Array *> arrays;
     kir::walkOperands(stmt, nullptr, [&](const kir::Address &address) {
-      arrays.push_back(address.array.get());
-      usesData |= address.array->space != kir::Array::Register || holdData.contains(arrays.back());
+      const kir::Array *array = address.array.get();
+      usesData |= array->space != kir::Array::Register || holdData.contains(array);
     });
     if (!usesData)
       return;
-    // Any other statement that writes an array names it first.
     if (const auto *let = std::get_if<kir::Let>(&stmt.node))
       holdData.insert(let->array.get());
-    else
-      holdData.insert(arrays.front());
+    else if (const kir::Address *target = getTarget(stmt))
+      holdData.insert(target->array.get());
     found |= std::holds_alternative<kir::LetIndex>(stmt.node);
   });
   return found;

@@ -19,8 +19,7 @@ constexpr Mask AllLanes = ~Mask(0);
 /// The bytes that one register takes in a frame.
 constexpr uint32_t registerBytes(DType type) { return WarpSize * std::max(4, byteSize(type)); }
 
-/// The lanes at byte `offset + scalars[scalar]` of the frame, or just that scalar. Scalar 0 is
-/// zero.
+/// The lanes at byte `offset + scalars[scalar]` of the frame, or just that scalar. Scalar 0 is 0.
 struct Operand {
   uint32_t offset = 0, scalar = 0;
 

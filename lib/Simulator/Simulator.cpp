@@ -1,5 +1,4 @@
-// Sets up the simulated device's memory, runs a plan's steps, and checks that the results are
-// whole.
+// Sets up the device's memory, runs a plan's steps, and checks that the results are whole.
 
 #include "tcc/Simulator/Simulator.h"
 

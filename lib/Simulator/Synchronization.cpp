@@ -80,19 +80,12 @@ void clusterStart(Warp &warp, const CallSite &) {
     cluster.barrier.endPhase();
 }
 
-void clusterArrive(Warp &warp, const CallSite &site) {
-  warp.release(warp.block->cluster->barrier.gathered);
-  clusterStart(warp, site);
-}
-
 void clusterWait(Warp &warp, const CallSite &) {
   warp.requireAllLanes("a cluster barrier");
   if (!warp.clusterPhase)
     warp.fail(fault::Protocol, 0, "waits at the cluster barrier without having arrived");
-  const Barrier &barrier = warp.block->cluster->barrier;
-  if (*warp.clusterPhase == barrier.phase)
+  if (*warp.clusterPhase == warp.block->cluster->barrier.phase)
     return warp.stall();
-  merge(warp.clock, barrier.released);
   warp.clusterPhaseSeen = std::exchange(warp.clusterPhase, std::nullopt);
 }
 

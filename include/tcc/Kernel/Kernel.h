@@ -155,11 +155,9 @@ struct If {
 enum class Intrinsic : uint8_t {
   /// Every thread of the block meets here.
   BlockBarrier,
-  /// The halves of a barrier among all threads of the cluster: Arrive releases this thread's
-  /// writes and Wait acquires everyone's. They alternate. ClusterStart is a much quicker Arrive
-  /// that releases only BarrierInits; it also tells the other blocks that this one exists.
+  /// The halves of a barrier among all threads of the cluster, which alternate. Start tells the
+  /// other blocks that this one exists, and of its BarrierInits; it orders no other access.
   ClusterStart,
-  ClusterArrive,
   ClusterWait,
   /// (Shared address, barrier; value, rank): `st.async`. Starts to write an element of 4 or 8 bytes
   /// in the cluster's block `rank`, which must be known to have started and must not have ended.
@@ -181,8 +179,7 @@ enum class Intrinsic : uint8_t {
   /// assembler, which would otherwise keep the elements unpacked from one use to the next.
   KeepPacked,
   /// (Register address of an F32): changes nothing, but frees the assembler to give the values
-  /// before
-  /// and after it different registers.
+  /// before and after it different registers.
   Detach,
   /// Changes nothing, but makes the assembler issue the loads above it before it waits for any.
   IssueLoads,
@@ -216,7 +213,7 @@ enum class Intrinsic : uint8_t {
   /// D[16][8] += A[16][8E] * B[8][8E]^T. Element `i` of the 4 in `d` (F32, or I32 for I8 and U8
   /// operands) is D[g + i / 2 * 8][2 * q + i % 2]. Word `j` of the 4 in `a` starts at
   /// A[g + j % 2 * 8][(q + j / 2 * 4) * E], and word `j` of the 2 in `b` at B[g][(q + j * 4) * E].
-  /// F32 operands lose their low 13 bits (TF32).
+  /// A and B have one type. F32 operands lose their low 13 bits (TF32).
   Mma,
 
   /// (barrier; count): an `mbarrier`, sm_90, is an element of a Shared I64 array. Its phase, 0 at
@@ -266,6 +263,8 @@ enum class Intrinsic : uint8_t {
 
 /// Lower case, as the printer spells it.
 StringRef nameOf(Intrinsic intrinsic);
+/// Whether it is issued by whole warpgroups, and exists only on sm_90a.
+bool needsWarpgroups(Intrinsic intrinsic);
 
 struct Call {
   Intrinsic intrinsic;
@@ -349,6 +348,9 @@ struct Kernel {
   /// Where `array`, one of `shared`, starts in that layout.
   int64_t getSharedOffset(const Array &array) const;
 };
+
+/// Where `stmt` writes, if it is an Assign, a Copy or a Call that writes at all.
+const Address *getTarget(const Stmt &stmt);
 
 /// Calls `visit` on each statement, parents first.
 void walk(const Block &block, function_ref<void(const Stmt &)> visit);

@@ -26,11 +26,6 @@ __device__ inline void clusterStart() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-//: clusterArrive
-__device__ inline void clusterArrive() {
-  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
-}
-
 //: clusterWait
 __device__ inline void clusterWait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 

@@ -238,8 +238,8 @@ protected:
     arrived = {b->shared("arrived", I64, {1}), {0}};
     b->when(equal(thread, 0), [&] { b->call(BarrierInit, arrived, {integer(1)}); });
   }
-  void meet(Intrinsic arrival) {
-    b->call(arrival);
+  void meet() {
+    b->call(ClusterStart);
     b->call(ClusterWait);
   }
   void send(int from) {
@@ -253,32 +253,32 @@ protected:
 
 TEST_F(ClusterDetectorTest, ThePeerMayNotHaveStarted) {
   send(0);
-  meet(ClusterArrive);
+  meet();
   EXPECT_TRUE(stopsWith({"block 1, which may not have started"}));
 }
 
 TEST_F(ClusterDetectorTest, ThePeerHasEnded) {
-  meet(ClusterStart);
+  meet();
   send(0);
   EXPECT_TRUE(stopsWith({"block 1, which has ended"}));
 }
 
 TEST_F(ClusterDetectorTest, ThePeerMayEndFirst) {
-  meet(ClusterStart);
+  meet();
   send(1);
   EXPECT_TRUE(stopsWith({"may end before an access to its shared memory by block 1"}));
 }
 
 TEST_F(ClusterDetectorTest, OnlyTheMbarrierOrdersASend) {
-  meet(ClusterStart);
+  meet();
   send(0);
-  meet(ClusterArrive);
+  meet();
   b->when(equal(block, 1), [&] { use(at(s, thread)); });
   EXPECT_TRUE(stopsWith({"shared-memory race", "copy by block 0"}));
 }
 
 TEST_F(ClusterDetectorTest, ArrivalsAndWaitsMustAlternate) {
   b->call(ClusterStart);
-  meet(ClusterArrive);
+  meet();
   EXPECT_TRUE(stopsWith({"twice with no wait"}));
 }

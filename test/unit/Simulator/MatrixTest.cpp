@@ -171,10 +171,6 @@ protected:
     b->call(ClusterWait);
     b->when(equal(thread, 128), [&] { produce(); });
     b->when(less(thread, 128), [&] { consume(y); });
-    if (flaw != EndsEarly) {
-      b->call(ClusterArrive);
-      b->call(ClusterWait);
-    }
     return y;
   }
 
@@ -191,6 +187,9 @@ protected:
       b->call(TensorLoad, {{bs, {block, 0, 0}}, full},
               {integer(1), integer(3), integer(step * 64), integer(block * 64)});
     });
+    // The block must outlast the other's last arrivals.
+    if (flaw != EndsEarly)
+      b->call(BarrierWait, empty, {integer((Steps + 1) % 2)});
   }
 
   void consume(const ArrayPtr &y) {

@@ -25,6 +25,11 @@ TEST_F(VerifierTest, Types) {
   EXPECT_TRUE(refuses("add of f16", [&] { use(apply(Op::Add, {real(1, F16), real(1, F16)})); }));
   EXPECT_TRUE(refuses("another type (line 2)", [&] { b->assign({result(1), {0}}, integer(1)); }));
   EXPECT_TRUE(refuses("not bool", [&] { b->returnIf(integer(thread)); }));
+  EXPECT_TRUE(refuses("mma needs operands of one type", [&] {
+    b->call(Mma, {{b->registers("d", I32, {4}), {0}},
+                  {b->registers("a", I8, {16}), {0}},
+                  {b->registers("b", U8, {8}), {0}}});
+  }));
   EXPECT_TRUE(refuses("a copy from bf16 to f32", [&] {
     b->copy({{b->registers("v", F32, {2}), {0}}, {input(2, BF16), {0}}, 2});
   }));
