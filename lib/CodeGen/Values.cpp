@@ -230,7 +230,7 @@ Code KernelPrinter::value(const Value &node) {
   case ValueNode::Integer:
     return index(node->expr, node->type == DType::I64);
   case ValueNode::Test:
-    return test(node->condition);
+    return test(*node->condition);
   case ValueNode::Read:
     return element(node->address);
   case ValueNode::Apply:

@@ -31,7 +31,9 @@ Value allOf(ArrayRef<Condition> conditions) {
       return boolean(false);
     if (proved || llvm::is_contained(conditions.take_front(i), conditions[i]))
       continue;
-    Value test = make({.kind = ValueNode::Test, .type = DType::Bool, .condition = conditions[i]});
+    Value test = make({.kind = ValueNode::Test,
+                       .type = DType::Bool,
+                       .condition = std::make_unique<Condition>(conditions[i])});
     all = all ? apply(Op::And, {all, test}) : test;
   }
   return all ? all : boolean(true);
@@ -47,9 +49,9 @@ Value apply(Op op, ArrayRef<Value> operands, bool approximate) {
     return operands[operands[0]->constant.integer ? 1 : 2];
   return make({.kind = ValueNode::Apply,
                .type = isTest(op) ? DType::Bool : operands.back()->type,
-               .operands = {operands.begin(), operands.end()},
                .op = op,
-               .approximate = approximate && operands.back()->type == DType::F32});
+               .approximate = approximate && operands.back()->type == DType::F32,
+               .operands = operands});
 }
 
 Value convert(Value value, DType type) {
@@ -159,11 +161,11 @@ void Builder::copy(Copy copy) {
 }
 
 void Builder::call(Intrinsic intrinsic, ArrayRef<Address> addresses, ArrayRef<Value> values) {
-  append(Call{intrinsic, {addresses.begin(), addresses.end()}, {values.begin(), values.end()}});
+  append(Call{intrinsic, addresses, values});
 }
 
 void Builder::comment(const Twine &text, ArrayRef<unsigned> sourceLines) {
-  append(Comment{text.str(), {sourceLines.begin(), sourceLines.end()}});
+  append(Comment{text.str(), sourceLines});
 }
 
 void Builder::returnIf(Value condition) {
@@ -230,16 +232,16 @@ struct DeadCode {
     // A name that code after this block uses may be that of another variable than those in it.
     llvm::StringSet<> after = std::exchange(variables, {});
     Block kept;
+    kept.reserve(block.size());
     for (Stmt &stmt : llvm::reverse(block)) {
       if (!isNeeded(stmt))
         continue;
-      walkOperands(
-          stmt, nullptr,
-          [&](const Address &address) { arrays.insert(address.array.get()); });
+      walkOperands(stmt, nullptr,
+                   [&](const Address &address) { arrays.insert(address.array.get()); });
       walkExprs(stmt, [&](const Expr &expr) { expr.walk([&](const AtomRef &a) { use(*a); }); });
       kept.push_back(std::move(stmt));
     }
-    block.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+    block = Block(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
     variables.insert(after.keys().begin(), after.keys().end());
   }
 

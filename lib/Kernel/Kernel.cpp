@@ -46,7 +46,7 @@ const Address *getTarget(const Stmt &stmt) {
   return &call->addresses.front();
 }
 
-void walk(const Block &block, function_ref<void(const Stmt &)> visit) {
+void walk(ArrayRef<Stmt> block, function_ref<void(const Stmt &)> visit) {
   for (const Stmt &stmt : block) {
     visit(stmt);
     if (const auto *loop = std::get_if<For>(&stmt.node)) {
@@ -113,8 +113,8 @@ void walkExprs(const Stmt &stmt, function_ref<void(const Expr &)> visit) {
     if (value.kind == ValueNode::Integer) {
       visit(value.expr);
     } else if (value.kind == ValueNode::Test) {
-      visit(value.condition.lhs);
-      visit(value.condition.rhs);
+      visit(value.condition->lhs);
+      visit(value.condition->rhs);
     }
   };
   walkOperands(stmt, visitValue, [&](const Address &address) {

@@ -100,7 +100,7 @@ private:
       os << value->expr;
       return;
     case ValueNode::Test:
-      os << value->condition;
+      os << *value->condition;
       return;
     case ValueNode::Read:
       return print(value->address);

@@ -35,7 +35,7 @@ static kir::Builder startKernel(ArrayRef<ScheduledGroup> groups, const Expr &gri
 /// Whether the statement touches global memory, or lets a thread end.
 static bool needsPriorKernel(const kir::Stmt &outer) {
   bool needs = false;
-  kir::walk({outer}, [&](const kir::Stmt &stmt) {
+  kir::walk(outer, [&](const kir::Stmt &stmt) {
     const auto *call = std::get_if<kir::Call>(&stmt.node);
     needs |= std::holds_alternative<kir::Return>(stmt.node) ||
              (call && call->intrinsic == Intrinsic::TensorLoad);
@@ -53,6 +53,7 @@ static void launchDependently(kir::Kernel &kernel) {
   while (first != kernel.body.begin() && !std::holds_alternative<kir::Call>(first[-1].node))
     --first;
   kernel.body.insert(first, {kir::Call{Intrinsic::AwaitPriorKernel}});
+  kernel.body.shrink_to_fit();
   kernel.dependentLaunch = true;
 }
 

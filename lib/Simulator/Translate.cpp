@@ -207,9 +207,9 @@ private:
   /// The mask of the lanes in which a Bool is true.
   TermId mask(const ValueNode &value) {
     if (value.kind == ValueNode::Test) {
-      index(value.condition.lhs);
-      index(value.condition.rhs);
-      return indices.translate(value.condition);
+      index(value.condition->lhs);
+      index(value.condition->rhs);
+      return indices.translate(*value.condition);
     }
     if (value.kind == ValueNode::Apply && value.op == Op::And) {
       TermId first = mask(*value.operands[0]);

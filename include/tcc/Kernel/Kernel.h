@@ -48,8 +48,11 @@ struct Array {
 using ArrayPtr = std::shared_ptr<const Array>;
 
 struct Address {
+  Address() = default;
+  Address(ArrayPtr array, ArrayRef<Expr> index) : array(std::move(array)), index(index) {}
+
   ArrayPtr array;
-  Index index;
+  std::vector<Expr> index;
 };
 
 struct ValueNode;
@@ -77,15 +80,16 @@ struct ValueNode {
   };
   Kind kind;
   DType type;
-  SmallVector<Value, 3> operands;
-  Scalar constant;
-  Expr expr;
-  Condition condition;
-  Address address;
   Op op = Op::Add;
   /// Of an F32 Apply: the GPU's approximate instruction will do. Infinities, NaN and the whole
   /// range of operands still work; only Exp and Exp2 may flush a subnormal result to zero.
   bool approximate = false;
+  std::vector<Value> operands;
+  Scalar constant;
+  Expr expr;
+  /// Apart, since few values have one.
+  std::unique_ptr<const Condition> condition;
+  Address address;
 };
 
 struct Stmt;
@@ -268,8 +272,8 @@ bool needsWarpgroups(Intrinsic intrinsic);
 
 struct Call {
   Intrinsic intrinsic;
-  SmallVector<Address, 1> addresses;
-  SmallVector<Value, 2> values;
+  std::vector<Address> addresses;
+  std::vector<Value> values;
 };
 
 /// Ends the thread. It is then absent from later barriers and shuffles, which is an error.
@@ -278,13 +282,16 @@ struct Return {};
 /// The label of the phase that follows. The emitter adds the text of the source lines.
 struct Comment {
   std::string text;
-  SmallVector<unsigned, 2> sourceLines;
+  std::vector<unsigned> sourceLines;
 };
 
 struct Stmt {
   std::variant<Let, LetIndex, Assign, Copy, For, If, Call, Return, Comment> node;
   Location location;
 };
+// A plan may hold millions of statements, so they have no SmallVectors. Those take room, and their
+// moves may throw, which makes a Block that grows copy all that is nested in it.
+static_assert(std::is_nothrow_move_constructible_v<Stmt>);
 
 /// What `--explain` and the emitted header say about a kernel. Nothing here affects what it does.
 struct Description {
@@ -353,7 +360,7 @@ struct Kernel {
 const Address *getTarget(const Stmt &stmt);
 
 /// Calls `visit` on each statement, parents first.
-void walk(const Block &block, function_ref<void(const Stmt &)> visit);
+void walk(ArrayRef<Stmt> block, function_ref<void(const Stmt &)> visit);
 /// Calls the visitors on every value and address that `stmt` itself holds, and on those in them.
 /// Either visitor may be null.
 void walkOperands(const Stmt &stmt, function_ref<void(const ValueNode &)> visitValue,
