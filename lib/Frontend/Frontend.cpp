@@ -57,11 +57,11 @@ static const Function &findEntry(const Module &module, StringRef name) {
 }
 
 Expected<std::shared_ptr<const Program>> parse(Source source, StringRef entry) {
-  auto text = std::make_shared<Source>(Source{std::move(source.name), ""});
+  auto text = std::make_shared<Source>(source.name, "");
   auto program = std::make_shared<Program>();
   program->source = text;
   try {
-    text->text = decode(source.text);
+    *text = {source.name, decode(source.text)};
     Parser(text->text, program->module, /*isLibrary=*/false).parseModule();
     program->entry = &findEntry(program->module, entry);
     program->parameters = withElaborator(*program, [&](Elaborator &elaborator) {

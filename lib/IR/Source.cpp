@@ -4,13 +4,17 @@
 
 namespace tcc {
 
+Source::Source(std::string name, std::string text) : name(std::move(name)), text(std::move(text)) {
+  for (size_t start = 0; start < this->text.size();) {
+    lineStarts.push_back(start);
+    start = std::min(this->text.find('\n', start), this->text.size()) + 1;
+  }
+}
+
 StringRef Source::getLine(unsigned line) const {
-  if (line == 0)
+  if (line == 0 || line > lineStarts.size())
     return "";
-  StringRef rest = text;
-  for (; line > 1 && !rest.empty(); --line)
-    rest = rest.split('\n').second;
-  return rest.split('\n').first.trim();
+  return StringRef(text).substr(lineStarts[line - 1]).split('\n').first.trim();
 }
 
 } // namespace tcc

@@ -12,12 +12,18 @@ struct Location {
 };
 
 struct Source {
+  Source(std::string name, std::string text);
+
   std::string name;
   /// Valid UTF-8 with '\n' line ends, once parsed.
   std::string text;
 
   /// The line, without its indentation and line end.
   StringRef getLine(unsigned line) const;
+
+private:
+  /// Of `text` as the constructor got it.
+  std::vector<size_t> lineStarts;
 };
 
 } // namespace tcc
