@@ -70,6 +70,12 @@ int getPieceBytes(Cut cut, int done, int bytes, int size, bool isStore) {
   }
 }
 
+/// How many bytes past a sector's start a buffer is taken to begin. A plan for any sizes assumes
+/// no alignment, though most tensors have it; any other plan lacks it only where its call does.
+int getStart(const Plan &plan, const kir::Array &array) {
+  return plan.symbols.empty() ? plan.buffers[array.buffer].alignment % VectorBytes : 0;
+}
+
 } // namespace
 
 void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, bool isStore) {
@@ -80,7 +86,7 @@ void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, bo
     llvm::sort(request, byAddress);
   int64_t sectors = 0, usefulBytes = 0, end = INT64_MIN;
   for (const Piece &piece : request) {
-    constexpr int SectorShift = 5;
+    constexpr int SectorShift = std::countr_zero(unsigned(SectorBytes));
     int64_t pieceEnd = piece.address + piece.bytes;
     if (pieceEnd <= end)
       continue;
@@ -134,8 +140,7 @@ void countAccess(Warp &warp, const Instruction &instruction) {
     std::memset(warp.lanes<std::byte>(instruction.a), 0,
                 size_t(access.width) * registerBytes(array.type));
 
-  // A buffer is taken to start on a sector, or as far from one as its known alignment allows.
-  int start = isGlobal ? warp.launch.device.plan.buffers[array.buffer].alignment % VectorBytes : 0;
+  const int start = isGlobal ? getStart(warp.launch.device.plan, array) : 0;
   auto addressOf = [&](int lane) { return start + warp.at(access.memory.offset, lane) * size; };
   std::array<Mask, CutCount> lanesOfCut{};
   Request sides[2];

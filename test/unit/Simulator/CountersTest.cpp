@@ -45,6 +45,13 @@ TEST_F(CountersTest, AnUnalignedCopyIsCutIntoAlignedPieces) {
   }
 }
 
+TEST_F(CountersTest, ATensorThatIsKnownToBeMisalignedIsCountedSo) {
+  launch(1, 32);
+  use(at(input(32), thread));
+  plan.buffers.back().alignment = 4;
+  EXPECT_EQ(total(count().loads).sectors, 5);
+}
+
 TEST_F(CountersTest, BanksConflictAmongTheLanesServedTogether) {
   using Cost = std::pair<double, double>;
   EXPECT_EQ(loadShared(1, [](Expr t) { return t * 33; }), Cost(1, 0));
