@@ -66,9 +66,12 @@ KernelPrinter::IndexCode KernelPrinter::product(const Monomial &term) {
   SmallVector<IndexCode, 3> factors;
   for (const AtomRef &factor : atoms)
     factors.push_back(atom(*factor));
-  if (term.coefficient != 1 || factors.empty())
-    factors.push_back({number(term.coefficient),
-                       !llvm::isInt<32>(term.coefficient) || term.coefficient == INT32_MIN});
+  if (term.coefficient != 1 || factors.empty()) {
+    // Without its suffix a wide literal is a `long`, which matches no overload of a `long long`.
+    const bool wide = !llvm::isInt<32>(term.coefficient);
+    factors.push_back(
+        {literal(Scalar::ofInteger(wide ? DType::I64 : DType::I32, term.coefficient)), wide});
+  }
 
   IndexCode result = factors.front();
   if (factors.size() > 1 && !result.wide && !factors[1].wide && needsWide(rangeOf(term)))
