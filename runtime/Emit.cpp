@@ -25,9 +25,7 @@ static CompileOptions getOptions(const Call &call, tcc_output output) {
 
 /// The registers and spills of each kernel, or nothing where there is no NVRTC to tell them.
 static std::vector<Observed> assemble(const Plan &plan, CacheCounters &counters) {
-  std::vector<CudaSource> sources;
-  for (const kir::Kernel *kernel : plan.getKernels())
-    sources.push_back(emitCuda(plan, *kernel));
+  std::vector<CudaSource> sources = emitEachKernel(plan);
   std::vector<Observed> observed;
   try {
     for (const Cubin &cubin : compileCubins(sources, counters))

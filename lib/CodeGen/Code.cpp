@@ -2,10 +2,10 @@
 
 #include "Code.h"
 
+#include "tcc/CodeGen/Names.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/ConvertUTF.h"
-#include "llvm/Support/Unicode.h"
 
 namespace tcc::cuda {
 
@@ -67,12 +67,22 @@ Code number(int64_t value) {
   return {std::to_string(value), value < 0 ? Precedence::Prefix : Precedence::Primary};
 }
 
-/// The space in `code` after which to go on in a new line: the one that splits the outermost,
-/// loosest operation among those that leave a fair part of `room` filled.
+/// Where to end the first line of `code`: at the outermost, loosest operation or second subscript
+/// among those that leave a fair part of `room` filled.
 static size_t findBreak(StringRef code, size_t room) {
   size_t best = StringRef::npos, wordStart = 0;
   int depth = 0, bestCost = 0;
+  auto consider = [&](size_t at, std::optional<Precedence> op) {
+    const bool restFits = code.size() - at + 4 <= room;
+    const int cost = 16 * depth + (op ? 1 + int(*op) : 0) + (at < room / 3 && !restFits ? 64 : 0);
+    if (best == StringRef::npos || cost <= bestCost) {
+      best = at;
+      bestCost = cost;
+    }
+  };
   for (size_t i = 0; i < code.size() && (i <= room || best == StringRef::npos); ++i) {
+    if (i > 0 && code.substr(i - 1, 2) == "][")
+      consider(i, Precedence::Primary);
     depth += StringRef("([<").contains(code[i]) && code.substr(i + 1, 1) != " " &&
              code.substr(i + 1, 1) != "=" && code.substr(i + 1, 1) != "<";
     depth -= StringRef(")]>").contains(code[i]) && i > 0 && code[i - 1] != ' ' &&
@@ -82,14 +92,8 @@ static size_t findBreak(StringRef code, size_t room) {
     const StringRef word = code.slice(wordStart, i);
     wordStart = i + 1;
     const std::optional<Precedence> op = precedenceOf(word);
-    if (!op && word != "=" && (word.empty() || !StringRef(",;").contains(word.back())))
-      continue;
-    const bool restFits = code.size() - i + 4 <= room;
-    const int cost = 16 * depth + (op ? 1 + int(*op) : 0) + (i < room / 3 && !restFits ? 64 : 0);
-    if (best == StringRef::npos || cost <= bestCost) {
-      best = i;
-      bestCost = cost;
-    }
+    if (op || word == "=" || (!word.empty() && StringRef(",;").contains(word.back())))
+      consider(i, op);
   }
   return best;
 }
@@ -107,26 +111,9 @@ void Writer::line(const Twine &code) {
     if (at == StringRef::npos)
       break;
     put(indentation, rest.take_front(at));
-    rest = rest.drop_front(at + 1);
+    rest = rest.drop_front(at).ltrim();
   }
   put(indentation, rest);
-}
-
-/// `text` with a space for each control character, invisible character and broken byte.
-static std::string printable(StringRef text) {
-  std::string result;
-  for (const llvm::UTF8 *at = text.bytes_begin(); at != text.bytes_end();) {
-    const llvm::UTF8 *next = at;
-    llvm::UTF32 point = 0;
-    const bool valid = llvm::convertUTF8Sequence(&next, text.bytes_end(), &point,
-                                                 llvm::strictConversion) == llvm::conversionOK;
-    if (valid && llvm::sys::unicode::isPrintable(static_cast<int>(point)))
-      result.append(at, next);
-    else
-      result += ' ';
-    at = valid ? next : at + 1;
-  }
-  return result;
 }
 
 /// A backslash at the end, or its trigraph, would make the next line part of the comment.
@@ -140,7 +127,7 @@ static std::string commentLine(StringRef text) {
 void Writer::comment(const Twine &prose) {
   if (bare)
     return;
-  const std::string whole = printable(prose.str());
+  const std::string whole = makePrintable(prose.str(), " ");
   const size_t room = Columns - std::min(indent, Columns / 2) - 3;
   StringRef rest = whole;
   while (rest.size() > room) {
@@ -160,7 +147,7 @@ void Writer::quote(const Twine &quoted) {
   std::string whole = quoted.str();
   if (whole.size() > 2 * Columns)
     whole = whole.substr(0, Columns) + " ...";
-  put(indent, commentLine(printable(whole)));
+  put(indent, commentLine(makePrintable(whole, " ")));
 }
 
 void Writer::separate() {

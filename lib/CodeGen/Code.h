@@ -51,7 +51,7 @@ public:
   void separate();
   void indented(function_ref<void()> body);
 
-  const std::string &getText() const { return text; }
+  std::string takeText() { return std::exchange(text, {}); }
 
 private:
   void put(unsigned indentation, const Twine &content);

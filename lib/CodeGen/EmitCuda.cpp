@@ -21,44 +21,57 @@ static std::string heading(const Plan &plan, StringRef arch) {
                          : ("-arch=" + arch).str();
   out.comment("It needs no header: nvcc " + flag + " -c");
   out.separate();
-  return out.getText();
+  return out.takeText();
 }
 
-/// Prints `only`, or else every kernel. A kernel's name is the same either way.
-static CudaSource emit(const Plan &plan, const kir::Kernel *only) {
-  CudaSource source;
+static CudaSource emitFile(const Plan &plan, ArrayRef<const kir::Kernel *> kernels,
+                           ArrayRef<std::string> names) {
   Helpers helpers;
   Writer out;
-  NameScope globals;
   bool usesWarpgroups = false;
-  for (const kir::Kernel *kernel : plan.getKernels()) {
-    // The suffix keeps an `extern "C"` name clear of the C library's.
-    std::string name = globals.declare(kernel->name + "_kernel");
-    if (only && kernel != only)
-      continue;
+  for (auto [kernel, name] : llvm::zip(kernels, names)) {
     out.separate();
     KernelPrinter printer(plan, *kernel, helpers, out);
     printer.print(name);
     usesWarpgroups |= printer.getUsage().usesWarpgroups;
-    source.kernelNames.push_back(std::move(name));
   }
-  source.arch = "sm_" + std::to_string(plan.target.sm) + (usesWarpgroups ? "a" : "");
+  CudaSource source{out.takeText(), names,
+                    "sm_" + std::to_string(plan.target.sm) + (usesWarpgroups ? "a" : "")};
   const Helpers::Text support = helpers.print();
-  source.text = heading(plan, source.arch) + support.before + out.getText();
+  source.text.insert(0, heading(plan, source.arch) + support.before);
   if (!support.after.empty())
     source.text += "\n// The device helpers.\n" + support.after;
   return source;
 }
 
-CudaSource emitCuda(const Plan &plan) { return emit(plan, nullptr); }
+std::vector<std::string> getKernelNames(const Plan &plan) {
+  NameScope globals;
+  std::vector<std::string> names;
+  // The suffix keeps an `extern "C"` name clear of the C library's.
+  for (const kir::Kernel *kernel : plan.getKernels())
+    names.push_back(globals.declare(kernel->name + "_kernel"));
+  return names;
+}
 
-CudaSource emitCuda(const Plan &plan, const kir::Kernel &kernel) { return emit(plan, &kernel); }
+CudaSource emitCuda(const Plan &plan) {
+  return emitFile(plan, plan.getKernels(), getKernelNames(plan));
+}
+
+std::vector<CudaSource> emitEachKernel(const Plan &plan) {
+  const SmallVector<const kir::Kernel *> kernels = plan.getKernels();
+  const std::vector<std::string> names = getKernelNames(plan);
+  std::vector<CudaSource> sources;
+  sources.reserve(kernels.size());
+  for (auto [kernel, name] : llvm::zip(kernels, names))
+    sources.push_back(emitFile(plan, kernel, name));
+  return sources;
+}
 
 std::string fingerprint(const Plan &plan, const kir::Kernel &kernel) {
   Helpers helpers;
   Writer out(/*bare=*/true);
   KernelPrinter(plan, kernel, helpers, out).print("kernel");
-  return out.getText();
+  return out.takeText();
 }
 
 } // namespace tcc

@@ -1,12 +1,12 @@
 // Prints the host side of a plan: a C function that checks what the kernels assume, lays out the
-// workspace and launches each step through the CUDA runtime. Its parameters are the entry's, then
-// the results, then the sizes that are still symbols, the workspace and the stream.
+// workspace and launches each step through the CUDA runtime.
 
 #include "tcc/CodeGen/Launcher.h"
 
 #include "Code.h"
+#include "LauncherInterface.h"
+
 #include "tcc/CodeGen/EmitCuda.h"
-#include "tcc/CodeGen/Names.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -23,41 +23,17 @@ constexpr const char *TensorMapHelpers =
 #include "EncodeTensorMap.cuh.inc"
     ;
 
-/// What the launcher's own code mentions.
-constexpr const char *TakenNames =
-    "workspace stream queue scratch bytes Queue areSizes areUsable encodeTensorMap floorDiv "
-    "floorMod least greatest size_t int8_t uint8_t uint16_t int32_t int64_t";
-
-/// Narrow floats, which C lacks, are passed as their bits.
-StringRef scalarType(DType type) {
-  constexpr const char *Names[] = {"uint8_t",  "int8_t",  "uint8_t", "int32_t",
-                                   "int64_t",  "uint8_t", "uint8_t", "uint16_t",
-                                   "uint16_t", "float",   "double"};
-  return Names[int(type)];
-}
-
-std::string declarationOf(const Buffer &buffer, StringRef name) {
-  if (buffer.role == Buffer::ScalarInput)
-    return (scalarType(buffer.type) + " " + name).str();
-  bool isOpaque = isNarrowFloat(buffer.type) || buffer.type == DType::Bool;
-  return (Twine(buffer.role == Buffer::Input ? "const " : "") +
-          (isOpaque ? "void" : scalarType(buffer.type)) + " *" + name)
-      .str();
-}
-
 Code braced(ArrayRef<Code> items) {
   return {"{" +
           llvm::join(llvm::map_range(items, [](const Code &item) { return item.text; }), ", ") +
           "}"};
 }
 
-class LauncherPrinter {
+class LauncherPrinter : LauncherInterface {
 public:
-  explicit LauncherPrinter(const Plan &plan);
+  using LauncherInterface::LauncherInterface;
 
-  void printDeclarations();
-  void printDefinitions(ArrayRef<std::string> kernelNames);
-  Writer out;
+  std::string printDefinitions(ArrayRef<std::string> kernelNames);
 
 private:
   /// With `real`, products are taken in floating point. May first print a local variable.
@@ -67,9 +43,6 @@ private:
   /// The address `bytes` past the first element of a buffer.
   Code addressIn(unsigned buffer, const Expr &bytes);
 
-  std::string getLaunchSignature() const;
-  std::string getWorkspaceSignature() const;
-  std::vector<std::string> getSizeParameters() const;
   bool hasWorkspace() const { return plan.buffers.back().role == Buffer::Workspace; }
   void refuseUnless(const Code &condition);
   void printSizeChecks();
@@ -77,25 +50,10 @@ private:
   void printLaunch(const kir::Kernel &kernel, StringRef name);
   Code encode(const kir::TensorMap &map);
 
-  const Plan &plan;
-  NameScope names;
-  std::string launchName, workspaceName;
-  std::vector<std::string> bufferNames;
-  llvm::StringMap<std::string> symbolNames;
+  Writer out;
   /// The local variables of the function that is being printed, by their initialisers.
   llvm::StringMap<std::string> locals;
 };
-
-LauncherPrinter::LauncherPrinter(const Plan &plan) : plan(plan) {
-  launchName = names.declare(plan.name + "_launch");
-  workspaceName = names.declare(plan.name + "_workspace_bytes");
-  for (StringRef taken : llvm::split(TakenNames, ' '))
-    names.declare(taken);
-  for (const Symbol &symbol : plan.symbols)
-    symbolNames[symbol.name] = names.declare(symbol.name);
-  for (const Buffer &buffer : plan.buffers)
-    bufferNames.push_back(names.declare(buffer.name));
-}
 
 Code LauncherPrinter::print(const Atom &atom) {
   if (atom.isLeaf())
@@ -137,64 +95,13 @@ Code LauncherPrinter::print(const Expr &expr, bool real) {
 
 Code LauncherPrinter::print(const Condition &condition) {
   constexpr const char *Operators[] = {"==", "!=", "<", "<="};
-  return infix(print(condition.lhs), Operators[condition.relation], print(condition.rhs));
+  const Code lhs = print(condition.lhs), rhs = print(condition.rhs);
+  return infix(lhs, Operators[condition.relation], rhs);
 }
 
 Code LauncherPrinter::addressIn(unsigned buffer, const Expr &bytes) {
   Code first = {bufferNames[buffer]};
   return bytes == 0 ? first : infix(prefix("(const char *)", first), "+", print(bytes));
-}
-
-std::vector<std::string> LauncherPrinter::getSizeParameters() const {
-  std::vector<std::string> parameters;
-  for (const Symbol &symbol : plan.symbols)
-    parameters.push_back("int64_t " + symbolNames.lookup(symbol.name));
-  return parameters;
-}
-
-std::string LauncherPrinter::getLaunchSignature() const {
-  std::vector<std::string> parameters;
-  for (auto [buffer, name] : llvm::zip(plan.buffers, bufferNames))
-    if (buffer.role != Buffer::Workspace)
-      parameters.push_back(declarationOf(buffer, name));
-  llvm::append_range(parameters, getSizeParameters());
-  parameters.insert(parameters.end(), {"void *workspace", "struct CUstream_st *stream"});
-  return "int " + launchName + "(" + llvm::join(parameters, ", ") + ")";
-}
-
-std::string LauncherPrinter::getWorkspaceSignature() const {
-  std::string parameters = llvm::join(getSizeParameters(), ", ");
-  return "size_t " + workspaceName + "(" + (parameters.empty() ? "void" : parameters) + ")";
-}
-
-void LauncherPrinter::printDeclarations() {
-  out.comment("Queues " + plan.name + " on `stream`, a cudaStream_t, for the current device (sm_" +
-              Twine(plan.target.sm) +
-              "). Returns a cudaError_t: 0, or cudaErrorInvalidValue if a " +
-              "size or a pointer is not as described here, or whatever CUDA reports.");
-  for (auto [buffer, name] : llvm::zip(plan.buffers, bufferNames)) {
-    if (buffer.role == Buffer::Workspace)
-      continue;
-    std::string text = "  " + name + ": " + nameOf(buffer.type);
-    llvm::raw_string_ostream os(text);
-    if (buffer.role != Buffer::ScalarInput) {
-      printList(os, buffer.shape);
-      if (buffer.strides == contiguousStrides(buffer.shape))
-        os << ", contiguous";
-      else
-        printList(os << ", with strides ", buffer.strides);
-      os << ", aligned to " << buffer.alignment << " bytes";
-    }
-    out.quote(text);
-  }
-  for (const Guard &guard : plan.guards)
-    out.quote("  " + printed(guard.condition));
-  out.comment("No result may overlap another tensor. `workspace` is " + workspaceName +
-              "() bytes, aligned to 256, that nothing else uses until the work is done; with NULL "
-              "they are allocated in stream order.");
-  out.line(getLaunchSignature() + ";");
-  out.separate();
-  out.line(getWorkspaceSignature() + ";");
 }
 
 void LauncherPrinter::refuseUnless(const Code &condition) {
@@ -292,7 +199,7 @@ void LauncherPrinter::printLaunch(const kir::Kernel &kernel, StringRef name) {
   out.line(call("queue.launch", arguments).text + ";");
 }
 
-void LauncherPrinter::printDefinitions(ArrayRef<std::string> kernelNames) {
+std::string LauncherPrinter::printDefinitions(ArrayRef<std::string> kernelNames) {
   out.line("extern \"C\" " + getWorkspaceSignature() + " {");
   names.nested(
       [&] { out.indented([&] { out.line("return " + print(plan.workspaceBytes).text + ";"); }); });
@@ -324,6 +231,7 @@ void LauncherPrinter::printDefinitions(ArrayRef<std::string> kernelNames) {
     out.line("return queue.finish();");
   });
   out.line("}");
+  return out.takeText();
 }
 
 } // namespace
@@ -333,24 +241,13 @@ Expected<std::string> emitLauncher(const Plan &plan) {
                    [](const Step &s) { return std::holds_alternative<LibraryMatmul>(s); }))
     return makeError("a launcher does not call cuBLAS; use --matmul tcc");
   CudaSource kernels = emitCuda(plan);
-  LauncherPrinter printer(plan);
-  printer.printDefinitions(kernels.kernelNames);
   bool hasTensorMaps = llvm::any_of(
       plan.getKernels(), [](const kir::Kernel *kernel) { return !kernel->tensorMaps.empty(); });
-  return kernels.text + "\n// The host side, which NVRTC leaves out.\n#ifndef __CUDACC_RTC__\n\n" +
-         LaunchHelpers + "\n" + (hasTensorMaps ? TensorMapHelpers + std::string("\n") : "") +
-         "namespace tcc_host {\n\n" + printer.out.getText() +
+  return std::move(kernels.text) +
+         "\n// The host side, which NVRTC leaves out.\n#ifndef __CUDACC_RTC__\n\n" + LaunchHelpers +
+         "\n" + (hasTensorMaps ? TensorMapHelpers + std::string("\n") : "") +
+         "namespace tcc_host {\n\n" + LauncherPrinter(plan).printDefinitions(kernels.kernelNames) +
          "\n} // namespace tcc_host\n\n#endif\n";
-}
-
-std::string emitLauncherHeader(const Plan &plan) {
-  LauncherPrinter printer(plan);
-  printer.printDeclarations();
-  return "// Generated by tcc. `tcc --emit-cuda --launcher` with the same options defines "
-         "these.\n\n"
-         "#pragma once\n\n#include <stddef.h>\n#include <stdint.h>\n\n"
-         "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\nstruct CUstream_st;\n\n" +
-         printer.out.getText() + "\n#ifdef __cplusplus\n}\n#endif\n";
 }
 
 } // namespace tcc

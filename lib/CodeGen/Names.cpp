@@ -1,14 +1,32 @@
 // Which identifiers CUDA C++ leaves to a program, and how a wish is bent into one.
 //
-// Functions are not reserved: a variable may hide `cos` or `load`, and the emitter then calls
-// `::cos`.
+// Functions are not reserved: where a variable hides `cos`, the emitter calls `::cos`.
 
 #include "tcc/CodeGen/Names.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/Unicode.h"
 
 namespace tcc {
+
+std::string makePrintable(StringRef text, StringRef substitute) {
+  std::string result;
+  for (const llvm::UTF8 *at = text.bytes_begin(); at != text.bytes_end();) {
+    const llvm::UTF8 *next = at;
+    llvm::UTF32 point = 0;
+    const bool valid = llvm::convertUTF8Sequence(&next, text.bytes_end(), &point,
+                                                 llvm::strictConversion) == llvm::conversionOK;
+    // Nearly all text is ASCII, which needs no search of Unicode's tables.
+    if (valid && (llvm::isPrint(char(*at)) || llvm::sys::unicode::isPrintable(int(point))))
+      result.append(at, next);
+    else
+      result += *at == '\t' ? " " : substitute;
+    at = valid ? next : at + 1;
+  }
+  return result;
+}
 
 static constexpr const char *ReservedWords =
     // C++ and its GNU dialect.
@@ -22,16 +40,18 @@ static constexpr const char *ReservedWords =
     "void volatile wchar_t while xor xor_eq "
     // CUDA's built-in variables.
     "threadIdx blockIdx blockDim gridDim warpSize "
-    // Macros of the headers that nvcc always includes, beyond those that looksLikeMacro finds.
-    "BUFSIZ CUDARTAPI EOF INFINITY MAXFLOAT NAN NFDBITS NULL NZERO SNAN SNANF SNANF32 SNANF32X "
-    "SNANF64 SNANF64X SNANL WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED errno i386 "
-    "linux math_errhandling stderr stdin stdout unix "
+    // Macros of the headers that nvcc and a launcher include, beyond those of looksLikeMacro.
+    "BUFSIZ CUDAAPI CUDARTAPI EOF INFINITY MAXFLOAT NAN NFDBITS NULL NZERO SNAN SNANF SNANF32 "
+    "SNANF32X SNANF64 SNANF64X SNANL WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED errno "
+    "i386 linux math_errhandling stderr stdin stdout unix "
     // The types and constants of the device helpers.
     "AllLanes TensorMap Vec bf16 f16 f8e4m3 f8e5m2 i8 sharedMemory u8";
 
 /// Macros differ from platform to platform, so whole families are avoided.
 static bool looksLikeMacro(StringRef name) {
   if (name.size() > 4 && name.take_front(4) == "cuda" && llvm::toUpper(name[4]) == name[4])
+    return true;
+  if (name.size() > 2 && name.take_front(2) == "cu" && name[2] != llvm::toLower(name[2]))
     return true;
   if (name.size() > 2 && name[1] == '_' && StringRef("LMP").contains(name[0]))
     return true;

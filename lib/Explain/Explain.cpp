@@ -56,7 +56,7 @@ public:
 
   Expected<Report> run(ArrayRef<Observed> observed) {
     SmallVector<const kir::Kernel *> kernels = plan.getKernels();
-    std::vector<std::string> names = emitCuda(plan).kernelNames;
+    std::vector<std::string> names = getKernelNames(plan);
     for (size_t i = 0; i < kernels.size(); ++i) {
       KernelReport &entry = report.kernels.emplace_back(
           KernelReport{kernels[i], names[i], i < observed.size() ? observed[i] : Observed()});

@@ -1,8 +1,7 @@
-// Numbers and untrusted text in reports.
+// Numbers in reports.
 
 #include "Format.h"
 
-#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Format.h"
 
 #include <cmath>
@@ -25,23 +24,5 @@ std::string formatQuantity(double value, StringRef unit) {
 }
 
 std::string formatPercent(double share) { return formatNumber(100 * share) + "%"; }
-
-std::string makePrintable(StringRef text) {
-  std::string result;
-  for (const llvm::UTF8 *next = text.bytes_begin(); next != text.bytes_end();) {
-    const llvm::UTF8 *start = next;
-    llvm::UTF32 point = 0;
-    bool isValid = llvm::convertUTF8Sequence(&next, text.bytes_end(), &point,
-                                             llvm::strictConversion) == llvm::conversionOK;
-    if (!isValid)
-      next = start + 1;
-    bool isControl = point < 0x20 || (point >= 0x7f && point < 0xa0);
-    if (isValid && !isControl && point != 0xfffe && point != 0xffff)
-      result.append(start, next);
-    else
-      result += point == '\t' ? " " : "\xef\xbf\xbd";
-  }
-  return result;
-}
 
 } // namespace tcc::explaining

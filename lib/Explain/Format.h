@@ -1,4 +1,4 @@
-// Numbers and untrusted text, as the three forms of a report print them.
+// Numbers, as the text and the picture of a report print them.
 
 #pragma once
 
@@ -11,8 +11,5 @@ std::string formatNumber(double value);
 /// With a metric prefix on `unit`: "1.5 GB", "20.1 us".
 std::string formatQuantity(double value, StringRef unit);
 std::string formatPercent(double share);
-
-/// Valid UTF-8 with no control characters: anything else becomes U+FFFD, and a tab a space.
-std::string makePrintable(StringRef text);
 
 } // namespace tcc::explaining

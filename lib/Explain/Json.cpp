@@ -1,7 +1,6 @@
 // A report as JSON. llvm::json is not used because Clang cannot compile LLVM 14's as C++20.
 
-#include "Format.h"
-
+#include "tcc/CodeGen/Names.h"
 #include "tcc/Explain/Explain.h"
 
 #include "llvm/Support/Format.h"
@@ -19,7 +18,7 @@ const Json Null = "null";
 
 Json quote(StringRef text) {
   Json quoted = "\"";
-  for (char c : explaining::makePrintable(text)) {
+  for (char c : makePrintable(text)) {
     if (c == '"' || c == '\\')
       quoted += '\\';
     quoted += c;

@@ -3,6 +3,7 @@
 
 #include "Format.h"
 
+#include "tcc/CodeGen/Names.h"
 #include "tcc/Explain/Explain.h"
 
 #include "llvm/ADT/StringExtras.h"

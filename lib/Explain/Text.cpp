@@ -2,6 +2,7 @@
 
 #include "Format.h"
 
+#include "tcc/CodeGen/Names.h"
 #include "tcc/Explain/Explain.h"
 
 #include "llvm/ADT/StringExtras.h"

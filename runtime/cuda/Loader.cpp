@@ -42,13 +42,13 @@ CompileOptions getOptionsFor(const Definition &definition, const Target &gpu) {
 
 static std::vector<LoadedKernel> loadKernels(const Plan &plan, Context &context,
                                              CacheCounters &counters) {
-  std::vector<CudaSource> sources;
+  std::vector<CudaSource> sources = emitEachKernel(plan);
   std::vector<std::string> keys;
   for (const kir::Kernel *kernel : plan.getKernels()) {
-    sources.push_back(emitCuda(plan, *kernel));
+    CudaSource &source = sources[keys.size()];
     if (plan.target.sm != context.target.sm)
-      sources.back().arch = "sm_" + std::to_string(context.target.sm);
-    keys.push_back(makeCacheKey({sources.back().arch, fingerprint(plan, *kernel)}));
+      source.arch = "sm_" + std::to_string(context.target.sm);
+    keys.push_back(makeCacheKey({source.arch, fingerprint(plan, *kernel)}));
   }
   return context.load(sources, keys, counters);
 }

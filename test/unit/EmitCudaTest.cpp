@@ -90,6 +90,12 @@ TEST_F(EmitCudaTest, AProductIsWidenedBeforeItCanOverflow) {
   EXPECT_TRUE(prints("long long N)"));
 }
 
+TEST_F(EmitCudaTest, AWideConstantIsALongLong) {
+  b.getKernel().wideIndices = true;
+  b.assign(result(DType::I64), integer(minOf(n, int64_t(1) << 32), DType::I64));
+  EXPECT_TRUE(prints("min(N, 4294967296LL)"));
+}
+
 TEST_F(EmitCudaTest, MemoryThatIsWrittenInPlaceIsNotRestricted) {
   Value x = input("x", DType::F32), w = input("w", DType::F32);
   b.assign(result(DType::F32), apply(Op::Add, {x, w}));
@@ -120,6 +126,13 @@ TEST_F(EmitCudaTest, LongLinesAreBroken) {
   StringRef(text).split(lines, '\n');
   for (StringRef line : lines)
     EXPECT_LE(line.size(), 100U) << text;
+}
+
+TEST_F(EmitCudaTest, ALineBreaksBetweenSubscriptsRatherThanInOne) {
+  const Expr row = b.letIndex("the_row_of_this_thread", floorDiv(b.thread(), 8));
+  const Expr column = b.letIndex("the_column_of_this_thread", floorMod(b.thread(), 8));
+  b.assign({b.shared("tile", DType::F32, {64, 64}), {row + column, row + column * 2}}, real(1));
+  EXPECT_TRUE(prints("_thread]\n      [the_column_of_this_thread * 2 + "));
 }
 
 TEST(NameScopeTest, WishesBecomeSafeAndDistinct) {

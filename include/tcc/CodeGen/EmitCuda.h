@@ -18,8 +18,11 @@ struct CudaSource {
 
 CudaSource emitCuda(const Plan &plan);
 
-/// One kernel of the plan as a file of its own, so that kernels can be compiled side by side.
-CudaSource emitCuda(const Plan &plan, const kir::Kernel &kernel);
+/// Each kernel as a file of its own, so that they can be compiled side by side.
+std::vector<CudaSource> emitEachKernel(const Plan &plan);
+
+/// The names that both of those give the kernels.
+std::vector<std::string> getKernelNames(const Plan &plan);
 
 /// A text that two kernels share only if they differ in nothing but names and comments, as those
 /// of a model's layers do.

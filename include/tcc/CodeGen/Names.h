@@ -1,4 +1,4 @@
-// Turns the user's names, which may be any text, into identifiers that are safe in CUDA C++.
+// The user's names may be any text. These make identifiers of them, and text that is safe to show.
 
 #pragma once
 
@@ -7,6 +7,10 @@
 #include "llvm/ADT/StringMap.h"
 
 namespace tcc {
+
+/// Valid UTF-8 on one line. A tab becomes a space; any other control character, invisible
+/// character or broken byte becomes `substitute`, by default U+FFFD.
+std::string makePrintable(StringRef text, StringRef substitute = "\xef\xbf\xbd");
 
 /// The identifiers in scope. None hides another, but a name is free again once its block ends.
 class NameScope {
