@@ -11,8 +11,8 @@ namespace tcc::sim {
 using IntrinsicFunction = void(Warp &warp, const CallSite &site);
 
 // Synchronization.cpp
-IntrinsicFunction blockBarrier, warpBarrier, warpAny, gridBarrier, clusterStart,
-    clusterWait, awaitPriorKernel, barrierInit, barrierArrive, barrierExpect, barrierWait;
+IntrinsicFunction blockBarrier, warpBarrier, warpAny, gridBarrier, clusterStart, clusterWait,
+    awaitPriorKernel, barrierInit, barrierArrive, barrierExpect, barrierWait;
 
 // Copies.cpp
 IntrinsicFunction clusterStore, atomicAdd, asyncCopy, asyncCommit, asyncWait, tensorLoad;

@@ -49,7 +49,7 @@ using ArrayPtr = std::shared_ptr<const Array>;
 
 struct Address {
   Address() = default;
-  Address(ArrayPtr array, ArrayRef<Expr> index) : array(std::move(array)), index(index) {}
+  Address(ArrayPtr array, ArrayRef<Expr> index) : array(std::move(array)), index(index.vec()) {}
 
   ArrayPtr array;
   std::vector<Expr> index;
