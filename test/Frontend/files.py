@@ -50,6 +50,7 @@ for data in SAME:
 
 module = "import tcc\nfrom torch import (\n    Tensor)\n@tcc.jit\n"
 assert graph((module + SHORT).encode()) == graph(("\n" * 4 + SHORT).encode())
+assert graph(SHORT.replace("return", "import math; return").encode()) == graph(SHORT.encode())
 assert "größe: f32[長さ]" in graph(SHORT.replace("x", "größe").replace("N", "長さ").encode())
 
 REFUSED = [

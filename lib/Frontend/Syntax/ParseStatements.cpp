@@ -53,11 +53,6 @@ const Token &Parser::expect(Token::Kind kind, StringRef what) {
   return take();
 }
 
-void Parser::skipLine() {
-  while (take().kind != Token::Newline) {
-  }
-}
-
 void Parser::parseModule() {
   std::vector<Statement> statements;
   while (peek().kind != Token::End)
@@ -70,7 +65,9 @@ void Parser::parseTopLevel(std::vector<Statement> &statements) {
   if (accept("@")) {
     if (peek(peek().text == "tcc" && peek(1).is(".") ? 2 : 0).text != "jit")
       fail(peek().location, "TX has no decorators, apart from '@tcc.jit'", "remove this line");
-    return skipLine();
+    while (take().kind != Token::Newline) {
+    }
+    return;
   }
   if (peek().is("def"))
     return statements.push_back(parseFunction());
@@ -148,10 +145,6 @@ void Parser::parseLine(std::vector<Statement> &statements) {
   if (peek().is("def") || peek().is("@"))
     fail(peek().location, "a 'def' cannot stand inside a function",
          "move it above this function, at the left margin");
-  if (peek().is("import") || peek().is("from")) {
-    statements.push_back({Statement::Pass, peek().location});
-    return skipLine();
-  }
   if (peek().is("if"))
     return statements.push_back(parseIf());
   if (peek().is("for"))
@@ -188,6 +181,11 @@ Statement Parser::parseSimpleStatement() {
   const Token &first = peek();
   if (accept("pass"))
     return {Statement::Pass, first.location};
+  if (accept("import") || accept("from")) {
+    while (peek().kind != Token::Newline && !peek().is(";"))
+      take();
+    return {Statement::Pass, first.location};
+  }
   if (accept("break") || accept("continue")) {
     if (!loopDepth)
       fail(first.location, "'" + first.text + "' stands outside a loop");

@@ -32,7 +32,6 @@ private:
   Statement parseFor();
   Statement parseSimpleStatement();
   Statement parseAssignment();
-  void skipLine();
 
   // ParseExpressions.cpp
   /// One item, or several with commas, which make a tuple.
