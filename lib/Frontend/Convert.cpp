@@ -88,7 +88,7 @@ DType toType(const GraphBuilder &b, const Value &value, const Twine &what) {
 }
 
 static std::optional<Condition> conditionOf(const GraphBuilder &b, const Node &node) {
-  if (node.kind != Node::Elementwise || node.op < Op::Eq || node.op > Op::Ge)
+  if (node.kind != Node::Elementwise || !isComparison(node.op))
     return std::nullopt;
   Expr sides[2];
   for (int i : {0, 1}) {

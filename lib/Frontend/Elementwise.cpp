@@ -114,8 +114,6 @@ static void broadcastAll(GraphBuilder &b, ArrayRef<Value> operands,
       node = b.broadcast(node, shape);
 }
 
-static bool isReal(Op op) { return op == Op::Div || (op >= Op::Sqrt && op <= Op::Erf); }
-static bool isBitwise(Op op) { return op == Op::Not || (op >= Op::And && op <= Op::Shr); }
 static bool isArithmetic(Op op) {
   return op == Op::Neg || op == Op::Sign || (op >= Op::Add && op <= Op::Pow) || op == Op::Shl ||
          op == Op::Shr;
@@ -234,8 +232,8 @@ Value applyOp(GraphBuilder &b, Op op, ArrayRef<Value> operands, const Twine &wha
          op == Op::Xor                   ? "a power is written '**'"
          : op == Op::And || op == Op::Or ? "put each comparison in brackets: (a > 0) & (b > 0)"
                                          : "");
-  DType type = isReal(op) && !isFloat(promoted) ? DType::F32 : promoted;
-  bool isIdentity = !isFloat(type) && op >= Op::Floor && op <= Op::Round;
+  DType type = needsFloats(op) && !isFloat(promoted) ? DType::F32 : promoted;
+  bool isIdentity = !isFloat(type) && roundsToInteger(op);
   if (llvm::none_of(operands, std::mem_fn(&Value::getStrong))) {
     if (isIdentity)
       return operands[0];

@@ -113,7 +113,7 @@ std::optional<Value> foldSizes(Op op, ArrayRef<Value> operands) {
   constexpr size_t MaxAtoms = 24;
   if (!a || !b || complexityOf(*a) > MaxAtoms || complexityOf(*b) > MaxAtoms)
     return std::nullopt;
-  if (op >= Op::Eq && op <= Op::Ge) {
+  if (isComparison(op)) {
     std::optional<bool> truth = compareSizes(op, *a, *b).prove();
     return truth ? std::optional<Value>(*truth) : std::nullopt;
   }

@@ -18,16 +18,6 @@ bool mayMatch(ArrayRef<Expr> a, ArrayRef<Expr> b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(), mayEqual);
 }
 
-bool isDefinedOn(Op op, DType type) {
-  if (isNarrowFloat(type))
-    return false;
-  if ((op >= Op::Sqrt && op <= Op::Erf) || op == Op::Div)
-    return isFloat(type);
-  if (op == Op::Not || (op >= Op::And && op <= Op::Shr))
-    return !isFloat(type);
-  return true;
-}
-
 bool hasRightArity(const Node &node) {
   const size_t count = node.operands.size();
   switch (node.kind) {

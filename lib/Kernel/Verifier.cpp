@@ -16,19 +16,6 @@ constexpr int MostThreads = 1024;
 
 bool isIndexType(DType type) { return type == DType::I32 || type == DType::I64; }
 
-/// Whether `op` is defined on operands of `type`.
-bool accepts(Op op, DType type) {
-  if (op == Op::Select)
-    return true;
-  if (isNarrowFloat(type))
-    return false;
-  if (op == Op::Not || (op >= Op::And && op <= Op::Shr))
-    return !isFloat(type);
-  if ((op >= Op::Sqrt && op <= Op::Erf) || op == Op::Div)
-    return isFloat(type);
-  return true;
-}
-
 class Verifier {
 public:
   Verifier(const Plan &plan, const Kernel &kernel) : plan(plan), kernel(kernel) {}
@@ -210,7 +197,8 @@ private:
     DType type = operands[0]->type;
     expect(llvm::all_of(operands, [&](const Value &operand) { return operand->type == type; }),
            "the operands of " + name + " differ in type");
-    expect(accepts(value.op, type), name + " of " + tcc::nameOf(type));
+    expect(value.op == Op::Select || isDefinedOn(value.op, type),
+           name + " of " + tcc::nameOf(type));
     expect(value.type == (isTest(value.op) ? DType::Bool : type), name + " has the wrong type");
   }
 

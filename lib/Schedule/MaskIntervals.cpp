@@ -141,7 +141,7 @@ public:
       return combine(analyze({term->operands[0], negated}, depth + 1),
                      analyze({term->operands[1], negated}, depth + 1),
                      (term->op == Op::And) != negated);
-    if (term->op < Op::Eq || term->op > Op::Ge || term->operands[0]->type != DType::I64)
+    if (!isComparison(term->op) || term->operands[0]->type != DType::I64)
       return std::nullopt;
     const TermRef a = term->operands[0], b = term->operands[1];
     if (term->op == Op::Eq || term->op == Op::Ne) {

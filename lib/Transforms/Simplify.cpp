@@ -182,7 +182,7 @@ private:
       return first;
     if (first == last && (op == Op::Max || op == Op::Min || op == Op::And || op == Op::Or))
       return first;
-    if ((op == Op::Floor || op == Op::Ceil || op == Op::Round) && !isFloat(node.type))
+    if (roundsToInteger(op) && !isFloat(node.type))
       return first;
     if ((op == Op::Neg || op == Op::Not) && graph[first].kind == Node::Elementwise &&
         graph[first].op == op)

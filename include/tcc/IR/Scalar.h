@@ -14,6 +14,8 @@ namespace tcc {
 /// zero divisor. Round goes to even. Shifts and integer powers follow NumPy: a count that is
 /// negative or too wide shifts everything out; a negative exponent gives 0 unless the base is +-1.
 /// Every float operation rounds on its own: only Fma fuses.
+///
+/// The order matters: the functions below class the operations by ranges.
 enum class Op : uint8_t {
   // clang-format off
   Neg, Not, Abs, Sign, Floor, Ceil, Round,
@@ -25,8 +27,14 @@ enum class Op : uint8_t {
 };
 
 constexpr unsigned arity(Op op) { return op >= Op::Select ? 3 : op >= Op::Add ? 2 : 1; }
-constexpr bool isTest(Op op) {
-  return op == Op::IsNan || op == Op::IsInf || (op >= Op::Eq && op <= Op::Ge);
+constexpr bool isComparison(Op op) { return op >= Op::Eq && op <= Op::Ge; }
+/// Whether it gives Bool.
+constexpr bool isTest(Op op) { return op == Op::IsNan || op == Op::IsInf || isComparison(op); }
+constexpr bool roundsToInteger(Op op) { return op >= Op::Floor && op <= Op::Round; }
+constexpr bool needsFloats(Op op) { return op == Op::Div || (op >= Op::Sqrt && op <= Op::Erf); }
+constexpr bool isBitwise(Op op) { return op == Op::Not || (op >= Op::And && op <= Op::Shr); }
+constexpr bool isDefinedOn(Op op, DType type) {
+  return isFloat(type) ? !isNarrowFloat(type) && !isBitwise(op) : !needsFloats(op);
 }
 /// Lower case, as the IR printers spell it.
 StringRef nameOf(Op op);
