@@ -52,6 +52,13 @@ TEST(Frontend, DescribesParameters) {
   EXPECT_TRUE(parameters[4].hasDefault && !parameters[4].defaultValue);
 }
 
+TEST(Frontend, KeepsTheLinesOfTheSource) {
+  Graph graph = graphOf("def f(x: f32[N]):\r\n\r\n  y = -x\r\n  return y", {});
+  const StringRef lines[] = {"", "def f(x: f32[N]):", "", "y = -x", "return y", ""};
+  for (unsigned line = 0; line < std::size(lines); ++line)
+    EXPECT_EQ(graph.source->getLine(line), lines[line]);
+}
+
 TEST(Frontend, SolvesSymbolsInDependencyOrder) {
   Graph graph = graphOf("def f(n: int, x: f32[H * D], s: f32, w: f32[n, D]): return x",
                         {.constants = {{"n", Scalar::ofInteger(DType::I64, 2)}},

@@ -7,6 +7,8 @@
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/StringExtras.h"
 
+#include <charconv>
+
 namespace tcc::frontend {
 namespace {
 
@@ -80,6 +82,12 @@ Scalar parseNumber(const Token &token, bool negative) {
   // APFloat reads "1e" as 1, and takes time quadratic in the digits.
   if (radix == 10 && !digits.empty() && digits.size() < 1000 &&
       (llvm::isDigit(digits.back()) || digits.back() == '.')) {
+    // This is much faster, but has no answer for what overflows or underflows.
+    double real = 0;
+    const char *end = digits.data() + digits.size();
+    if (auto read = std::from_chars(digits.data(), end, real);
+        read.ec == std::errc() && read.ptr == end)
+      return {DType::F64, negative ? -real : real, 0};
     llvm::APFloat value(0.0);
     auto status = value.convertFromString(digits, llvm::APFloat::rmNearestTiesToEven);
     if (!llvm::errorToBool(status.takeError()))
