@@ -197,9 +197,27 @@ private:
     if (auto twin = narrowTwins.find(source);
         twin != narrowTwins.end() && graph[twin->second].type == node.type)
       return twin->second;
+    if (isByteAs16BitFloat(source) && node.type >= DType::F32)
+      return widenDirectly(node);
     if (graph[source].kind == Node::Concat && byteSize(node.type) < byteSize(graph[source].type))
       return narrowEachPiece(node);
     return simplifyUniform(node);
+  }
+
+  /// Whether `id` is a cast of a `bool`, an `i8` or a `u8` to `f16` or `bf16`, which is exact.
+  bool isByteAs16BitFloat(NodeId id) const {
+    const Node &node = graph[id];
+    return node.kind == Node::Cast && byteSize(node.type) == 2 &&
+           graph[node.operands[0]].type <= DType::U8;
+  }
+
+  /// The cast of a cast as one. The value between them stays the narrow twin.
+  NodeId widenDirectly(Node cast) {
+    const NodeId between = cast.operands[0];
+    cast.operands = graph[between].operands;
+    const NodeId id = add(std::move(cast));
+    narrowTwins.try_emplace(id, between);
+    return id;
   }
 
   /// A concat that is returned needs no kernel of its own, so the cast goes before it.
