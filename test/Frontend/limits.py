@@ -6,38 +6,38 @@ RUN: %python %s
 import subprocess
 
 
-def body(*lines):
+def body(*lines: str) -> str:
     return "def f(x: f32[N]):\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def result(expression):
+def result(expression: str) -> str:
     return body(f"return {expression}")
 
 
-def forever(statement):
+def forever(statement: str) -> str:
     return body("t = (1,)", f"for i in range(10**15): {statement}", "return x")
 
 
-def on_rank_8(statement, count="10**15"):
+def on_rank_8(statement: str, count: int = 10**15) -> str:
     return f"""def f(x: f32[A, B, C, D, E, F, G, H], y: f32[A, A, A, A, A, A, A, A]):
     for i in range({count}): {statement}
     return x
 """
 
 
-def attention_step(statement, count):
+def attention_step(statement: str, count: int) -> str:
     return f"""def f(x: f32[B, T, H * D], k: f32[B, T, H, D], w: f32[T, D // 2]):
     for i in range({count}): t = {statement}
     return t
 """
 
 
-def helpers(count, call):
+def helpers(count: int, call: str) -> str:
     defs = "".join(f"def g{i + 1}(x): return {call.format(i)}\n" for i in range(count))
     return "def g0(x): return x\n" + defs + result(f"g{count}(x)")
 
 
-def parameters(count):
+def parameters(count: int) -> str:
     return "def f(" + ", ".join(f"a{i}: f32[N]" for i in range(count)) + "): return a0\n"
 
 
@@ -128,7 +128,7 @@ ACCEPTED = [
 ]
 
 
-def run(source):
+def run(source: str) -> tuple[int, str]:
     # A sanitizer's shadow memory does not fit under a cap, so there the cap is left out.
     cap = "ulimit -v 2097152"
     command = f"({cap}; tcc --version) >/dev/null 2>&1 && {cap}; exec tcc - --emit-ir=graph"

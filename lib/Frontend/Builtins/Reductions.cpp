@@ -12,7 +12,6 @@ struct Reduction {
   /// `axis` is parameter `axisAt`, and `keepdims` the next.
   explicit Reduction(const Call &call, unsigned axisAt = 1)
       : call(call), b(call.b), x(call.tensor(0)), keepsAt(axisAt + 1) {
-
     unsigned rank = b.shapeOf(x).size();
     // As in NumPy, a tensor of rank 0 may be reduced over axis 0 or -1.
     std::optional<Expr> axis = call[axisAt].getSize();
@@ -53,7 +52,6 @@ Value accumulate(const Call &call, Reducer reducer) {
   DType type = isFloat(reduction.x.type) ? reduction.x.type : DType::I64;
   if (!call[3].isNone()) {
     type = call.type(3);
-
     reduction.x = {call.b.cast(reduction.x.node, type), type};
   }
   if (type == DType::Bool)
