@@ -11,7 +11,9 @@ namespace tcc {
 static llvm::Error optimize(Graph &graph) {
   simplify(graph);
   formOnlineSoftmax(graph);
-  reduceRowsFirst(graph);
+  unrollPairwiseReductions(graph);
+  orderReductions(graph);
+  chunkLongVariances(graph);
   simplify(graph);
   splitWideJoins(graph);
   formFusedMultiplyAdds(graph);

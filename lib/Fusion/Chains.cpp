@@ -4,7 +4,7 @@
 
 #include "Chains.h"
 
-#include "Partition.h"
+#include "Placement.h"
 #include "Policy.h"
 
 #include "llvm/ADT/DenseMap.h"

@@ -6,6 +6,7 @@
 #include "Policy.h"
 
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace tcc {
 
@@ -59,11 +60,29 @@ bool Footprint::isLarger(NodeId a, NodeId b) const {
   return key(a) > key(b);
 }
 
+bool Footprint::isSmall(NodeId id) const { return sizes[id].operations <= CheapOperations; }
+
 bool Footprint::isCheap(NodeId id) const {
   auto isElement = [&](NodeId next) {
     return !partition.nodes[next].home || partition.nodes[next].home->spread;
   };
   return walk(id, CheapOperations, isElement) <= CheapOperations;
+}
+
+SmallVector<NodeId, 2> Footprint::findProducts(NodeId id) const {
+  llvm::SmallSetVector<NodeId, 2> products;
+  const std::optional<Home> &own = partition.nodes[id].home;
+  auto visit = [&](NodeId next) {
+    const std::optional<Home> &home = partition.nodes[next].home;
+    if (!home || &partition.spaceOf(*home) != &partition.spaceOf(*own))
+      return !home;
+    if (graph[next].kind == Node::Contract)
+      products.insert(next);
+    return graph[next].kind != Node::Contract && home->level == Level::Result;
+  };
+  if (walk(id, CheapOperations, visit) > CheapOperations)
+    return {};
+  return {products.begin(), products.end()};
 }
 
 unsigned Footprint::countArithmetic(NodeId id) const {

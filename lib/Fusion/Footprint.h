@@ -16,8 +16,12 @@ public:
   bool fits(NodeId id);
 
   bool isLarger(NodeId a, NodeId b) const;
+  /// Whether it makes little difference that the node is counted as a load once it is cut.
+  bool isSmall(NodeId id) const;
   /// Whether computing the node's elements again, given the results of its row, costs little.
   bool isCheap(NodeId id) const;
+  /// The contractions in the node's own space that it is made from; none if that takes many steps.
+  SmallVector<NodeId, 2> findProducts(NodeId id) const;
   /// The operations behind the node that are more than loads, views and casts.
   unsigned countArithmetic(NodeId id) const;
 

@@ -59,8 +59,8 @@ std::vector<Root> GroupBuilder::assignBuffers(ArrayRef<unsigned> destinations) {
     const Node &node = graph[id];
     const NodePlan &plan = partition.nodes[id];
     if (!plan.cut.empty() && buffers.values.count(id) == 0) {
-      buffers.values[id] =
-          program.addWorkspace(node.name.empty() ? "temp" : node.name, node.type, node.shape);
+      buffers.values[id] = program.addWorkspace(node.name.empty() ? "temp" : node.name,
+                                                plan.storedAs.value_or(node.type), node.shape);
       roots.push_back({id, buffers.values[id]});
     }
     if (plan.partialsFrom)
@@ -108,7 +108,7 @@ std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &pla
   std::vector<Store> stores;
   for (const Placement &piece : splitAtJoins(root.id, placement))
     stores.push_back({root.buffer, program.buffers[root.buffer].offsetOf(piece.index),
-                      inlinerFor(stage).pull(root.id, piece.index), piece.columns, false,
+                      inlinerFor(stage).pullForStore(root.id, piece.index), piece.columns, false,
                       graph[root.id].location});
   return stores;
 }

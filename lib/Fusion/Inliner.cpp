@@ -40,11 +40,16 @@ TermRef Inliner::pull(Element element) {
   return pulled[std::move(element)] = term;
 }
 
+TermRef Inliner::pullForStore(NodeId id, ArrayRef<Expr> index) {
+  const std::optional<DType> narrow = partition.nodes[id].storedAs;
+  return narrow ? terms.cast(fold(id), *narrow) : pull(id, index);
+}
+
 TermRef Inliner::build(const Element &element) {
   NodeId id = element.id;
   const Node &node = graph[id];
   if (!partition.nodes[id].cut.empty() && partition.stageOf(id) < stage)
-    return load(buffers.values.lookup(id), element);
+    return terms.cast(load(buffers.values.lookup(id), element), node.type);
 
   switch (node.kind) {
   case Node::Input:
@@ -62,9 +67,8 @@ TermRef Inliner::build(const Element &element) {
   // The partition has shown that whatever index leads here, it means the current row.
   case Node::Reduce:
   case Node::Contract:
-    if (Chain *chain = partition.spaceOf(*partition.nodes[id].home).chain)
-      return foldInChain(id, *chain);
-    return node.kind == Node::Reduce ? reduce(id) : contract(id);
+    return terms.cast(terms.cast(fold(id), partition.nodes[id].storedAs.value_or(node.type)),
+                      node.type);
   case Node::Elementwise:
   case Node::Cast:
     break;
@@ -87,6 +91,12 @@ TermRef Inliner::load(unsigned buffer, const Element &element) {
                     .expr = program.buffers[buffer].offsetOf(element.index),
                     .conditions = element.conditions,
                     .buffer = buffer});
+}
+
+TermRef Inliner::fold(NodeId id) {
+  if (Chain *chain = partition.spaceOf(*partition.nodes[id].home).chain)
+    return foldInChain(id, *chain);
+  return graph[id].kind == Node::Reduce ? reduce(id) : contract(id);
 }
 
 TermRef Inliner::reduce(NodeId id) {
@@ -125,6 +135,7 @@ TermRef Inliner::contract(NodeId id) {
   right.append({depth, axisVariable(Axis::Column, group.columns)});
   return like(id, {.kind = Term::Contract,
                    .operands = {pull(node.operands[0], left), pull(node.operands[1], right)},
+                   .approximate = node.approximate,
                    .mayRoundTo = node.mayRoundTo});
 }
 

@@ -26,6 +26,8 @@ public:
   TermRef pull(NodeId id, ArrayRef<Expr> index) {
     return pull({id, {index.begin(), index.end()}, {}});
   }
+  /// In the type in which the node is kept in memory.
+  TermRef pullForStore(NodeId id, ArrayRef<Expr> index);
 
 private:
   struct Element {
@@ -43,6 +45,7 @@ private:
   TermRef pull(Element element);
   TermRef build(const Element &element);
   TermRef load(unsigned buffer, const Element &element);
+  TermRef fold(NodeId id);
   TermRef reduce(NodeId id);
   TermRef contract(NodeId id);
   TermRef concat(const Element &element, ArrayRef<NodeId> pieces, const Expr &start);

@@ -33,24 +33,6 @@ unsigned Partition::stageOf(NodeId id) const {
   return nodes[id].home ? spaceOf(*nodes[id].home).stage : nodes[id].stage;
 }
 
-Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced) {
-  Shape selected;
-  for (unsigned axis = 0; axis < values.size(); ++axis)
-    if (llvm::is_contained(reduce.axes, axis) == reduced)
-      selected.push_back(values[axis]);
-  return selected;
-}
-
-Index joinAxes(ArrayRef<Expr> kept, ArrayRef<Expr> reduced, const Node &reduce) {
-  Index index;
-  while (!kept.empty() || !reduced.empty()) {
-    ArrayRef<Expr> &from = llvm::is_contained(reduce.axes, index.size()) ? reduced : kept;
-    index.push_back(from.front());
-    from = from.drop_front();
-  }
-  return index;
-}
-
 static bool usesAny(const Expr &expr, ArrayRef<Expr> axes) {
   return llvm::any_of(axes, [&](const Expr &axis) { return expr.uses(axis); });
 }
@@ -63,6 +45,8 @@ void Partitioner::store(NodeId id, const std::string &why) {
   NodePlan &plan = result.nodes[id];
   if (plan.cut.empty() && !graph[id].operands.empty())
     plan.cut = why;
+  if (!returned[id])
+    plan.storedAs = graph[id].mayRoundTo;
   if (plan.home)
     result.spaceOf(*plan.home).sealed = true;
   released[id] = true;
@@ -89,6 +73,15 @@ bool Partitioner::followsFromBetterStore(NodeId id) const {
   return false;
 }
 
+/// Whether the node is a short epilogue of one matmul, whose result takes less memory.
+bool Partitioner::followsFromNarrowProduct(NodeId id) const {
+  const SmallVector<NodeId, 2> products = footprint.findProducts(id);
+  if (products.size() != 1 || products[0] == id || returned[id] || returned[products[0]])
+    return false;
+  const std::optional<DType> narrow = graph[products[0]].mayRoundTo;
+  return narrow && byteSize(*narrow) < byteSize(graph[id].type);
+}
+
 /// Makes a value with a home available to later stages. What is cheap to redo is not stored
 /// itself: only the row's results that it is made from are.
 void Partitioner::release(NodeId id, const std::string &why) {
@@ -98,9 +91,10 @@ void Partitioner::release(NodeId id, const std::string &why) {
     if (!home || released[next])
       continue;
     released[next] = true;
+    const bool isEpilogue =
+        result.spaceOf(*home).group.kind != Group::Reduction && home->level == Level::Result;
     if (graph[next].kind == Node::View || (home->spread && footprint.isCheap(next)) ||
-        (result.spaceOf(*home).group.kind != Group::Reduction && home->level == Level::Result &&
-         followsFromBetterStore(next)))
+        (isEpilogue && (followsFromBetterStore(next) || followsFromNarrowProduct(next))))
       pending.append(graph[next].operands);
     else
       store(next, why);
@@ -165,7 +159,9 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   const Space &space = result.spaceOf(from);
   auto refuse = [&](const char *why) { return Offer{id, std::nullopt, why}; };
   bool matmul = space.group.kind != Group::Reduction;
-  if (!result.nodes[id].cut.empty())
+  // A small reduction can be stored for some users and serve others in place.
+  if (!result.nodes[id].cut.empty() &&
+      (!options.enabled || graph[id].kind != Node::Reduce || matmul || !footprint.isSmall(id)))
     return refuse("loads it");
   if (from.level == Level::Score)
     return refuse("needs every score");
@@ -192,6 +188,8 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   for (const Expr &columns : {placement->columns, space.group.columns})
     if (spread && !keepsRowsWhole(space.group.rows, columns, space.strided, sizes, target))
       return refuse("needs a result that takes many blocks to reduce");
+  if (spread && dwarfsRows(space.group.rows, space.group.columns, placement->columns, sizes))
+    return refuse("has far more elements than were reduced");
   return {id, Home{from.space, *rowOf, spread, from.level}};
 }
 
@@ -225,13 +223,8 @@ bool Partitioner::merge(const Home &a, const Home &b) {
   return true;
 }
 
-/// Gives the node the home of its operands if it can have it, and cuts those that it leaves behind.
-void Partitioner::join(NodeId id) {
-  const Node &node = graph[id];
-  SmallVector<Offer> offers;
-  for (unsigned i = 0; i < node.operands.size(); ++i)
-    if (result.nodes[node.operands[i]].home)
-      offers.push_back(offer(node, i));
+/// Puts first the offer that the node should take.
+void Partitioner::orderOffers(SmallVectorImpl<Offer> &offers) {
   // Only the space that runs last can have the node. Among equals, a matmul gains the most.
   auto rank = [&](const Offer &o) {
     bool matmul = o.home && o.home->level == Level::Result &&
@@ -239,6 +232,30 @@ void Partitioner::join(NodeId id) {
     return std::tuple(o.home.has_value(), result.stageOf(o.operand), matmul, o.operand);
   };
   llvm::sort(offers, [&](const Offer &a, const Offer &b) { return rank(a) > rank(b); });
+
+  // But a matmul that nothing has loaded from can wait, and a much deeper one hides more.
+  constexpr int64_t MuchDeeper = 4;
+  for (Offer &other : llvm::drop_begin(offers, offers.empty() ? 0 : 1)) {
+    if (!other.home)
+      continue;
+    const Space &space = result.spaceOf(*other.home);
+    const Group &first = result.spaceOf(*offers.front().home).group;
+    if (space.group.kind == Group::Matmul && !space.sealed &&
+        (first.kind == Group::Reduction ||
+         (first.kind == Group::Matmul &&
+          sizes.atMost(first.depth * MuchDeeper, space.group.depth))))
+      std::swap(offers.front(), other);
+  }
+}
+
+/// Gives the node the home of its operands if it can have it, and cuts those that it leaves behind.
+void Partitioner::join(NodeId id) {
+  const Node &node = graph[id];
+  SmallVector<Offer> offers;
+  for (unsigned i = 0; i < node.operands.size(); ++i)
+    if (result.nodes[node.operands[i]].home)
+      offers.push_back(offer(node, i));
+  orderOffers(offers);
 
   std::optional<Home> home = offers.empty() ? std::nullopt : offers.front().home;
   unsigned stage = 0;

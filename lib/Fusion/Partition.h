@@ -51,6 +51,9 @@ struct NodePlan {
   unsigned stage = 0;
   /// Why it is written to memory for later stages; empty if it is not.
   std::string cut;
+  /// Of a contraction that is cut: the narrower type that it is stored in, and rounded to for all
+  /// uses.
+  std::optional<DType> storedAs;
   /// Of a reduction over the rows of another space: its operand's home there. That space leaves
   /// partial results, and the node's own space combines them.
   std::optional<Home> partialsFrom;
@@ -70,10 +73,5 @@ struct Partition {
 /// Gives a refusal to each of `chains` that turns out not to fit a kernel, and is then of no use.
 Partition partition(const Graph &graph, llvm::MutableArrayRef<Chain> chains, Sizes &sizes,
                     const Target &target, const FusionOptions &options);
-
-/// The extents of the operand's axes that a Reduce folds, or of those that it keeps.
-Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced);
-/// The index into a Reduce's operand with these entries on the kept and on the reduced axes.
-Index joinAxes(ArrayRef<Expr> kept, ArrayRef<Expr> reduced, const Node &reduce);
 
 } // namespace tcc

@@ -71,7 +71,7 @@ void Partitioner::reviewChain(Chain &chain) {
     return;
   }
   for (const auto &[id, index] : chain.members) {
-    if (llvm::is_contained(graph.results, id))
+    if (returned[id])
       chain.refuse("its scores or weights are returned");
     else if (!result.nodes[id].cut.empty())
       chain.refuse(result.nodes[id].cut);

@@ -17,13 +17,16 @@ class Partitioner {
 public:
   Partitioner(const Graph &graph, Sizes &sizes, const Target &target, const FusionOptions &options)
       : graph(graph), sizes(sizes), target(target), options(options), footprint(graph, result),
-        released(graph.nodes.size()), uses(graph.nodes.size()), affinity(graph.nodes.size()) {
+        released(graph.nodes.size()), returned(graph.nodes.size()), uses(graph.nodes.size()),
+        affinity(graph.nodes.size()) {
     result.nodes.resize(graph.nodes.size());
     for (const Node &node : graph.nodes)
       for (const NodeId &operand : node.operands)
         uses[operand] += llvm::find(node.operands, operand) == &operand;
-    for (NodeId id : graph.results)
+    for (NodeId id : graph.results) {
+      returned[id] = true;
       ++uses[id];
+    }
   }
 
   Partition run(llvm::MutableArrayRef<Chain> chains);
@@ -37,11 +40,13 @@ private:
   Offer offer(const Node &user, unsigned operand);
   bool merge(const Home &a, const Home &b);
   bool postpone(const Home &home, unsigned stage);
+  void orderOffers(SmallVectorImpl<Offer> &offers);
   void join(NodeId id);
   bool reduceAcrossRows(NodeId id);
   void anchor(NodeId id);
   void store(NodeId id, const std::string &why);
   bool followsFromBetterStore(NodeId id) const;
+  bool followsFromNarrowProduct(NodeId id) const;
   void release(NodeId id, const std::string &why);
   unsigned firstStage(const Node &user) const;
   void spreadAffinity(NodeId id, const Home &home);
@@ -59,6 +64,7 @@ private:
   Footprint footprint;
   /// Of a node with a home: whether later stages can get its value.
   std::vector<bool> released;
+  std::vector<bool> returned;
   /// The nodes and results that take each node.
   std::vector<unsigned> uses;
   /// Of a node with no home: a space that reads it, or what it is made of, row by row.

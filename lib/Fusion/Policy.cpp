@@ -8,14 +8,19 @@ bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &
                     const Target &target) {
   // A block streams this many elements in about the time that a second launch takes.
   constexpr int64_t ElementsPerBlock = 32768;
-  // A strided block needs this many neighbouring rows to fill its sectors.
-  constexpr int64_t StridedRowsPerBlock = 32;
-  int64_t rowsPerBlock = strided ? StridedRowsPerBlock : 1;
-  int64_t blocksPerRow = strided ? 1 : target.maxCluster;
-  if (!sizes.knows(rows))
-    return !strided || sizes.knows(columns);
-  return sizes.atMost(columns, ElementsPerBlock * blocksPerRow / rowsPerBlock) ||
-         !sizes.atMost(rows, target.multiprocessors * rowsPerBlock / (strided ? 1 : 8));
+  // A block holds so much of enough strided rows to fill its sectors.
+  constexpr int64_t LongestStrided = 1024;
+  if (strided)
+    return sizes.atMost(columns, LongestStrided);
+  return !sizes.knows(rows) || sizes.atMost(columns, ElementsPerBlock * target.maxCluster) ||
+         !sizes.atMost(rows, target.multiprocessors / 8);
+}
+
+bool dwarfsRows(const Expr &rows, const Expr &reduced, const Expr &columns, Sizes &sizes) {
+  // Reading the rows again then costs little, and so does a second launch.
+  constexpr int64_t Ratio = 64, FewestElements = 1 << 20;
+  return columns != reduced && sizes.atMost(reduced * Ratio, columns) &&
+         sizes.atMost(FewestElements, rows * columns);
 }
 
 std::optional<Expr> choosePartsAcrossRows(const Expr &rows, const Expr &columns, unsigned totals,

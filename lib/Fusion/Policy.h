@@ -24,6 +24,10 @@ constexpr unsigned CheapOperations = 32;
 bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &sizes,
                     const Target &target);
 
+/// Whether work on `columns` elements of each row is so much more than the reduction of `reduced`
+/// that it does better with a schedule of its own.
+bool dwarfsRows(const Expr &rows, const Expr &reduced, const Expr &columns, Sizes &sizes);
+
 /// The number of partial results per column, if a row kernel should also reduce its columns to
 /// so many `totals`.
 std::optional<Expr> choosePartsAcrossRows(const Expr &rows, const Expr &columns, unsigned totals,

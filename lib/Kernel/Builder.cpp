@@ -189,6 +189,8 @@ void Builder::loop(const Twine &name, const Expr &begin, const Expr &end, const 
   int64_t min = begin.getRange().min, max = (end - 1).getRange().max;
   if (begin.getConstant() && end.getConstant() && step.getConstant())
     max -= (max - min) % *step.getConstant();
+  if (begin.getConstant() && end.getConstant() && min == max)
+    return body(begin);
   For loop{.begin = begin, .end = end, .step = step};
   loop.body = nested([&] { body(loop.variable = newVariable(name, min, max)); });
   if (!loop.body.empty())

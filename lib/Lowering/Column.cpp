@@ -1,9 +1,12 @@
 // Lowers a reduction whose rows lie side by side in memory. Each lane of a thread's vector is a row
-// of its own, with its own accumulators. Every pass reads the block's tile again.
+// of its own, with its own accumulators. Unless the block's tile stays in registers, every pass
+// reads it again.
 
 #include "Accumulators.h"
 #include "Families.h"
 #include "Passes.h"
+
+#include "llvm/Support/MathExtras.h"
 
 #include <deque>
 
@@ -46,6 +49,30 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
   };
   auto visit = [&](const Expr &slot, const Expr &lane) { enter(slot, lane); };
 
+  auto stripFrom = [&](const Expr &base, int slots, const Expr &columns) {
+    return Strip(generator, lanes, slots, [&, base, columns](const Expr &slot) {
+      Expr column = builder.letIndex("k", base + slot * team.size + team.member);
+      generator.bind(Axis::Column, column);
+      Window window = placeRows();
+      window.guard.push_back({column, Condition::Lt, columns});
+      return window;
+    });
+  };
+  std::optional<Strip> tile;
+  if (schedule.holds) {
+    const Expr columns = group.getColumnExtents().front();
+    const int64_t slots =
+        llvm::divideCeil(std::max<int64_t>(sizes.upperBound(columns), 1), team.size);
+    tile.emplace(
+        stripFrom(0, static_cast<int>(std::min<int64_t>(slots, schedule.unroll)), columns));
+    SmallVector<TermRef> loads = group.getTerms(Term::Load);
+    llvm::erase_if(loads,
+                   [](TermRef load) { return (load->axes & RowsAndColumns) != RowsAndColumns; });
+    builder.comment("Load the tile, once.");
+    tile->fetch(loads);
+    builder.call(kir::Intrinsic::IssueLoads);
+  }
+
   for (const Pass &pass : orderPasses(group)) {
     for (const Sweep &sweep : pass.sweeps) {
       SmallVector<TermRef> elements = sweep.getElements();
@@ -53,21 +80,20 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
                       generator.linesOf(sweep.reduces.empty() ? elements : sweep.reduces));
       generator.hoist(elements, RowsAndColumns);
       Accumulators accumulators(generator, sweep.reduces, {schedule.vector});
-      int64_t step = int64_t(team.size) * schedule.unroll;
-      builder.loop("base", part * step, sweep.columns, parts * step, [&](const Expr &base) {
-        Strip strip(generator, lanes, schedule.unroll, [&](const Expr &slot) {
-          Expr column = builder.letIndex("k", base + slot * team.size + team.member);
-          generator.bind(Axis::Column, column);
-          Window window = placeRows();
-          window.guard.push_back({column, Condition::Lt, sweep.columns});
-          return window;
-        });
-        SmallVector<TermRef> streamed = loadsAlong(elements, setOf(Axis::Column));
-        strip.fetch(streamed);
+      auto sweepOver = [&](Strip &strip) {
         accumulators.add(strip, enter);
         if (!sweep.stores.empty())
           strip.compute({}, sweep.stores, visit);
-      });
+      };
+      int64_t step = int64_t(team.size) * schedule.unroll;
+      if (tile)
+        sweepOver(*tile);
+      else
+        builder.loop("base", part * step, sweep.columns, parts * step, [&](const Expr &base) {
+          Strip strip = stripFrom(base, schedule.unroll, sweep.columns);
+          strip.fetch(loadsAlong(elements, setOf(Axis::Column)));
+          sweepOver(strip);
+        });
       if (sweep.reduces.empty())
         continue;
       builder.comment("Join the shares.");

@@ -47,13 +47,6 @@ void addProduct(Builder &b, const Address &sum, Value left, Value right) {
   b.assign(sum, kir::apply(Op::Fma, {std::move(left), std::move(right), read(sum)}));
 }
 
-Op foldingOp(Reducer reducer) {
-  return reducer == Reducer::Prod  ? Op::Mul
-         : reducer == Reducer::Max ? Op::Max
-         : reducer == Reducer::Min ? Op::Min
-                                   : Op::Add;
-}
-
 void update(Builder &b, const Address &target, Op op, Value operand) {
   b.assign(target, kir::apply(op, {read(target), std::move(operand)}));
 }

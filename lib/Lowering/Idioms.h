@@ -25,8 +25,6 @@ Expr letUniformWarp(kir::Builder &b);
 void unrolled(kir::Builder &b, StringRef outer, int64_t outerCount, StringRef inner,
               int64_t innerCount, function_ref<void(const Expr &, const Expr &)> body);
 
-/// The operation with which a reducer that has no key takes in an element.
-Op foldingOp(Reducer reducer);
 /// `target = op(target, operand)`.
 void update(kir::Builder &b, const kir::Address &target, Op op, kir::Value operand);
 void addProduct(kir::Builder &b, const kir::Address &sum, kir::Value left, kir::Value right);

@@ -31,8 +31,8 @@ public:
 
     // Past this head size, the queries no longer fit in registers beside wgmma's accumulators.
     const bool small = std::max(s.depth, s.columns) <= 128;
-    const bool fitsWgmma = target.sm == 90 && target.sharedPerBlock >= Target().sharedPerBlock &&
-                           keys().strided && values().strided && (small || queries().strided);
+    const bool fitsWgmma =
+        hasWgmma(target) && keys().strided && values().strided && (small || queries().strided);
     SmallVector<StringRef> loops = {"mma"};
     if (fitsWgmma)
       loops.push_back("wgmma");

@@ -14,15 +14,33 @@ bool isColumnReduction(const Group &group) {
   return lead > 0 && !group.has(Term::ReduceRows);
 }
 
-static int preferredVector(const Group &group, FusedProgram &program) {
-  // Each lane of a vector has its own accumulators, in registers and then in shared memory.
-  constexpr int AccumulatorWords = 32;
+/// Of the accumulators of one result.
+static int countWords(const Group &group) {
   int words = 1;
   for (TermRef reduce : group.getTerms(Term::Reduce))
     words += (byteSize(reduce->type) + 3) / 4 + (reduce->reducer >= Reducer::ArgMax ? 2 : 0);
+  return words;
+}
+
+/// Whether each element takes so many instructions that more threads help more than more loads.
+static bool isBusy(const Group &group) {
+  return llvm::any_of(group.getTerms(Term::Apply),
+                      [](TermRef term) {
+                        return (term->axes & RowsAndColumns) == RowsAndColumns &&
+                               needsFloats(term->op) && term->op != Op::Div &&
+                               term->op != Op::Rsqrt && !term->approximate;
+                      }) &&
+         group.needsOnePass();
+}
+
+static int preferredVector(const Group &group, FusedProgram &program) {
+  // Each lane of a vector has its own accumulators, in registers and then in shared memory.
+  constexpr int AccumulatorWords = 32;
   SmallVector<Access> accesses = accessesAlong(group, RowsAndColumns);
   int vector = std::min(widestVector(accesses, Axis::Row, program),
-                        floorPowerOfTwo(AccumulatorWords / words));
+                        floorPowerOfTwo(AccumulatorWords / countWords(group)));
+  if (isBusy(group))
+    vector = std::min(vector, 4);
   return program.sizes.knows(group.rows) ? alignedVector(accesses, Axis::Row, vector, program)
                                          : vector;
 }
@@ -60,23 +78,71 @@ Expr chooseColumnParts(const Group &group, ScheduleContext &context) {
   return maxOf(minOf(floorDiv(blocks, tiles), ceilDiv(group.columns, share)), 2);
 }
 
+namespace {
+struct HeldTile {
+  int threads, lanes, slots;
+};
+} // namespace
+
+/// The block that keeps its whole tile in registers, if there is one.
+static std::optional<HeldTile> findHeldTile(const Group &group, int vector, int perSlot,
+                                            ScheduleContext &context) {
+  constexpr int DataRegisters = 32;
+  Sizes &sizes = context.program.sizes;
+  const SmallVector<Expr, 2> extents = group.getColumnExtents();
+  if (group.needsOnePass() || group.parts != 1 || extents.size() != 1 || !sizes.knows(extents[0]))
+    return std::nullopt;
+  const int slots = floorPowerOfTwo(DataRegisters / perSlot);
+  const int64_t length = classOf(extents[0], 1, 2048, 0, sizes);
+  const auto team = static_cast<int>(std::max<int64_t>(length / slots, 1));
+  // Half a line is the least that keeps device memory efficient.
+  int fewestLanes = 4;
+  for (const Access &access : withoutBroadcasts(accessesAlong(group, RowsAndColumns)))
+    fewestLanes =
+        std::max(fewestLanes, 64 / vector / byteSize(context.program.buffers[access.buffer].type));
+  const auto mostLanes = static_cast<int>(classOf(group.rows, 1, 4096, 4096, sizes) / vector);
+  const int lanes = std::max(std::min(std::max(Threads / team, fewestLanes), mostLanes), 1);
+  // What the warps exchange must fit in static shared memory.
+  const int words = team * lanes / std::max(WarpSize / lanes, 1) * vector * countWords(group);
+  if (length > 1024 || team * lanes > 1024 || words * 4 > 48 << 10)
+    return std::nullopt;
+  return HeldTile{std::max(team * lanes, WarpSize), lanes, static_cast<int>(length / team)};
+}
+
 ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool cooperative) {
   FusedProgram &program = context.program;
   Choices &choices = context.choices;
   ColumnSchedule schedule{};
   schedule.vector = choices.powerOfTwo("vector", preferredVector(group, program), 1, 16);
-  schedule.threads =
-      cooperative ? CooperativeThreads : choices.powerOfTwo("threads", Threads, WarpSize, 1024);
-  schedule.lanes = choices.powerOfTwo("lanes", preferredLanes(group, schedule.vector, context), 1,
-                                      schedule.threads);
   int perSlot =
       registersPerSlot(accessesAlong(group, RowsAndColumns), {Axis::Row, schedule.vector}, program);
-  schedule.unroll = choices.number(
-      "unroll", std::min(floorPowerOfTwo((group.parts == 1 ? 16 : 32) / perSlot), 8), 1, 16);
+  const std::optional<HeldTile> held = findHeldTile(group, schedule.vector, perSlot, context);
+  const int lanes = held ? held->lanes : preferredLanes(group, schedule.vector, context);
+  // A few blocks wait for each step down their columns in turn, so they take as few as they can.
+  const bool few =
+      !held && group.parts == 1 && lanes <= WarpSize / 4 &&
+      program.sizes.atMost(group.rows, context.target.multiprocessors * lanes * schedule.vector) &&
+      program.sizes.atMost(2 * Threads, group.columns);
+  schedule.threads = cooperative ? CooperativeThreads
+                                 : choices.powerOfTwo("threads",
+                                                      held  ? held->threads
+                                                      : few ? 1024
+                                                            : Threads,
+                                                      WarpSize, 1024);
+  schedule.lanes = choices.powerOfTwo("lanes", lanes, 1, schedule.threads);
+  const int team = schedule.threads / schedule.lanes;
+  const int registers = group.parts == 1 && !few ? 16 : 32;
+  const int inFlight = std::min(floorPowerOfTwo(registers / perSlot), isBusy(group) ? 1
+                                                                      : few         ? 4
+                                                                                    : 8);
+  schedule.unroll = choices.number("unroll", held ? held->slots : inFlight, 1, 32);
+  schedule.holds =
+      held && program.sizes.atMost(group.getColumnExtents()[0], int64_t(team) * schedule.unroll);
   schedule.blockReduce = chooseBlockReduce(choices);
   std::string summary = "Each block takes " + std::to_string(schedule.lanes * schedule.vector) +
                         " neighbouring results, and shares the terms of each among " +
-                        std::to_string(schedule.threads / schedule.lanes) + " threads.";
+                        std::to_string(team) + " threads" +
+                        (schedule.holds ? ", which keep them in registers." : ".");
   return {std::move(group), schedule, "column", summary};
 }
 

@@ -9,6 +9,11 @@ namespace tcc {
 /// The block size of both halves of a cooperative kernel.
 constexpr int CooperativeThreads = 256;
 
+/// With the shared memory that the loops on it count on.
+inline bool hasWgmma(const Target &target) {
+  return target.sm == 90 && target.sharedPerBlock >= Target().sharedPerBlock;
+}
+
 /// Appends the kernels that `group` becomes.
 void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled);
 

@@ -3,7 +3,7 @@
 // The loop and a thin loop's shape fix the order of the sum, so they look only at size
 // classes. The tile of the other loops does not, so it may look at an extent that is a constant.
 
-#include "MatmulSplit.h"
+#include "MatmulParts.h"
 #include "WgmmaCost.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -75,18 +75,15 @@ private:
 
   bool fitsWgmma() const {
     const MatmulProblem &problem = s.problem;
-    const DType type = problem.operands[0].value->type;
-    // On f8, wgmma keeps only about 14 bits of a sum.
-    if (!tensorCores || target.sm != 90 || (isFloat(type) && operandBytes == 1) ||
-        target.sharedPerBlock < Target().sharedPerBlock)
+    if (!tensorCores || !hasWgmma(target))
       return false;
+    // On f8, wgmma keeps only about 14 bits of a sum.
+    const bool isCoarse = isF8(problem.operands[0].value->type);
     for (const Product &product : problem.products)
-      if (product.left != problem.products[0].left ||
+      if (product.left != problem.products[0].left || (isCoarse && !product.term->approximate) ||
           problem.operands[product.right].alongDepth != rightRunsAlongDepth())
         return false;
-    return llvm::all_of(problem.operands, [&](const MatmulOperand &operand) {
-      return operand.strided && (operand.alongDepth || operandBytes == 2);
-    });
+    return llvm::all_of(problem.operands, std::mem_fn(&MatmulOperand::suitsWgmma));
   }
 
   Loop chooseLoop() {
@@ -196,6 +193,7 @@ private:
   void shapeWgmma() {
     const int stagedBytes = byteSize(s.problem.stagedType);
     s.tileDepth = SliceBytes / operandBytes;
+    s.promotes = isF8(s.problem.operands[0].value->type);
     // Two warps can move a tile. They also leave registers for the widest instruction.
     const bool moves =
         s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
@@ -228,7 +226,10 @@ private:
     s.storeWarps =
         choices.powerOfTwo("store_warps", moves && s.tileColumns * products > 128 ? 2 : 8, 2,
                            s.tileColumns == 192 ? 4 : 8);
-    s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : 2, 1, 16);
+    // Eight warps have registers to spare only beside a narrow tile, and if they load little.
+    const bool roomy = s.tileColumns * products <= 128 && !s.promotes &&
+                       loadsAlong(group.getStoredValues(), setOf(Axis::Row)).size() <= 1;
+    s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : roomy ? 4 : 2, 1, 16);
     // One more warp loads, and warpgroups are whole.
     s.threads = static_cast<int>(llvm::alignTo(s.tileRows / 16 + s.storeWarps + 1, 4)) * WarpSize;
     s.mostBlocks =
@@ -356,6 +357,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
       return;
     }
 
+  for (Group &copy : repackOperands(group, context))
+    scheduleGroup(std::move(copy), context, scheduled);
   std::optional<Group> combining;
   if (const int parts = chooseDepthParts(group, context); parts > 1)
     std::tie(group, combining) = splitDepth(group, parts, context.program);

@@ -127,7 +127,7 @@ private:
     }
     noteVectors(value, operand.getFastAxis());
     operand.vector = std::max(problem.getVector(largest, operand.getFastAxis()), 1);
-    if (operand.isPlain() && operand.vector * byteSize(value->type) == VectorBytes)
+    if (operand.isPlain())
       operand.strided = findStridedView(operand);
     operand.chooses =
         operand.vector > 1 && value->kind == Term::Apply && choosesVectors(value, operand);
@@ -182,6 +182,13 @@ private:
     const size_t axes = digits.size();
     if (axes < 2 || axes > MostAxes || hasVariables(view.origin) || view.strides.back() != 1 ||
         view.coordinates[axes - 1] != fast || view.coordinates[axes - 2] != slow)
+      return std::nullopt;
+    // The last axis may end anywhere, but each of its runs starts at a whole vector.
+    const int width = VectorBytes / byteSize(operand.value->type);
+    auto isAligned = [&](const Expr &offset) { return sizes.divides(width, offset); };
+    if (mostVector < width || buffers[operand.value->buffer].alignment < VectorBytes ||
+        !isAligned(view.origin) ||
+        !llvm::all_of(ArrayRef<Expr>(view.strides).drop_back(), isAligned))
       return std::nullopt;
     const int64_t mostStride = (int64_t(1) << 40) / byteSize(operand.value->type) - 1;
     for (auto [extent, stride] : llvm::zip(view.shape, view.strides))

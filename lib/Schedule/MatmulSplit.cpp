@@ -1,6 +1,6 @@
 // A split fixes the order of the sum, so it looks only at size classes.
 
-#include "MatmulSplit.h"
+#include "MatmulParts.h"
 
 #include "Reindexer.h"
 #include "WgmmaCost.h"
@@ -20,12 +20,13 @@ bool fitsTensorCores(const Group &group, const ScheduleContext &context) {
   const DType type = products.front()->operands[0]->type;
   if (llvm::any_of(products, [&](TermRef product) { return product->operands[0]->type != type; }))
     return false;
-  if (type == DType::F8E4M3 || type == DType::F8E5M2)
+  if (isF8(type))
     return context.target.sm >= 89;
   return context.target.sm >= 80 && (byteSize(type) <= 2 || (type == DType::F32 && context.tf32));
 }
 
-/// Asks the model about a problem in the middle of this one's size classes.
+/// Asks the model about problems in the middle of this one's size classes, and with the most rows
+/// of its class, a power of two.
 static int64_t preferredWgmmaParts(const Group &group, ScheduleContext &context) {
   Sizes &sizes = context.program.sizes;
   if (!sizes.knows(group.batch * group.rows * group.columns * group.depth) ||
@@ -42,12 +43,15 @@ static int64_t preferredWgmmaParts(const Group &group, ScheduleContext &context)
   for (const int64_t step = columns / 8, least = columns / 2;
        step >= 32 && columns - step > least && sizes.atMost(group.columns, columns - step);)
     columns -= step;
-  return chooseWgmmaParts({.batch = middle(group.batch, 1, 128),
-                           .rows = middle(group.rows, 64, 16384),
-                           .columns = columns * count,
-                           .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
-                           .fewestColumns = 64 * int(count)},
-                          context.target);
+  const WgmmaProblem typical{.batch = middle(group.batch, 1, 128),
+                             .rows = middle(group.rows, 64, 16384),
+                             .columns = columns * count,
+                             .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
+                             .fewestColumns = 64 * int(count),
+                             .allowsThreePanels = count == 1};
+  WgmmaProblem tallest = typical;
+  tallest.rows = classOf(group.rows, 64, 16384, 16384, sizes);
+  return chooseWgmmaParts({typical, tallest}, context.target);
 }
 
 /// Splitting costs a second kernel, so it is for a GPU left mostly idle through a long depth.

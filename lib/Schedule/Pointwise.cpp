@@ -27,6 +27,14 @@ static void exposeOddRows(Group &group, int vector, FusedProgram &program) {
   }
 }
 
+/// Whether a tensor is read at so many places that most of those loads hit a cache.
+static bool isStencil(ArrayRef<Access> accesses) {
+  llvm::SmallDenseMap<unsigned, int> loads;
+  return llvm::any_of(withoutBroadcasts(accesses), [&](const Access &access) {
+    return access.load && runsAlong(access.offset, Axis::Column) && ++loads[access.buffer] > 2;
+  });
+}
+
 ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   FusedProgram &program = context.program;
   Choices &choices = context.choices;
@@ -51,8 +59,8 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   int64_t oneWave = int64_t(context.target.multiprocessors) *
                     context.target.threadsPerMultiprocessor * schedule.vector;
   bool isSmall = program.sizes.atMost(group.rows * group.columns, oneWave);
-  int unroll =
-      RegistersInFlight / registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
+  int registers = registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
+  int unroll = isStencil(accesses) && registers <= 32 ? 2 : RegistersInFlight / registers;
   schedule.unroll = choices.number("unroll", isSmall || isLong ? 1 : unroll, 1, 16);
   return {std::move(group), schedule, "pointwise",
           "Each thread takes " + describeVectors(schedule.unroll, schedule.vector) + "."};

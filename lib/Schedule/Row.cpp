@@ -8,6 +8,9 @@
 
 namespace tcc {
 
+/// No more vectors fit in a thread's registers, whatever their size.
+static constexpr int MostSlots = 64;
+
 namespace {
 /// How many rows there are, as coarsely as will do: each class costs the JIT a compile.
 enum class Crowd : uint8_t { Handful, Few, Some, Many };
@@ -47,6 +50,7 @@ private:
   Team spreadRow(int64_t vectors, int heavy);
   Team streamRow(std::optional<int64_t> vectors);
   Team chooseTeam(std::optional<int64_t> vectors);
+  int preferredThreads(int64_t slots) const;
   void choosePrefetch(int64_t vectors);
 
   const Group &group;
@@ -91,7 +95,10 @@ void RowScheduler::chooseVectors() {
   bool aligned =
       !known || areAligned(ArrayRef<Access>(accesses).take_front(1), Axis::Column, widest, program);
   bool isShort = !aligned && sizes.atMost(group.columns, FewestPeeled * widest);
-  schedule.stage = !aligned && canStage() && choices.flag("stage", isShort);
+  bool isOneVector =
+      isShort && sizes.atMost(group.columns, widest / 2) &&
+      sizes.atMost(group.columns, alignedVector(accesses, Axis::Column, widest, program));
+  schedule.stage = !aligned && canStage() && choices.flag("stage", isShort && !isOneVector);
   std::optional<Expr> anchor = aligned || schedule.stage || extents.size() != 1 || reducesRows
                                    ? std::nullopt
                                    : findAnchor(accesses, extents[0], program);
@@ -146,6 +153,9 @@ Team RowScheduler::holdRow(int64_t vectors) {
   // 16 registers of data leave room for a full multiprocessor of threads; 32 for half of one.
   int light = std::min(floorPowerOfTwo(16 / registersPerSlot()), 16);
   int heavy = floorPowerOfTwo(32 / registersPerSlot());
+  // What comes from a cache needs fewer threads to hide it, and those need fewer shuffles.
+  if (!accesses.empty() && llvm::all_of(accesses, isBroadcast))
+    light = heavy;
   if (schedule.stage) {
     // Half a warp to a row would take 32 rows a block to keep the banks apart.
     int threads = floorPowerOfTwo(vectors / 32);
@@ -154,7 +164,12 @@ Team RowScheduler::holdRow(int64_t vectors) {
     return {threads, 1, static_cast<int>(vectors / threads), false};
   }
   // Up to 256 bytes, neighbouring threads take neighbouring vectors rather than a second slot.
-  auto threads = std::max(vectors / light, std::min<int64_t>(vectors, 16));
+  // In a pooling's window, a vector's neighbours belong to the next rows.
+  const bool isWindow =
+      schedule.vector * vectors <= 16 && llvm::none_of(accesses, [](const Access &access) {
+        return isDense(access.offset, Axis::Column);
+      });
+  auto threads = std::max(vectors / light, isWindow ? 1 : std::min<int64_t>(vectors, 16));
   if (countRealigned() > 0 && threads > 16 && threads <= 2 * WarpSize && isSlight(vectors))
     threads /= 2;
   Crowd crowd = vectors <= WarpSize || reducesRows ? Crowd::Many : classifyRows();
@@ -220,6 +235,27 @@ Team RowScheduler::chooseTeam(std::optional<int64_t> vectors) {
   return holdRow(*vectors);
 }
 
+int RowScheduler::preferredThreads(int64_t slots) const {
+  // The GPU starts a block every 1.2 ns at best, in which time its memory moves this much.
+  constexpr int64_t LeastBytes = 4096;
+  if (group.rows == 1)
+    return WarpSize;
+  int64_t bytes = 0;
+  for (const Access &access : accesses)
+    if (!isBroadcast(access))
+      bytes += slots * schedule.vector * byteSize(program.buffers[access.buffer].type);
+  // An odd row may fill little more than half of its slots.
+  if (schedule.stage)
+    bytes /= 2;
+  int threads = 128;
+  while (threads < 512 && threads * bytes < LeastBytes && !reducesRows)
+    threads *= 2;
+  // With a row for each bank, the teams of a warp can read shared memory without conflicts.
+  if (schedule.stage && schedule.threadsPerRow <= 8)
+    threads = std::max(threads, WarpSize * schedule.threadsPerRow);
+  return threads;
+}
+
 void RowScheduler::choosePrefetch(int64_t vectors) {
   // About two microseconds of loads. Much more would be evicted before its turn.
   constexpr int Mebibytes = 5;
@@ -244,16 +280,11 @@ RowSchedule RowScheduler::run() {
   schedule.cluster = choices.powerOfTwo("cluster", team.cluster, 1,
                                         schedule.threadsPerRow < WarpSize ? 1 : largestCluster());
   int smallest = std::max(schedule.threadsPerRow, WarpSize);
-  int preferred = group.rows == 1 ? smallest : 128;
-  // With a row for each bank, the teams of a warp can read shared memory without conflicts.
-  if (schedule.stage && schedule.threadsPerRow <= 8)
-    preferred = std::max(preferred, WarpSize * schedule.threadsPerRow);
+  int preferred = preferredThreads(team.streams ? MostSlots : team.slots);
   schedule.threads = cooperative ? CooperativeThreads
                                  : choices.powerOfTwo("threads", preferred, smallest,
                                                       schedule.cluster > 1 ? smallest : 1024);
 
-  // No more than this many vectors fit in a thread's registers, whatever their size.
-  constexpr int MostSlots = 64;
   int64_t width = int64_t(schedule.threadsPerRow) * schedule.cluster;
   int64_t needed = vectors ? std::max<int64_t>(*vectors / width, 1) : INT64_MAX;
   int64_t held = !team.streams && needed <= MostSlots ? needed

@@ -21,11 +21,12 @@ static bool repeats(const Expr &offset) {
   });
 }
 
+bool isBroadcast(const Access &access) {
+  return access.load && access.load->operands.empty() && repeats(access.offset);
+}
+
 SmallVector<Access> withoutBroadcasts(ArrayRef<Access> accesses) {
   SmallVector<Access> once(accesses.begin(), accesses.end());
-  auto isBroadcast = [](const Access &access) {
-    return access.load && access.load->operands.empty() && repeats(access.offset);
-  };
   if (!llvm::all_of(once, isBroadcast))
     llvm::erase_if(once, isBroadcast);
   return once;

@@ -6,6 +6,8 @@
 
 namespace tcc {
 
+/// Whether it reads each of its elements many times, and so mostly from a cache.
+bool isBroadcast(const Access &access);
 /// Those accesses that touch each element once, and so go to device memory; all, if none does.
 SmallVector<Access> withoutBroadcasts(ArrayRef<Access> accesses);
 /// The elements per vector that make the accesses along `axis` 16 bytes wide, or 1 if none runs

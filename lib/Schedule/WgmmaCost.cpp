@@ -76,20 +76,28 @@ WgmmaShape chooseWgmmaShape(const WgmmaProblem &problem, const Target &target) {
   return best;
 }
 
-int64_t chooseWgmmaParts(WgmmaProblem problem, const Target &target) {
+int64_t chooseWgmmaParts(ArrayRef<WgmmaProblem> problems, const Target &target) {
   // A split needs workspace, and has to be clearly better.
   constexpr double Margin = 0.9;
   constexpr int64_t FewestSlices = 3, MostParts = 32;
-  int64_t parts = 1;
-  double least = chooseWgmmaShape(problem, target).microseconds * Margin;
-  problem.stagedBytes = 4;
-  for (problem.parts = 2; problem.parts <= std::min(problem.slices / FewestSlices, MostParts);
-       problem.parts *= 2)
-    if (double time = chooseWgmmaShape(problem, target).microseconds; time < least) {
-      least = time;
-      parts = problem.parts;
+  auto meanTime = [&](int64_t parts) {
+    double product = 1;
+    for (WgmmaProblem problem : problems) {
+      problem.parts = parts;
+      problem.stagedBytes = parts > 1 ? 4 : problem.stagedBytes;
+      product *= chooseWgmmaShape(problem, target).microseconds;
     }
-  return parts;
+    return std::pow(product, 1 / double(problems.size()));
+  };
+  int64_t best = 1;
+  double least = meanTime(1) * Margin;
+  for (int64_t parts = 2; parts <= std::min(problems[0].slices / FewestSlices, MostParts);
+       parts *= 2)
+    if (double time = meanTime(parts); time < least) {
+      least = time;
+      best = parts;
+    }
+  return best;
 }
 
 } // namespace tcc

@@ -13,10 +13,6 @@ bool needsExactOperands(const Node &node) {
          (node.kind == Node::Elementwise && llvm::is_contained(Steps, node.op));
 }
 
-bool hasApproximateForm(Op op) {
-  return (op >= Op::Sqrt && op <= Op::Erf) || op == Op::Div || op == Op::Pow;
-}
-
 /// A mean is divided once a row, where the exact quotient costs nothing.
 bool dividesReduction(const Graph &graph, const Node &node) {
   if (node.op != Op::Div)
@@ -28,6 +24,14 @@ bool dividesReduction(const Graph &graph, const Node &node) {
          elementCount(dividend->shape) == elementCount(node.shape);
 }
 
+bool hasApproximateForm(const Graph &graph, const Node &node) {
+  if (node.kind == Node::Contract)
+    return byteSize(graph[node.operands[0]].type) == 1;
+  const Op op = node.op;
+  return node.kind == Node::Elementwise && !dividesReduction(graph, node) &&
+         (needsFloats(op) || op == Op::Pow);
+}
+
 } // namespace
 
 void markApproximate(Graph &graph) {
@@ -36,8 +40,7 @@ void markApproximate(Graph &graph) {
     exact[id] = !isNarrowFloat(graph[id].type);
   for (NodeId id = graph.nodes.size(); id-- > 0;) {
     Node &node = graph.nodes[id];
-    node.approximate = !exact[id] && node.kind == Node::Elementwise && node.type == DType::F32 &&
-                       hasApproximateForm(node.op) && !dividesReduction(graph, node);
+    node.approximate = !exact[id] && node.type == DType::F32 && hasApproximateForm(graph, node);
     if (exact[id] || needsExactOperands(node))
       for (NodeId operand : node.operands)
         exact[operand] = true;

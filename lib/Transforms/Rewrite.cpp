@@ -61,6 +61,21 @@ Node makeElementwise(Op op, const Node &like, ArrayRef<NodeId> operands) {
   return node;
 }
 
+Node makeView(const Graph &graph, NodeId operand, Shape shape, Index map) {
+  Node view = makeNode(Node::View, graph[operand], operand);
+  view.shape = std::move(shape);
+  view.map = std::move(map);
+  return view;
+}
+
+Node makeReduce(const Graph &graph, const Node &like, NodeId operand, ArrayRef<unsigned> axes) {
+  Node reduce = makeNode(Node::Reduce, like, operand);
+  reduce.reducer = like.reducer;
+  reduce.axes.assign(axes.begin(), axes.end());
+  reduce.shape = selectAxes(graph[operand].shape, reduce, /*reduced=*/false);
+  return reduce;
+}
+
 Node makeConstant(const Scalar &value, Location location) {
   Node node{Node::Constant, value.type};
   node.value = value;

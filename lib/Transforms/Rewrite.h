@@ -20,6 +20,10 @@ bool isEmpty(ArrayRef<Expr> shape);
 /// A node with the type, shape and location of `like`.
 Node makeNode(Node::Kind kind, const Node &like, ArrayRef<NodeId> operands);
 Node makeElementwise(Op op, const Node &like, ArrayRef<NodeId> operands);
+/// A view of `operand` whose `map` is written in `axesOf(shape)`.
+Node makeView(const Graph &graph, NodeId operand, Shape shape, Index map);
+/// `like`'s reducer and location, over `axes` of `operand`.
+Node makeReduce(const Graph &graph, const Node &like, NodeId operand, ArrayRef<unsigned> axes);
 Node makeConstant(const Scalar &value, Location location);
 
 } // namespace tcc

@@ -73,8 +73,8 @@ struct Node {
   SmallVector<unsigned, 2> axes;
   /// Written in `axesOf(shape)`.
   Index map;
-  /// Of an Elementwise: it feeds only results of 16 bits or fewer, so the GPU's approximate
-  /// instructions will do.
+  /// Of an Elementwise, or a Contract of 8-bit floats: it feeds only results of 16 bits or fewer,
+  /// so the GPU's approximate instructions will do.
   bool approximate = false;
   /// Of a Contract: the narrow type to which TX allows its result to be rounded before use.
   std::optional<DType> mayRoundTo;
@@ -83,6 +83,11 @@ struct Node {
   /// The user's variable that first held the value, if any.
   std::string name;
 };
+
+/// The extents of the operand's axes that a Reduce folds, or of those that it keeps.
+Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced);
+/// The index into a Reduce's operand with these entries on the kept and on the reduced axes.
+Index joinAxes(ArrayRef<Expr> kept, ArrayRef<Expr> reduced, const Node &reduce);
 
 struct Graph {
   /// The entry function's.

@@ -1,4 +1,4 @@
-// Facts about reducers that folding and the interpreter share.
+// Facts about reducers that several stages share.
 
 #pragma once
 
@@ -15,6 +15,14 @@ inline Scalar identityOf(Reducer reducer, DType type) {
   if (reducer == Reducer::Max && type != DType::Bool)
     return Scalar::ofReal(type, -INFINITY);
   return Scalar::ofInteger(type, reducer == Reducer::Prod);
+}
+
+/// The operation with which a Sum, Prod, Max or Min takes in an element.
+inline Op foldingOp(Reducer reducer) {
+  return reducer == Reducer::Prod  ? Op::Mul
+         : reducer == Reducer::Max ? Op::Max
+         : reducer == Reducer::Min ? Op::Min
+                                   : Op::Add;
 }
 
 } // namespace tcc

@@ -48,7 +48,7 @@ public:
 
   /// An unrolled loop over [0, count). A single step is built in place.
   void unrolled(const Twine &name, int64_t count, function_ref<void(const Expr &)> body);
-  /// A rolled loop. `step` is positive.
+  /// A rolled loop. `step` is positive. A single step is built in place.
   void loop(const Twine &name, const Expr &begin, const Expr &end, const Expr &step,
             function_ref<void(const Expr &)> body);
   /// A Constant condition builds one branch in place. An empty statement is dropped.

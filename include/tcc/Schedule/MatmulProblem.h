@@ -41,6 +41,8 @@ struct MatmulOperand {
   bool isPlain() const;
   /// The plain load along the depth of which it is at most a cast, or null.
   TermRef getSource() const;
+  /// Only 16-bit elements can be read across the depth.
+  bool suitsWgmma() const { return strided && (alongDepth || byteSize(value->type) == 2); }
   Axis getFastAxis() const { return alongDepth ? Axis::Depth : outer; }
 };
 

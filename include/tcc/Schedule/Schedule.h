@@ -52,7 +52,11 @@ struct RowSchedule {
 /// For reductions whose neighbours in memory belong to different rows. `lanes` threads side by side
 /// each take a vector of rows, and the block's other threads share out the columns.
 struct ColumnSchedule {
-  int threads, lanes, vector, unroll;
+  int threads, lanes, vector;
+  /// The vectors in flight per thread.
+  int unroll;
+  /// Whether those are all that the thread has, and stay in registers for every pass.
+  bool holds;
   BlockReduce blockReduce;
 };
 

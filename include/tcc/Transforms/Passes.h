@@ -16,9 +16,15 @@ void simplify(Graph &graph);
 /// Turns `sum(exp(a - max(a)) * g)` into a SumExp reduction, which needs no pass of its own.
 void formOnlineSoftmax(Graph &graph);
 
-/// Turns a reduction of values that needed one along their rows into one along those rows, and one
-/// of the rows' results.
-void reduceRowsFirst(Graph &graph);
+/// Takes a reduction over several axes in two steps: first the rows that were reduced before, or
+/// else the axes along which memory is read well.
+void orderReductions(Graph &graph);
+
+/// Writes out a reduction of a few terms that are made of broadcasts alone.
+void unrollPairwiseReductions(Graph &graph);
+
+/// Lets the sum and the squared deviations of more than a kernel can hold share one pass.
+void chunkLongVariances(Graph &graph);
 
 /// Turns a concatenation of very many pieces into a tree of smaller ones.
 void splitWideJoins(Graph &graph);

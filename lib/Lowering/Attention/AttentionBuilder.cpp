@@ -33,7 +33,7 @@ QueryTile AttentionBuilder::locate(const Expr &number) {
     const Expr pair = floorDiv(place, 2);
     row = down - 1 - pair + floorMod(place, 2) * (2 * pair + 1 - down);
   }
-  row = letBelow(b, "tileRow", row, down) * s.tileRows;
+  row = letBelow(b, "tile_row", row, down) * s.tileRows;
 
   generator.bind(Axis::Batch, batch);
   generator.bind(Axis::Row, row);
@@ -46,14 +46,14 @@ QueryTile AttentionBuilder::locate(const Expr &number) {
   if (s.parts > 1) {
     const Expr count = b.letIndex("count", maxOf(last - first, 0)), part = floorMod(batch, s.parts);
     const Expr share = b.letIndex("share", ceilDiv(count, s.parts));
-    first = b.letIndex("myFirst", first + part * share);
-    last = b.letIndex("myLast", minOf(first + share, last));
+    first = b.letIndex("my_first", first + part * share);
+    last = b.letIndex("my_last", minOf(first + share, last));
   }
   return {{batch, row, 0},
           first,
           last,
-          b.letIndex("clearBegin", key(s.scores.clear.begin)),
-          b.letIndex("clearEnd", key(s.scores.clear.end))};
+          b.letIndex("clear_begin", key(s.scores.clear.begin)),
+          b.letIndex("clear_end", key(s.scores.clear.end))};
 }
 
 ArrayPtr AttentionBuilder::loadQueries(const QueryTile &at, const Expr &first, const Expr &lane) {

@@ -21,7 +21,7 @@ public:
     const Generator::Scope scope(a.generator);
     at = a.locate(b.block());
     lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
-    const Expr firstRow = b.letIndex("firstRow", floorDiv(b.thread(), WarpSize) * WarpRows);
+    const Expr firstRow = b.letIndex("first_row", floorDiv(b.thread(), WarpSize) * WarpRows);
     const Value hasRows = allOf({{firstRow, Condition::Lt, s.tileRows},
                                  {at.tile.row + firstRow, Condition::Lt, a.group.rows}});
 
@@ -62,7 +62,7 @@ private:
 
   void attend(const Expr &step, const Expr &stage, const ArrayPtr &queries,
               OnlineSoftmax &softmax) {
-    const Expr keyTile = b.letIndex("keyTile", at.keyTileAt(step));
+    const Expr keyTile = b.letIndex("key_tile", at.keyTileAt(step));
     const PatchLoads loads = softmax.startLoads(keyTile);
     const ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2}, zeroOf(DType::F32));
     multiply(scores, queries, keys, stage);

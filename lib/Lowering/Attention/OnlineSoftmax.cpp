@@ -37,7 +37,7 @@ OnlineSoftmax::OnlineSoftmax(AttentionBuilder &a, const QueryTile &at, const Exp
   peak = b.registers("peak", DType::F32, {2}, f32(-INFINITY));
   total = b.registers("total", DType::F32, {2}, f32(0));
   decay = b.registers("decay", DType::F32, {2});
-  lastOffset = b.registers("lastOffset", DType::F32, {2}, f32(NAN));
+  lastOffset = b.registers("last_offset", DType::F32, {2}, f32(NAN));
   results = b.registers("results", DType::F32, {s.columns / 2}, f32(0));
   weights = b.registers("weights", a.attend->operands[1]->type, {s.tileKeys / 16, 8});
 }
@@ -239,7 +239,7 @@ SmallVector<std::pair<TermRef, ArrayPtr>> OnlineSoftmax::finishRows() {
       needed.push_back(term->kind == Term::Lookup ? term->operands[0] : term);
   SmallVector<std::pair<TermRef, ArrayPtr>> finished;
   for (TermRef term : needed)
-    finished.emplace_back(term, b.registers("ofRow", term->type, {2}));
+    finished.emplace_back(term, b.registers("of_row", term->type, {2}));
 
   Generator &generator = a.generator;
   b.unrolled("i", 2, [&](const Expr &i) {

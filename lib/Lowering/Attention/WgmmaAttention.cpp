@@ -125,7 +125,7 @@ private:
 
   /// Returns the stage.
   static Expr await(const Ring &ring, const Expr &step) {
-    const Relay::Turn next = ring.letTurn(ring.operand.name + "Stage", step);
+    const Relay::Turn next = ring.letTurn(ring.operand.name + "_stage", step);
     ring.awaitFull(next);
     return next.stage;
   }
@@ -209,7 +209,7 @@ private:
 
     const Expr count = letBelow(b, "later", at.last - at.first - 1, a.group.keys);
     b.loop("n", 0, count, 1, [&](const Expr &n) {
-      const Expr step = start + n, keyTile = b.letIndex("keyTile", at.keyTileAt(n + 1));
+      const Expr step = start + n, keyTile = b.letIndex("key_tile", at.keyTileAt(n + 1));
       const PatchLoads loads = softmax.startLoads(keyTile);
       const ArrayPtr scores = startScores(step + 1);
       startResults(softmax, step);

@@ -28,8 +28,8 @@ void MatmulBuilder::finishResults(const Tile &tile, const Spread &rows, const Sp
   auto storeRun = [&](const Expr &i, const Expr &first) {
     SmallVector<ArrayPtr> results;
     for (size_t n = 0; n < held.size(); ++n)
-      results.push_back(
-          b.registers(program.buffers[group.stores[n].buffer].name + "s", held[n]->type, {width}));
+      results.push_back(b.registers(program.buffers[group.stores[n].buffer].name + "_reg",
+                                    held[n]->type, {width}));
     b.unrolled("e", width, [&](const Expr &e) {
       Bindings bindings = loads.bindingsAt(i, first + e);
       bindings.append(known(i, first + e));

@@ -37,8 +37,8 @@ Tile MatmulBuilder::locateTile(const Expr &number, const Expr &rank) {
     height = floorMod(down, band) == 0 ? Expr(band) : b.letIndex("height", minOf(down - top, band));
     place = floorMod(place, across * band);
   }
-  const Expr row = letBelow(b, "tileRow", top + floorMod(place, height), down);
-  const Expr column = letBelow(b, "tileColumn", floorDiv(place, height), across);
+  const Expr row = letBelow(b, "tile_row", top + floorMod(place, height), down);
+  const Expr column = letBelow(b, "tile_column", floorDiv(place, height), across);
   return {batch, (row * clusterRows + floorMod(rank, clusterRows)) * schedule.tileRows,
           (column * schedule.clusterColumns + floorDiv(rank, clusterRows)) * schedule.tileColumns,
           part, part * countSlices() * schedule.tileDepth};

@@ -21,8 +21,8 @@ public:
     lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
     const Index warp = unflatten(floorDiv(b.thread(), WarpSize),
                                  {s.tileRows / s.warpRows, s.tileColumns / s.warpColumns});
-    warpRow = b.letIndex("warpRow", warp[0] * s.warpRows);
-    warpColumn = b.letIndex("warpColumn", warp[1] * s.warpColumns);
+    warpRow = b.letIndex("warp_row", warp[0] * s.warpRows);
+    warpColumn = b.letIndex("warp_column", warp[1] * s.warpColumns);
     for (const MatmulOperand &operand : m.operands)
       stages.emplace_back(m, operand, m.tileExtent(operand));
     sums = m.makeSums({s.warpRows / 16, s.warpColumns / 8, 4});

@@ -33,7 +33,7 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
         plain && llvm::all_of(m.boundsOf(pointAt(down - 1, across - 1), axes),
                               [](const Condition &bound) { return bound.prove() == true; });
     const ArrayPtr values =
-        b.registers(m.program.buffers[load->buffer].name + "s", load->type,
+        b.registers(m.program.buffers[load->buffer].name + "_reg", load->type,
                     {down, across / sharers}, inside ? nullptr : zeroOf(load->type));
     unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
       const Point point = pointAt(i, j * width);
@@ -100,21 +100,31 @@ ArrayPtr OperandPatch::compute(DType type) const {
 
   Builder &b = m.b;
   const int64_t down = loads.slow.spread.size(), across = loads.fast.spread.size();
-  ArrayPtr values = b.registers(operand.name + "Values", type, {down, across},
+  ArrayPtr values = b.registers(operand.name + "_values", type, {down, across},
                                 keepsZero ? nullptr : zeroOf(type));
   const int64_t width = std::min<int64_t>(operand.vector, loads.fast.spread.width);
+  const TermRef held =
+      type == operand.value->type && width > 1 ? beforeRounding(operand.value) : operand.value;
   unrolled(b, "i", down, "j", across / width, [&](const Expr &i, const Expr &j) {
     const Value inside =
         allOf(m.boundsOf(loads.pointAt(i, j * width), {operand.outer, Axis::Depth}));
     b.when(keepsZero ? boolean(true) : inside, [&] {
+      const ArrayPtr run =
+          held == operand.value ? nullptr : b.registers("run", held->type, {width});
       b.unrolled("e", width, [&](const Expr &e) {
         const Expr at = j * width + e;
         const Point point = loads.pointAt(i, at);
         Bindings bindings = loads.bindingsAt(i, at);
         if (m.bindReductions && operand.outer == Axis::Row)
           bindings.append(m.bindReductions(point[Axis::Row]));
-        b.assign({values, {i, at}}, convert(m.evaluate(operand.value, point, bindings)[0], type));
+        const Value value = m.evaluate(held, point, bindings)[0];
+        if (run)
+          b.assign({run, {e}}, value);
+        else
+          b.assign({values, {i, at}}, convert(value, type));
       });
+      if (run)
+        b.copy({{values, {i, j * width}}, {run, {0}}, int(width)});
     });
   });
   return values;

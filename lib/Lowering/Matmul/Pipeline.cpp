@@ -31,8 +31,8 @@ void CopyPipeline::run(const Expr &steps, function_ref<void(const Expr &, const 
 }
 
 void Relay::initialize(const Twine &name, int64_t fillers, int64_t readers) {
-  fullBarriers = b.shared(name + "Full", DType::I64, {stages});
-  freeBarriers = b.shared(name + "Free", DType::I64, {stages});
+  fullBarriers = b.shared(name + "_full", DType::I64, {stages});
+  freeBarriers = b.shared(name + "_free", DType::I64, {stages});
   b.unrolled("stage", stages, [&](const Expr &stage) {
     b.call(Intrinsic::BarrierInit, full({stage}), integer(fillers));
     b.call(Intrinsic::BarrierInit, free({stage}), integer(readers));

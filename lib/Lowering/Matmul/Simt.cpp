@@ -21,11 +21,11 @@ public:
     placeThread();
     for (const MatmulOperand &operand : m.operands) {
       const DType type = sumTypeOf(operand.value->type);
-      slices.push_back(b.shared(operand.name + "Tile", type,
+      slices.push_back(b.shared(operand.name + "_tile", type,
                                 {s.stages, s.tileDepth, m.tileExtent(operand)},
                                 s.pad ? VectorBytes / byteSize(type) : 0));
       fragments.push_back(
-          b.registers(operand.name + "Part", type, {s.stages, spreadOf(operand).size()}));
+          b.registers(operand.name + "_part", type, {s.stages, spreadOf(operand).size()}));
     }
     sums = m.makeSums({s.threadRows, s.threadColumns});
     if (s.stages == 1)
@@ -60,8 +60,8 @@ private:
       return Spread{b.letIndex(name, warp * lanes * count + lane * width), count / width, width,
                     lanes * width};
     };
-    rows = spread("myRow", at[0], at[2], lanesDown, s.threadRows);
-    columns = spread("myColumn", at[1], at[3], lanesAcross, s.threadColumns);
+    rows = spread("my_row", at[0], at[2], lanesDown, s.threadRows);
+    columns = spread("my_column", at[1], at[3], lanesAcross, s.threadColumns);
   }
 
   const Spread &spreadOf(const MatmulOperand &operand) const {

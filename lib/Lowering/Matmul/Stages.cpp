@@ -12,7 +12,7 @@ Stages::Stages(MatmulBuilder &m, const MatmulOperand &operand, int64_t extent)
   const MatmulSchedule &s = m.schedule;
   const int64_t panel = 128 / byteSize(operand.value->type);
   const int64_t panels = (transposed ? extent : s.tileDepth) / panel;
-  Array wanted{operand.name + "Tile", Array::Shared, operand.value->type, {s.stages}};
+  Array wanted{operand.name + "_tile", Array::Shared, operand.value->type, {s.stages}};
   if (transposed || panels > 1)
     wanted.shape.push_back(panels);
   wanted.shape.append({transposed ? s.tileDepth : extent, panel});
@@ -46,7 +46,7 @@ void Stages::loadWithTma(const MatmulOperand &source, const Point &point, const 
 
   std::vector<TensorMap> &maps = b.getKernel().tensorMaps;
   TensorMap map{
-      source.name + "Map", {m.arrayOf(source.value), {view.origin}}, view.shape, view.strides};
+      source.name + "_map", {m.arrayOf(source.value), {view.origin}}, view.shape, view.strides};
   map.box.assign(view.shape.size() - 2, 1);
   map.box.append({rows, width});
   maps.push_back(std::move(map));
@@ -109,7 +109,7 @@ void Stages::readFragment(const Address &into, const Expr &stage, const Expr &fi
 
 ArrayPtr Stages::readFragments(const Expr &stage, const Expr &first, int64_t count,
                                const Expr &depth, const Expr &lane) const {
-  ArrayPtr fragments = m.b.registers(operand.name + "Part", array->type,
+  ArrayPtr fragments = m.b.registers(operand.name + "_part", array->type,
                                      {count, VectorBytes / byteSize(array->type)});
   m.b.unrolled("i", count, [&](const Expr &i) {
     readFragment({fragments, {i, 0}}, stage, first + i * 16, depth, lane);

@@ -189,7 +189,7 @@ void buildThinMmaLoop(MatmulBuilder &m) {
       values.push_back(patch.compute(type));
     // Word `w` of a fragment of `words` comes from the run `outer(w)`.
     auto gather = [&](unsigned o, int64_t words, const Expr &firstRun, const Expr &k) {
-      ArrayPtr fragment = b.registers(m.operands[o].name + "Part", type, {words * word});
+      ArrayPtr fragment = b.registers(m.operands[o].name + "_part", type, {words * word});
       unrolled(b, "w", words, "e", word, [&](const Expr &w, const Expr &e) {
         const Index from = unflatten(w, {2, words / 2});
         b.assign({fragment, {w * word + e}},

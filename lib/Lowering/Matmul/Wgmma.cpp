@@ -64,7 +64,8 @@ private:
   static int64_t registersFor(int64_t columns) { return columns / 2 + 32; }
   std::optional<Registers> shareRegisters() const {
     const int64_t groups = s.threads / Warpgroup, storers = s.storeWarps / 4;
-    const int64_t launch = launchRegisters(), loader = 24, multiplier = registersFor(width);
+    const int64_t launch = launchRegisters(), loader = 24,
+                  multiplier = registersFor(s.promotes ? 2 * width : width);
     if (multiplier <= launch)
       return std::nullopt;
     const int64_t rest = launch * groups - loader - multiplier * multipliers;
@@ -123,15 +124,60 @@ private:
            [&](const Expr &step) { slices.awaitFree(slices.turnOf(step)); });
   }
 
+  /// Starts to multiply a slice. If `earlier` is 0, what was in `sums` is dropped.
+  void multiply(const ArrayPtr &sums, const Expr &warp, const Expr &step, const Expr &earlier) {
+    // The assembler wants each instruction to fit in the registers that a thread starts with.
+    const int64_t piece = registersFor(width) <= launchRegisters() ? width : width / 2;
+    const int64_t deep = stepDepth(left.array->type);
+    const Relay::Turn turn = slices.letTurn("stage", step);
+    slices.awaitFull(turn);
+    b.call(Intrinsic::WarpgroupFence);
+    unrolled(b, "k", s.tileDepth / deep, "j", width / piece, [&](const Expr &k, const Expr &j) {
+      b.call(Intrinsic::WarpgroupMma,
+             {{sums, {j * (piece / 2)}},
+              left.at(turn.stage, floorDiv(warp, 4) * 64, k * deep),
+              right.at(turn.stage, j * piece, k * deep)},
+             {integer(piece), boolean(left.transposed), boolean(right.transposed),
+              allOf({{0, Condition::Lt, earlier + k}})});
+    });
+    b.call(Intrinsic::WarpgroupCommit);
+  }
+
+  using Release = function_ref<void(const Expr &step)>;
+
+  /// A slice is released once the next has started, so the tensor cores never wait.
+  void sumTile(const ArrayPtr &sums, const Expr &warp, const Expr &first, Release release) {
+    b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+      const Expr step = b.letIndex("step", first + slice);
+      multiply(sums, warp, step, slice);
+      b.call(Intrinsic::WarpgroupWait, {}, {integer(1)});
+      b.when(allOf({{0, Condition::Lt, slice}}), [&] { release(step + s.stages - 1); });
+    });
+    b.call(Intrinsic::WarpgroupWait, {{sums, {0}}}, {integer(0)});
+    release(first + m.countSlices() + s.stages - 1);
+  }
+
+  /// While one warpgroup adds, the other has the tensor cores.
+  void sumTileBySlices(const ArrayPtr &sums, const Expr &warp, const Expr &first, Release release) {
+    b.unrolled("i", width / 2, [&](const Expr &i) { b.assign({sums, {i}}, zeroOf(sums->type)); });
+    b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+      const Expr step = b.letIndex("step", first + slice);
+      const ArrayPtr ofSlice = b.registers("slice_sums", sums->type, {width / 2});
+      multiply(ofSlice, warp, step, 0);
+      b.call(Intrinsic::WarpgroupWait, {{ofSlice, {0}}}, {integer(0)});
+      release(step);
+      b.unrolled("i", width / 2, [&](const Expr &i) {
+        update(b, {sums, {i}}, Op::Add, read({ofSlice, {i}}));
+      });
+    });
+  }
+
   void buildMultipliers(const Expr &anyWarp) {
     m.labelProducts("Each of these warpgroups multiplies 64 rows of the tile.");
     claimRegisters(&Registers::multiplier);
     const Expr warp = letBelow(b, "multiplier", anyWarp, 4 * multipliers);
-    // The assembler wants each instruction to fit in the registers that a thread starts with.
-    const int64_t piece = registersFor(width) <= launchRegisters() ? width : width / 2;
     const Expr lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
-    const DType type = left.array->type;
-    const ArrayPtr sums = b.registers("sums", sumTypeOf(type), {width / 2});
+    const ArrayPtr sums = b.registers("sums", sumTypeOf(left.array->type), {width / 2});
     // A lane tells the block of its number, if that one loads for this.
     const int64_t down = s.getClusterRows();
     Value tells = allOf({{lane, Condition::Lt, s.cluster}});
@@ -149,27 +195,10 @@ private:
     };
 
     forEachTile([&](const Expr &round, const Expr &) {
-      b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
-        const Expr step = b.letIndex("step", round * m.countSlices() + slice);
-        const Relay::Turn turn = slices.letTurn("stage", step);
-        slices.awaitFull(turn);
-        b.call(Intrinsic::WarpgroupFence);
-        unrolled(b, "k", s.tileDepth / stepDepth(type), "j", width / piece,
-                 [&](const Expr &k, const Expr &j) {
-                   const Expr depth = k * stepDepth(type);
-                   b.call(Intrinsic::WarpgroupMma,
-                          {{sums, {j * (piece / 2)}},
-                           left.at(turn.stage, floorDiv(warp, 4) * 64, depth),
-                           right.at(turn.stage, j * piece, depth)},
-                          {integer(piece), boolean(left.transposed), boolean(right.transposed),
-                           allOf({{0, Condition::Lt, slice + k}})});
-                 });
-        b.call(Intrinsic::WarpgroupCommit);
-        b.call(Intrinsic::WarpgroupWait, {}, {integer(1)});
-        b.when(allOf({{0, Condition::Lt, slice}}), [&] { release(step + s.stages - 1); });
-      });
-      b.call(Intrinsic::WarpgroupWait, {{sums, {0}}}, {integer(0)});
-      release((round + 1) * m.countSlices() + s.stages - 1);
+      if (s.promotes)
+        sumTileBySlices(sums, warp, round * m.countSlices(), release);
+      else
+        sumTile(sums, warp, round * m.countSlices(), release);
 
       b.comment("Hand the tile over.");
       tiles.awaitFree(tiles.turnOf(round));

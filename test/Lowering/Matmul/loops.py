@@ -40,6 +40,8 @@ PACKED = """def f(a: T[M, 2 * K], w: u8[N, K], s: T[N, K]):
     return a @ (stack([w & 15, w >> 4], axis=-1).reshape(N, -1).to(T) * scales).T"""
 REPEATED = "def f(a: T[M, K], w: T[K, N]): return a @ repeat_interleave(w, 4, axis=1)"
 PROLOGUES = [DEQUANTISED, PACKED, REPEATED, RECIPROCAL, JOINED, GATHERED, STRIDED]
+NARROWED = "def f(a: T[M, K], b: T[N, K]): return (a @ b.T).to(bf16)"
+SLICED = "def f(a: T[M, K], b: T[K, N]): return a[:, :131] @ b[:131, :67]"
 NORMED = "def f(x: T[M, K], g: T[K], w: T[N, K]): return layer_norm(x, g) @ w.T"
 
 ODD, ALIGNED, WIDE = "M=67 N=131 K=135", "M=136 N=144 K=272", "M=264 N=272 K=272"
@@ -85,6 +87,11 @@ def cases():
     yield from each([LINEAR], [ALIGNED, "M=70 N=67 K=16"], "bf16 i8 u8", ring)
     yield from each([LINEAR], [ALIGNED], "f32", f"{ring} --tf32")
     yield from each([LINEAR, GATED], ["M=72 N=72 K=256"], "bf16", "loop=wgmma split_depth=2")
+    yield from each([SLICED], [ALIGNED], "bf16", ring)
+    yield from each([NARROWED], [ALIGNED], "f8e4m3 f8e5m2", ring, f"{ring} {LARGE} cluster=2")
+    repacked = f"{ring} repack=1"
+    yield from each(everything, [ODD], "bf16", repacked)
+    yield from each(LAYOUTS, [ODD], "i8 f8e4m3", repacked)
     # Parts of which the last is short, or empty.
     for loop in ["simt", "mma", "wgmma", "thin", "thin_mma"]:
         splits = [f"loop={loop} split_depth={parts}" for parts in (3, 16)]

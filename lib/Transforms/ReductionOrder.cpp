@@ -1,5 +1,4 @@
-// A loss is often a total over rows that each needed a reduction of their own. Reduced row by row
-// first, it joins their kernel, and its input is read once.
+// Takes a reduction over several axes in two steps, where the first then makes a better kernel.
 
 #include "Rewrite.h"
 
@@ -9,6 +8,9 @@
 
 namespace tcc {
 
+/// A loss is often a total over rows that each needed a reduction of their own. Reduced row by row
+/// first, it joins their kernel, and its input is read once.
+///
 /// The axes of an earlier reduction that `total`'s operand is computed from, if `total` reduces
 /// those and more of the same shape. The search is bounded, which keeps the pass linear.
 static SmallVector<unsigned, 2> findRowAxes(const Graph &graph, const Node &total) {
@@ -28,23 +30,39 @@ static SmallVector<unsigned, 2> findRowAxes(const Graph &graph, const Node &tota
   return {};
 }
 
-void reduceRowsFirst(Graph &graph) {
+/// The axes but the last, if that one makes runs too short and odd for vectors, as the channels of
+/// a group do when they come last. Down the other axes, whole lines are read.
+static SmallVector<unsigned, 2> findOuterAxes(Graph &graph, const Node &total) {
+  constexpr int64_t ShortestOuter = 64, LongestRun = 64, WholeVectors = 16;
+  const Shape &shape = graph[total.operands[0]].shape;
+  const ArrayRef<unsigned> axes = total.axes;
+  if (axes.size() < 2 || axes.back() + 1 != shape.size() || axes.end()[-2] + 2 == shape.size())
+    return {};
+  Expr outer = 1;
+  for (unsigned axis : axes.drop_back())
+    outer *= shape[axis];
+  Sizes &sizes = graph.sizes;
+  if (!sizes.atMost(shape.back(), LongestRun) || !sizes.atMost(ShortestOuter, outer) ||
+      sizes.divides(WholeVectors, shape.back()))
+    return {};
+  return {axes.begin(), axes.end() - 1};
+}
+
+void orderReductions(Graph &graph) {
   rewriteGraph(graph, [&](Node node, NodeId) {
     if (node.kind != Node::Reduce || node.reducer >= Reducer::ArgMax)
       return graph.add(std::move(node));
-    Node rows = makeNode(Node::Reduce, graph[node.operands[0]], node.operands);
-    rows.axes = findRowAxes(graph, node);
-    if (rows.axes.empty())
+    SmallVector<unsigned, 2> first = findRowAxes(graph, node);
+    if (first.empty())
+      first = findOuterAxes(graph, node);
+    if (first.empty())
       return graph.add(std::move(node));
-    rows.reducer = node.reducer;
-    rows.location = node.location;
-    for (unsigned axis : llvm::reverse(rows.axes)) {
-      rows.shape.erase(rows.shape.begin() + axis);
+    for (unsigned axis : llvm::reverse(first)) {
       node.axes.erase(llvm::find(node.axes, axis));
       for (unsigned &later : node.axes)
         later -= later > axis;
     }
-    node.operands = {graph.add(std::move(rows))};
+    node.operands = {graph.add(makeReduce(graph, node, node.operands[0], first))};
     return graph.add(std::move(node));
   });
 }

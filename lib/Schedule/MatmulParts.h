@@ -1,4 +1,5 @@
-// Whether a matmul's depth is split among blocks, and what that shares with the choice of a loop.
+// The kernels that may run before and after a matmul's own, and what their choice shares with that
+// of its loop.
 
 #pragma once
 
@@ -9,9 +10,15 @@ namespace tcc {
 /// A row of a tile that the tensor cores read.
 constexpr int SliceBytes = 128;
 
+inline bool isF8(DType type) { return isFloat(type) && byteSize(type) == 1; }
 bool fitsTensorCores(const Group &group, const ScheduleContext &context);
 /// Whether each part of the depth is so long that TX promises it several partial sums.
 bool isLongSum(const Group &group, Sizes &sizes);
+
+/// Makes `group` read copies of the operands that `wgmma` cannot, where that pays, and returns the
+/// groups that make them.
+SmallVector<Group, 0> repackOperands(Group &group, ScheduleContext &context);
+
 /// 1 if it is not split.
 int chooseDepthParts(const Group &group, ScheduleContext &context);
 
