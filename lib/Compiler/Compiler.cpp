@@ -14,6 +14,7 @@ static llvm::Error optimize(Graph &graph) {
   unrollPairwiseReductions(graph);
   orderReductions(graph);
   chunkLongVariances(graph);
+  splitGatedProducts(graph);
   simplify(graph);
   splitWideJoins(graph);
   formFusedMultiplyAdds(graph);

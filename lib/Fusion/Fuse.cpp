@@ -78,7 +78,7 @@ std::vector<Root> GroupBuilder::assignBuffers(ArrayRef<unsigned> destinations) {
 std::vector<Placement> GroupBuilder::splitAtJoins(NodeId id, const Placement &whole) {
   // Shorter runs would waste part of every vector; more pieces, registers.
   constexpr int64_t ShortestRun = 8;
-  constexpr size_t MostPieces = 4;
+  constexpr size_t MostPieces = 9;
   while (graph[id].kind == Node::Cast)
     id = graph[id].operands[0];
   const Node &node = graph[id];

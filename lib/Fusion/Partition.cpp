@@ -209,8 +209,13 @@ bool Partitioner::merge(const Home &a, const Home &b) {
     return a.rowOf == b.rowOf;
   const Group &g = x.group, &h = y.group;
   bool matmul = g.kind == Group::Matmul;
+  // Reductions of different lengths cannot be split together.
+  auto isShort = [&](const Group &group) {
+    return keepsRowsWhole(group.rows, group.columns, x.strided, sizes, target);
+  };
   if (g.kind != h.kind || g.rows != h.rows || x.strided != y.strided ||
       (matmul && (g.batch != h.batch || g.columns != h.columns || g.depth != h.depth)) ||
+      (!matmul && g.columns != h.columns && !(isShort(g) && isShort(h))) ||
       (g.parts != 1 && h.parts != 1 && g.parts != h.parts) ||
       x.anchors + y.anchors > (matmul ? MaxContractions : MaxReductions) || !postpone(a, y.stage) ||
       !postpone(b, x.stage))

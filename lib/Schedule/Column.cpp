@@ -7,10 +7,14 @@ namespace tcc {
 
 static constexpr int Threads = 256;
 
-bool isColumnReduction(const Group &group) {
+bool isColumnReduction(const Group &group, FusedProgram &program) {
   int lead = 0;
-  for (const Access &access : withoutBroadcasts(accessesAlong(group, RowsAndColumns)))
-    lead += runsAlong(access.offset, Axis::Column) ? -1 : runsAlong(access.offset, Axis::Row);
+  for (const Access &access : withoutBroadcasts(accessesAlong(group, RowsAndColumns))) {
+    // What neighbouring rows share suits either family.
+    if (!isBroadcast(access) ||
+        LaneAnalysis({Axis::Row, 2}, program).patternOf(access.offset) != Pattern::Uniform)
+      lead += runsAlong(access.offset, Axis::Column) ? -1 : runsAlong(access.offset, Axis::Row);
+  }
   return lead > 0 && !group.has(Term::ReduceRows);
 }
 
@@ -68,9 +72,10 @@ Expr chooseColumnParts(const Group &group, ScheduleContext &context) {
   Sizes &sizes = context.program.sizes;
   int vector = preferredVector(group, context.program);
   int lanes = preferredLanes(group, vector, context);
-  // Four blocks on each multiprocessor, and for each thread enough steps to pay for its partial.
-  constexpr int64_t BlocksPerMultiprocessor = 4, ShortestShare = 16;
-  int64_t blocks = context.target.multiprocessors * BlocksPerMultiprocessor;
+  // Four blocks on each multiprocessor, or all that fit; and for each thread enough steps to pay
+  // for its partial.
+  constexpr int64_t ShortestShare = 16;
+  int64_t blocks = int64_t(context.target.multiprocessors) * (isBusy(group) ? 8 : 4);
   int64_t share = Threads / lanes * ShortestShare;
   Expr tiles = maxOf(ceilDiv(group.rows, lanes * vector), 1);
   if (sizes.atMost(group.columns, 4 * share) || sizes.atMost(blocks / 2 + 1, tiles))

@@ -22,7 +22,7 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context);
 std::optional<ScheduledGroup> scheduleTranspose(const Group &group, ScheduleContext &context);
 
 /// Whether most of a reduction's memory runs across its rows.
-bool isColumnReduction(const Group &group);
+bool isColumnReduction(const Group &group, FusedProgram &program);
 /// The parts that it takes to fill the GPU; 1 if the rows alone do.
 Expr chooseRowParts(const Group &group, ScheduleContext &context);
 Expr chooseColumnParts(const Group &group, ScheduleContext &context);

@@ -86,6 +86,12 @@ private:
     return llvm::all_of(problem.operands, std::mem_fn(&MatmulOperand::suitsWgmma));
   }
 
+  /// Whether a tile on wgmma, though mostly empty, takes less time than a thread for each result.
+  bool fillsTile() const {
+    return fitsWgmma() && !sizes.atMost(group.rows, 8) && !sizes.atMost(group.columns, 8) &&
+           !sizes.atMost(group.depth, 8);
+  }
+
   Loop chooseLoop() {
     // Up to here ordinary cores keep up with memory.
     const int64_t simtRows = tensorCores ? 4 : 8;
@@ -98,7 +104,7 @@ private:
     if (isLongSum(group, sizes))
       loop = Loop::Thin;
     else if (mayBeUntiled && sizes.atMost(group.rows, 16) && sizes.atMost(group.columns, 16) &&
-             sizes.atMost(group.depth, 64))
+             sizes.atMost(group.depth, 64) && !fillsTile())
       loop = Loop::Untiled;
     else if (streams && deep && !sizes.atMost(group.rows, 2) && sizes.atMost(group.rows, ThinRows))
       loop = Loop::ThinMma;

@@ -21,14 +21,19 @@ struct Team {
   bool streams;
 };
 
+/// Those that differ from row to row, and so come from device memory; failing that, all.
+SmallVector<Access> findRowAccesses(const Group &group) {
+  SmallVector<Access> accesses = accessesAlong(group, RowsAndColumns);
+  return accesses.empty() ? accessesAlong(group, setOf(Axis::Column)) : accesses;
+}
+
 class RowScheduler {
 public:
   RowScheduler(const Group &group, ScheduleContext &context, bool cooperative)
       : group(group), program(context.program), sizes(program.sizes), target(context.target),
         choices(context.choices), cooperative(cooperative), extents(group.getColumnExtents()),
-        accesses(
-            accessesAlong(group, setOf(Axis::Column) | (group.rows == 1 ? 0 : setOf(Axis::Row)))),
-        reducesRows(group.has(Term::ReduceRows)), isSplit(group.parts != 1 && !reducesRows) {}
+        accesses(findRowAccesses(group)), reducesRows(group.has(Term::ReduceRows)),
+        isSplit(group.parts != 1 && !reducesRows) {}
 
   RowSchedule run();
 
@@ -60,7 +65,6 @@ private:
   Choices &choices;
   bool cooperative;
   SmallVector<Expr, 2> extents;
-  /// Those that differ from row to row, and so come from device memory.
   SmallVector<Access> accesses;
   bool reducesRows, isSplit;
   RowSchedule schedule{};

@@ -38,7 +38,7 @@ static void scheduleReduction(Group group, ScheduleContext &context,
                               std::vector<ScheduledGroup> &scheduled) {
   Choices &choices = context.choices;
   auto scheduleAlone = [&](Group part, bool cooperative) {
-    auto family = isColumnReduction(part) ? scheduleColumns : scheduleRows;
+    auto family = isColumnReduction(part, context.program) ? scheduleColumns : scheduleRows;
     finish(family(std::move(part), context, cooperative), context, scheduled);
   };
   if (!canSplit(group))
@@ -46,7 +46,8 @@ static void scheduleReduction(Group group, ScheduleContext &context,
 
   // The group's own length may be that of another space that was merged into it.
   group.columns = group.getColumnExtents().front();
-  Expr parts = (isColumnReduction(group) ? chooseColumnParts : chooseRowParts)(group, context);
+  Expr parts = (isColumnReduction(group, context.program) ? chooseColumnParts
+                                                          : chooseRowParts)(group, context);
   if (choices.isOverridden("split") || parts.getConstant())
     parts = choices.number("split", parts.getConstant().value_or(1), 1, 1 << 16);
   if (parts == 1)

@@ -150,7 +150,8 @@ void chunkLongVariances(Graph &graph) {
     const std::optional<Squares> squares = matchSquares(graph, graph[id]);
     for (NodeId other : squares ? reductionsOf.lookup(squares->x) : SmallVector<NodeId, 1>())
       if (graph[other].axes == graph[id].axes)
-        lengths[id] = lengths[other] = chooseChunk(graph[squares->x].shape, graph[id], graph.sizes);
+        for (NodeId member : {id, other})
+          lengths[member] = chooseChunk(graph[squares->x].shape, graph[id], graph.sizes);
   }
   if (llvm::all_of(lengths, [](const auto &entry) { return entry.second == 0; }))
     return;

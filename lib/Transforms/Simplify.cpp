@@ -199,9 +199,30 @@ private:
       return twin->second;
     if (isByteAs16BitFloat(source) && node.type >= DType::F32)
       return widenDirectly(node);
-    if (graph[source].kind == Node::Concat && byteSize(node.type) < byteSize(graph[source].type))
+    const bool narrows = byteSize(node.type) < byteSize(graph[source].type);
+    if (narrows && graph[source].kind == Node::Concat)
       return narrowEachPiece(node);
+    if (narrows && transposesArithmetic(graph[source]))
+      return narrowBeforeView(node);
     return simplifyUniform(node);
+  }
+
+  bool transposesArithmetic(const Node &view) const {
+    if (view.kind != Node::View || view.map.empty() || view.shape.size() < 2)
+      return false;
+    const Node &operand = graph[view.operands[0]];
+    return operand.kind == Node::Elementwise && view.map.back() == axesOf(view.shape).end()[-2] &&
+           elementCount(operand.shape) == elementCount(view.shape);
+  }
+
+  /// What is stored for a matmul is the cast, which then lies as it was computed.
+  NodeId narrowBeforeView(Node cast) {
+    Node view = graph[cast.operands[0]];
+    view.type = cast.type;
+    cast.operands = view.operands;
+    cast.shape = graph[view.operands[0]].shape;
+    view.operands = {add(std::move(cast))};
+    return add(std::move(view));
   }
 
   /// Whether `id` is a cast of a `bool`, an `i8` or a `u8` to `f16` or `bf16`, which is exact.

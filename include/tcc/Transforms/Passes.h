@@ -26,6 +26,9 @@ void unrollPairwiseReductions(Graph &graph);
 /// Lets the sum and the squared deviations of more than a kernel can hold share one pass.
 void chunkLongVariances(Graph &graph);
 
+/// Turns the two halves of a product's columns into two products, if they are then combined.
+void splitGatedProducts(Graph &graph);
+
 /// Turns a concatenation of very many pieces into a tree of smaller ones.
 void splitWideJoins(Graph &graph);
 
