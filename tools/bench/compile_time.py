@@ -24,6 +24,7 @@ SHAPES = {
     "reduced results": (3, "return tuple([sum(x + i, -1) for i in range(STEPS)])"),
     "joined pieces": (1, "return cat([x + i for i in range(STEPS)])"),
     "views": (3, "for i in range(STEPS): x = x[::-1].T + i\nreturn x"),
+    "norms and matmuls": (10, "for i in range(STEPS): x = rms_norm(x) @ y\nreturn x"),
     "matmuls": (2, "for i in range(STEPS): x = sin(x @ y)\nreturn x"),
 }
 

@@ -5,6 +5,7 @@ run workloads -k 'memory/(soft|rms)' --peers copy
 run sweep --peers copy            row lengths from 8 to 262,144
 run shapes                        matmuls of random sizes and layouts, beside cuBLAS
 run ablations                     each optimisation turned off
+run variants                      other attentions, odd transposes and f64
 run tune 'softmax M=1024 N=4096,4097 T=bf16 : vector=4,8 pad=0,1 | no-specialize' ...
                                   every combination of the listed sizes and --schedule settings;
                                   the program is a workload or a path, and @FILE reads one a line
@@ -36,6 +37,7 @@ from .suites import Job, Settings
 from .workloads import ROOT
 
 MAX_ATTEMPTS = 5
+DEFAULT_PEERS = {"tune": "copy", "ablations": "copy", "variants": "copy,eager,cudnn"}
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -47,9 +49,7 @@ def parse_arguments() -> argparse.Namespace:
         fromfile_prefix_chars="@",
     )
     add = parser.add_argument
-    add(
-        "words", nargs="*", metavar="SUITE", help="workloads, sweep, shapes, ablations, or as above"
-    )
+    add("words", nargs="*", metavar="SUITE", help="workloads, sweep, or another of those above")
     add("-k", "--filter", default="", help="a regular expression over `family/workload sizes`")
     add("--peers", help=f"all, none, or some of {','.join(suites.PEERS)}; for tune, copy")
     add("-o", "--json", type=Path, default=ROOT / "build" / "bench.json", help="the results")
@@ -78,7 +78,7 @@ def select_jobs(options: argparse.Namespace) -> list[Job]:
     for job in jobs:
         if re.search(options.filter, f"{job.case.family}/{job.case}"):
             job.case.inputs()  # Names a missing size before any GPU time is spent.
-            default = suites.COPY if job.suite in ("tune", "ablations") else "all"
+            default = DEFAULT_PEERS.get(job.suite, "all")
             wanted = parse_peers(options.peers or default)
             selected.append(
                 dataclasses.replace(job, peers=tuple(p for p in job.peers if p in wanted))

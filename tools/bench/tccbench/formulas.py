@@ -77,6 +77,25 @@ def kl_loss(student: Tensor, teacher: Tensor) -> Tensor:
     return functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
 
 
+def channel_norm(x: Tensor, w: Tensor) -> Tensor:
+    return functional.layer_norm(x.mT, w.shape, w, eps=1e-6).mT.contiguous()
+
+
+def group_norm_nhwc(x: Tensor, w: Tensor) -> Tensor:
+    variance, mean = torch.var_mean(wide(x), (1, 3), keepdim=True, correction=0)
+    return functional.silu((x - mean) * torch.rsqrt(variance + 1e-5) * w).to(x.dtype)
+
+
+def distances(a: Tensor, b: Tensor) -> Tensor:
+    return wide(a).square().sum(-1)[:, None] + wide(b).square().sum(-1) - 2 * (a @ b.T)
+
+
+def fp8_linear(x: Tensor, w: Tensor, scale: Tensor) -> Tensor:
+    if x.dtype == torch.float64 or not x.is_cuda:
+        return wide(x) @ wide(w).T * scale
+    return torch._scaled_mm(x, w.T, scale, torch.ones_like(scale), out_dtype=torch.bfloat16)
+
+
 def swiglu(x: Tensor) -> Tensor:
     gate, up = x.chunk(2, -1)
     return functional.silu(gate) * up
@@ -128,6 +147,17 @@ FORMULAS: dict[str, Formula] = {
     "kl_loss": kl_loss,
     "layernorm_backward": layernorm_backward,
     "lora": lambda x, w, a, b: x @ w.T + 2 * ((x @ a.T) @ b.T),
+    "batch_norm": lambda x, w, b: functional.batch_norm(x, None, None, w, b, training=True).relu(),
+    "channel_norm": channel_norm,
+    "column_softmax": lambda x: x.softmax(0),
+    "distances": distances,
+    "fp8_linear": fp8_linear,
+    "group_norm_nhwc": group_norm_nhwc,
+    "linear_layernorm": lambda x, w, r, g, b: functional.layer_norm(x @ w.T + r, g.shape, g, b),
+    "max_pool": lambda x: functional.max_pool2d(x, 2),
+    "odd_matmul": lambda a, b: a @ b,
+    "packed_gate": lambda x, w, b: swiglu(functional.linear(x, w, b)),
+    "variance": lambda x: x.var(),
     "nn": lambda a, b: a @ b,
     "nt": lambda a, b: a @ b.T,
     "tn": lambda a, b: a.T @ b,

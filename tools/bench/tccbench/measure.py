@@ -125,9 +125,8 @@ class Session:
     ) -> Timing:
         results = tensors.as_list(call(0))
         row.bytes = row.bytes or fixture.input_bytes + sum(x.nbytes for x in results)
-        if fixture.checker:
-            fixture.checker.check(results, peer)
-        entry = Timing()
+        error = fixture.checker.check(results, peer) if fixture.checker else None
+        entry = Timing(relative_error=error if row.workload in FORMULAS else None)
         if self.on_gpu:
             fixture.recordings.append((entry, timing.record(call, len(fixture.inputs))))
         return entry

@@ -38,6 +38,7 @@ COLUMNS = {
     },
     "matmul": {"eager (cuBLAS)": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
     "further": {"eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
+    "common": {"eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
     "attention": {"cuDNN": [CUDNN], "FlashAttention-2": [FLASH], "FlexAttention": [FLEX]},
 }  # fmt: skip
 
@@ -111,11 +112,6 @@ def summarize(results: Results) -> list[str]:
     lines += extremes("Speed against cuBLAS on random bf16 matmuls", shapes, [EAGER], ".2f")
     lines += extremes("The same on `mma.sync`", shapes, [EAGER], ".2f", f"{TCC} {MMA_SYNC}")
     ours = [(row, row.timings[TCC]) for row in results.select("workloads") if TCC in row.timings]
-    if times := [timing.compile_ms for _, timing in ours if timing.compile_ms]:
-        lines.append(
-            f"- Source to loaded kernels, cold cache: median {statistics.median(times):.0f} ms,"
-            f" slowest {max(times):.0f} ms."
-        )
     if known := [(row, n) for row, t in ours if (n := total(t, "spill_bytes")) is not None]:
         spilled = ", ".join(f"`{row.workload} {row.size}` ({n} B)" for row, n in known if n)
         lines.append(f"- Register spills, over {len(known)} sizes: {spilled or 'none'}.")
@@ -130,7 +126,7 @@ def family_table(results: Results, family: str) -> str:
         us, timing = row.best(TCC), row.timings.get(TCC, Timing())
         if family == "memory":
             rates = [show(us and row.bytes / us / 1e3, ".0f"), show(row.speedup([COPY]), ".0%")]
-        elif family == "further":
+        elif family in ("further", "common"):
             rates = []
         else:
             flops = (timing.explain or {}).get("flops")
@@ -139,7 +135,7 @@ def family_table(results: Results, family: str) -> str:
         ours = f"**{us:.1f}**" if us else "failed"
         return [row.workload, row.size, *times, ours, show(row.speedup(RIVALS), ".2f"), *rates]
 
-    rates = {"memory": ["GB/s", "of copy"], "further": []}.get(family, ["TFLOP/s"])
+    rates = {"memory": ["GB/s", "of copy"], "further": [], "common": []}.get(family, ["TFLOP/s"])
     header = ["workload", "size", *peers, "tcc", "against best peer", *rates]
     return table(header, map(cells, rows)) if rows else ""
 
@@ -187,6 +183,37 @@ def ablation_table(results: Results) -> str:
     return table(header, lines, 3) if lines else ""
 
 
+def variant_table(results: Results) -> str:
+    def cells(row: Row, name: str) -> list[str]:
+        peer = next((p for p in (CUDNN, COPY, EAGER) if row.best(p)), None)
+        theirs = row.timings[peer] if peer else Timing()
+        labels = [row.title, f"{row.workload} {row.size}", ""]
+        return [
+            *(labels if name == TCC else ["", "", f"`{name.removeprefix(TCC).strip()}`"]),
+            {CUDNN: "cuDNN", EAGER: "cuBLAS"}.get(peer or "", peer or ""),
+            show(row.timings[name].us, ".1f") or "failed",
+            show(theirs.us, ".1f"),
+            *(
+                show(t.relative_error if peer == CUDNN else None, ".2e")
+                for t in (row.timings[name], theirs)
+            ),
+        ]
+
+    header = ["case", "program", "setting", "peer", "tcc", "peer's", "tcc's error", "peer's error"]
+    rows = results.select("variants")
+    lines = [cells(row, name) for row in rows for name in row.timings if name.startswith(TCC)]
+    return table(header, lines, 4) if lines else ""
+
+
+def compile_table(results: Results) -> str:
+    lines = []
+    for family in FAMILIES:
+        timings = (row.timings.get(TCC, Timing()) for row in results.select("workloads", family))
+        if times := [timing.compile_ms for timing in timings if timing.compile_ms]:
+            lines.append([family, f"{statistics.median(times):.0f}", f"{max(times):.0f}"])
+    return table(["workloads", "median, ms", "slowest, ms"], lines, 1) if lines else ""
+
+
 def machine_line(results: Results) -> str:
     text = "{gpu}, CUDA {cuda}, PyTorch {torch}, tcc {tcc}. Times are in microseconds."
     return text.format(**results.machine) if results.machine else ""
@@ -199,6 +226,9 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
     "matmul": lambda results: family_table(results, "matmul"),
     "attention": lambda results: family_table(results, "attention"),
     "further": lambda results: family_table(results, "further"),
+    "common": lambda results: family_table(results, "common"),
+    "variants": variant_table,
+    "compile": compile_table,
     "sweep": sweep_table,
     "ablations": ablation_table,
 }

@@ -20,6 +20,8 @@ class Timing:
     refused: bool = False
     #: From source to loaded kernels with a cold cache.
     compile_ms: float | None = None
+    #: In norm, from the reference; None where there is no formula.
+    relative_error: float | None = None
     #: What `--explain --json` prints.
     explain: dict[str, Any] | None = None
 

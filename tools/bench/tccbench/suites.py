@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,7 +52,7 @@ class Settings:
 
 
 def peers_of(case: Case) -> tuple[str, ...]:
-    if case.family == "attention":
+    if case.family == "attention" and case.path in all_workloads():
         return (FLEX,) if case.name == "softcap_window_attention" else (CUDNN, FLASH)
     # torch.compile would only call cuBLAS too.
     if case.path in LAYOUTS or case.name in ("linear", "sgemm", "batched"):
@@ -101,10 +102,10 @@ def shapes() -> list[Job]:
     return jobs
 
 
-def ablations() -> list[Job]:
-    lines = (Path(__file__).parents[1] / "ablations.txt").read_text().splitlines()
+def read_specs(suite: str) -> list[Job]:
+    lines = (Path(__file__).parents[1] / f"{suite}.txt").read_text().splitlines()
     pairs = (line.split("=>") for line in lines if line and not line.startswith("#"))
-    return [job for title, spec in pairs for job in parse_spec(spec, "ablations", title.strip())]
+    return [job for title, spec in pairs for job in parse_spec(spec, suite, title.strip())]
 
 
 def expand(words: list[str]) -> list[str]:
@@ -131,4 +132,10 @@ def parse_spec(spec: str, suite: str = "tune", title: str = "") -> list[Job]:
     ]
 
 
-SUITES = {"workloads": workloads, "shapes": shapes, "ablations": ablations, "sweep": sweep}
+SUITES: dict[str, Callable[[], list[Job]]] = {
+    "workloads": workloads,
+    "shapes": shapes,
+    "ablations": lambda: read_specs("ablations"),
+    "variants": lambda: read_specs("variants"),
+    "sweep": sweep,
+}

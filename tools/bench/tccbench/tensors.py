@@ -85,8 +85,12 @@ class Checker:
         self.input_tolerance = max((TOLERANCE.get(x.dtype, 0.0) for x in inputs), default=0.0)
         self.rounds_operands = case.family != "memory"
 
-    def check(self, results: Sequence[Tensor], is_peer: bool) -> None:
-        """A peer may round every step to its inputs' type, so only its error in norm is bounded."""
+    def check(self, results: Sequence[Tensor], is_peer: bool) -> float:
+        """A peer may round every step to its inputs' type, so only its error in norm is bounded.
+
+        Returns the largest such error.
+        """
+        largest = 0.0
         for index, (got, want) in enumerate(zip(results, self.expected, strict=True)):
             if got.shape != want.shape:
                 raise WrongResult(f"result {index} has shape {got.shape}, not {want.shape}")
@@ -101,6 +105,8 @@ class Checker:
             share = float(error.norm()) / max(size, 1e-300)
             if not share <= tolerance / 2:
                 raise WrongResult(f"result {index} is off by {share:.2g} in norm")
+            largest = max(largest, share)
             typical = size / max(want.numel(), 1) ** 0.5
             if not is_peer and (wrong := int((error > (want.abs() + typical) * tolerance).sum())):
                 raise WrongResult(f"{wrong} elements of result {index} are wrong")
+        return largest

@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 WORKLOADS = ROOT / "test" / "acceptance" / "workloads"
-FAMILIES = ("memory", "matmul", "attention", "further")
+FAMILIES = ("memory", "matmul", "attention", "further", "common")
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ def all_workloads() -> list[Path]:
 
 
 def find_workload(name: str) -> Path:
-    """A workload by its name, or any program by its path."""
-    for path in all_workloads():
+    """A workload or one of the benchmarks' own programs by its name, or any program by its path."""
+    for path in [*all_workloads(), *Path(__file__).parents[1].glob("*/*.tx")]:
         if path.stem == name:
             return path
     if not Path(name).is_file():
