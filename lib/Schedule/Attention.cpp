@@ -36,7 +36,11 @@ public:
     SmallVector<StringRef> loops = {"mma"};
     if (fitsWgmma)
       loops.push_back("wgmma");
-    if (choices.oneOf("loop", loops.back(), loops) == "wgmma")
+    // One small tile for each matrix leaves a persistent block nothing to overlap.
+    const bool tiny = fitsWgmma && std::max(s.depth, s.columns) <= PanelWidth / 2 &&
+                      sizes.atMost(group.keys, PanelWidth) &&
+                      sizes.atMost(group.rows, WarpgroupRows);
+    if (choices.oneOf("loop", tiny ? "mma" : loops.back(), loops) == "wgmma")
       shapeWgmma(small);
     else
       shapeMma(small);

@@ -59,8 +59,10 @@ static int preferredLanes(const Group &group, int vector, ScheduleContext &conte
     lanes *= 2;
   if (lanes < WarpSize / 4 || sizes.atMost(group.rows, int64_t(WarpSize) * vector / 2))
     return lanes;
-  // Short columns leave nothing to share out: every thread takes its own.
-  if (sizes.atMost(group.columns, 16))
+  // Short columns leave little to share out: every thread takes its own, if that fills the GPU.
+  const int64_t oneWave = int64_t(context.target.multiprocessors) * 4 * Threads * vector;
+  if (sizes.atMost(group.columns, 16) ||
+      (sizes.atMost(group.columns, 64) && sizes.atMost(oneWave, group.rows)))
     return Threads;
   // Narrower tiles make more blocks, which may spare a split.
   int64_t wideTiles = int64_t(context.target.multiprocessors) * WarpSize * vector;

@@ -168,7 +168,10 @@ private:
     s.threads = rest / s.threadColumns;
     // Every thread must have an element of each slice to load.
     const int leastDepth = std::max(s.threads / std::min(s.tileRows, s.tileColumns), 2);
-    s.tileDepth = choices.powerOfTwo("tile_depth", 64 / sumBytes, leastDepth, 64);
+    // The few threads of a small tile need more in flight to stream a long depth.
+    const bool streams =
+        group.parts != 1 && sizes.atMost(group.rows, 64) && sizes.atMost(group.columns, 64);
+    s.tileDepth = choices.powerOfTwo("tile_depth", (streams ? 128 : 64) / sumBytes, leastDepth, 64);
     s.stages = choices.number("stages", 2, 1, 2);
     s.pad = choices.flag("pad", true);
     // A second block hides the barriers, if the accumulators and the loads leave room for it.

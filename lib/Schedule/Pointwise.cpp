@@ -35,6 +35,13 @@ static bool isStencil(ArrayRef<Access> accesses) {
   });
 }
 
+/// The loads whose elements lie apart. The wider a vector, the more lines each touches for a warp.
+static int64_t countStrided(ArrayRef<Access> accesses) {
+  return llvm::count_if(withoutBroadcasts(accesses), [](const Access &access) {
+    return access.load && !runsAlong(access.offset, Axis::Column);
+  });
+}
+
 ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   FusedProgram &program = context.program;
   Choices &choices = context.choices;
@@ -44,6 +51,8 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   constexpr size_t LongBody = 128;
   bool isLong = group.getTerms().size() > LongBody;
   int widest = widestVector(accesses, Axis::Column, program);
+  if (countStrided(accesses) > 4)
+    widest = std::max(widest / 2, 1);
   PointwiseSchedule schedule{};
   schedule.vector = choices.powerOfTwo("vector", isLong ? std::min(widest, 2) : widest, 1, 16);
   exposeOddRows(group, schedule.vector, program);

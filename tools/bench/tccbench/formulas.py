@@ -156,7 +156,7 @@ FORMULAS: dict[str, Formula] = {
     "linear_layernorm": lambda x, w, r, g, b: functional.layer_norm(x @ w.T + r, g.shape, g, b),
     "max_pool": lambda x: functional.max_pool2d(x, 2),
     "odd_matmul": lambda a, b: a @ b,
-    "packed_gate": lambda x, w, b: swiglu(functional.linear(x, w, b)),
+    "packed_gate": lambda x, w: swiglu(x @ w.T),
     "variance": lambda x: x.var(),
     "nn": lambda a, b: a @ b,
     "nt": lambda a, b: a @ b.T,
