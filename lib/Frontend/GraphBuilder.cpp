@@ -144,7 +144,7 @@ static Shape without(ArrayRef<Expr> shape, ArrayRef<unsigned> axes) {
 }
 
 NodeId GraphBuilder::reduce(Reducer reducer, NodeId operand, ArrayRef<unsigned> axes) {
-  bool givesIndex = reducer == Reducer::ArgMax || reducer == Reducer::ArgMin;
+  bool givesIndex = findsPosition(reducer);
   const Node &source = nodes[operand];
   if (axes.empty())
     return givesIndex ? broadcast(constant(Scalar::ofInteger(DType::I64, 0)), source.shape)

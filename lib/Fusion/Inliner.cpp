@@ -119,7 +119,7 @@ TermRef Inliner::reduce(NodeId id) {
   Expr column = axisVariable(Axis::Column, term.expr);
   for (NodeId operand : node.operands)
     term.operands.push_back(pull(operand, joinAxes(kept, unflatten(column, folded), node)));
-  if (node.reducer == Reducer::ArgMax || node.reducer == Reducer::ArgMin)
+  if (findsPosition(node.reducer))
     term.operands.push_back(terms.position(column));
   return like(id, std::move(term));
 }

@@ -291,7 +291,7 @@ bool Partitioner::reduceAcrossRows(NodeId id) {
   NodeId operand = node.operands[0];
   const NodePlan &plan = result.nodes[operand];
   std::optional<Home> from = plan.home ? plan.home : affinity[operand];
-  if (!from || !from->spread || !plan.cut.empty() || node.reducer >= Reducer::ArgMax)
+  if (!from || !from->spread || !plan.cut.empty() || hasKey(node.reducer))
     return false;
   Space &space = result.spaceOf(*from);
   const Shape &shape = graph[operand].shape;

@@ -100,7 +100,7 @@ TermRef TermPool::lookup(TermRef index, const Expr &extent) {
 }
 
 TermRef TermPool::keyOf(TermRef reduce) {
-  if (reduce->reducer < Reducer::ArgMax)
+  if (!hasKey(reduce->reducer))
     return nullptr;
   return get({.kind = Term::Reduce,
               .type = reduce->operands[0]->type,

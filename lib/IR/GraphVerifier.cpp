@@ -94,7 +94,7 @@ struct NodeVerifier {
     const Node &weight = graph[node.operands.back()];
     if (weight.type != source.type || !mayMatch(weight.shape, source.shape))
       return "its weights differ from its operand in type or shape";
-    const bool givesIndex = node.reducer == Reducer::ArgMax || node.reducer == Reducer::ArgMin;
+    const bool givesIndex = findsPosition(node.reducer);
     return node.type == (givesIndex ? DType::I64 : source.type) ? nullptr : "its type is wrong";
   }
 

@@ -8,10 +8,6 @@ namespace tcc {
 
 using kir::Value;
 
-static bool findsPosition(TermRef fold) {
-  return fold->reducer == Reducer::ArgMax || fold->reducer == Reducer::ArgMin;
-}
-
 Accumulators::Accumulators(Generator &generator, ArrayRef<TermRef> folds, ArrayRef<int64_t> copies)
     : generator(generator), builder(generator.builder), copies(copies.begin(), copies.end()) {
   for (TermRef fold : folds) {
@@ -27,9 +23,9 @@ size_t Accumulators::declare(TermRef fold, std::optional<size_t> key) {
     if (state.fold == fold)
       return indexOf(state);
   // Of the positions that stand, the first wins.
-  const Reducer plain = findsPosition(fold) ? Reducer::Min : fold->reducer;
+  const Reducer plain = findsPosition(fold->reducer) ? Reducer::Min : fold->reducer;
   // A position of this kernel's own is as narrow as its indices. One that it loads need not be.
-  bool isNarrow = findsPosition(fold) && fold->operands.back()->kind == Term::Position &&
+  bool isNarrow = findsPosition(fold->reducer) && fold->operands.back()->kind == Term::Position &&
                   !builder.getKernel().wideIndices;
   DType type = isNarrow ? DType::I32 : fold->type;
   kir::ArrayPtr array =
@@ -56,7 +52,7 @@ void Accumulators::forEachCopy(function_ref<void(const Index &)> body) {
 Value Accumulators::rebase(const State &state, Value payload, const Value &from,
                            const Index &copy) {
   Value key = kir::read({states[*state.key].array, copy});
-  if (findsPosition(state.fold)) {
+  if (findsPosition(state.fold->reducer)) {
     Value stands = kir::apply(Op::Eq, {from, key});
     if (isFloat(key->type))
       stands = kir::apply(Op::Or, {stands, kir::apply(Op::Ne, {from, from})});
@@ -116,7 +112,7 @@ void Accumulators::addElement(const State &state, const Index &copy) {
   Value element = generator.evaluate(operands[0]);
   if (state.key) {
     Value payload;
-    if (last->kind == Term::Position && findsPosition(state.fold))
+    if (last->kind == Term::Position && findsPosition(state.fold->reducer))
       payload = kir::integer(generator.at(last->expr, last), state.array->type);
     else if (operands.size() == 2)
       payload = kir::convert(generator.evaluate(last), state.array->type);

@@ -13,13 +13,6 @@ SmallVector<TermRef> Sweep::getElements() const {
   return elements;
 }
 
-SmallVector<TermRef> Pass::getReduces() const {
-  SmallVector<TermRef> reduces;
-  for (const Sweep &sweep : sweeps)
-    reduces.append(sweep.reduces);
-  return reduces;
-}
-
 SmallVector<Pass, 2> orderPasses(const Group &group) {
   SmallVector<Pass, 2> passes;
   auto sweepOf = [&](size_t pass, const Expr &columns) -> Sweep & {

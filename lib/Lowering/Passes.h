@@ -19,8 +19,6 @@ struct Sweep {
 /// Sweeps that need only the reductions of earlier passes.
 struct Pass {
   SmallVector<Sweep, 1> sweeps;
-
-  SmallVector<TermRef> getReduces() const;
 };
 
 /// Each reduction goes in the first pass that can have it. The stores of elements, and the

@@ -22,7 +22,7 @@ bool isColumnReduction(const Group &group, FusedProgram &program) {
 static int countWords(const Group &group) {
   int words = 1;
   for (TermRef reduce : group.getTerms(Term::Reduce))
-    words += (byteSize(reduce->type) + 3) / 4 + (reduce->reducer >= Reducer::ArgMax ? 2 : 0);
+    words += (byteSize(reduce->type) + 3) / 4 + (hasKey(reduce->reducer) ? 2 : 0);
   return words;
 }
 

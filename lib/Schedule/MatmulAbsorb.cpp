@@ -17,7 +17,7 @@ std::optional<Group> absorb(const Group &rows, const Group &matmul, FusedProgram
   const Store &store = rows.stores.front();
   Group group = orientMatmul(matmul, program);
   auto isSimple = [&](TermRef reduce) {
-    return reduce->reducer <= Reducer::Min && reduce->expr == group.depth;
+    return !hasKey(reduce->reducer) && reduce->expr == group.depth;
   };
   if (group.batch != 1 || group.rows != rows.rows || store.columns != group.depth ||
       !llvm::all_of(rows.getTerms(Term::Reduce), isSimple) ||

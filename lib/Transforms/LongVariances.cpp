@@ -22,7 +22,7 @@ struct Squares {
 };
 
 bool isPlainReduction(const Node &node) {
-  return node.kind == Node::Reduce && node.reducer < Reducer::ArgMax && isFloat(node.type) &&
+  return node.kind == Node::Reduce && !hasKey(node.reducer) && isFloat(node.type) &&
          !node.axes.empty();
 }
 

@@ -33,7 +33,7 @@ static bool isPairwise(const Graph &graph, NodeId root) {
 void unrollPairwiseReductions(Graph &graph) {
   constexpr int64_t MostTerms = 4;
   rewriteGraph(graph, [&](Node node, NodeId) {
-    if (node.kind != Node::Reduce || node.reducer >= Reducer::ArgMax || node.type == DType::Bool ||
+    if (node.kind != Node::Reduce || hasKey(node.reducer) || node.type == DType::Bool ||
         node.axes.size() != 1 || !isPairwise(graph, node.operands[0]))
       return graph.add(std::move(node));
     const Expr extent = graph[node.operands[0]].shape[node.axes[0]];

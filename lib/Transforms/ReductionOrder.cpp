@@ -50,7 +50,7 @@ static SmallVector<unsigned, 2> findOuterAxes(Graph &graph, const Node &total) {
 
 void orderReductions(Graph &graph) {
   rewriteGraph(graph, [&](Node node, NodeId) {
-    if (node.kind != Node::Reduce || node.reducer >= Reducer::ArgMax)
+    if (node.kind != Node::Reduce || hasKey(node.reducer))
       return graph.add(std::move(node));
     SmallVector<unsigned, 2> first = findRowAxes(graph, node);
     if (first.empty())

@@ -287,7 +287,7 @@ private:
     if (node.reducer == Reducer::SumExp ||
         !llvm::all_of(node.axes, [&](unsigned axis) { return shape[axis] == 1; }))
       return std::nullopt;
-    if (node.reducer == Reducer::ArgMax || node.reducer == Reducer::ArgMin)
+    if (findsPosition(node.reducer))
       return fill(node, Scalar::ofInteger(node.type, 0));
     Node view = makeNode(Node::View, node, node.operands);
     view.map = axesOf(node.shape);

@@ -31,6 +31,13 @@ enum class Reducer : uint8_t {
 };
 
 StringRef nameOf(Reducer reducer);
+constexpr bool findsPosition(Reducer reducer) {
+  return reducer == Reducer::ArgMax || reducer == Reducer::ArgMin;
+}
+/// Whether it finds a maximum or a minimum on the way to its result. The others are plain folds.
+constexpr bool hasKey(Reducer reducer) {
+  return findsPosition(reducer) || reducer == Reducer::SumExp;
+}
 
 struct Node {
   enum Kind : uint8_t {

@@ -17,7 +17,7 @@ inline Scalar identityOf(Reducer reducer, DType type) {
   return Scalar::ofInteger(type, reducer == Reducer::Prod);
 }
 
-/// The operation with which a Sum, Prod, Max or Min takes in an element.
+/// The operation with which a plain fold takes in an element.
 inline Op foldingOp(Reducer reducer) {
   return reducer == Reducer::Prod  ? Op::Mul
          : reducer == Reducer::Max ? Op::Max

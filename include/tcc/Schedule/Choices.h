@@ -35,7 +35,6 @@ public:
   bool isOverridden(StringRef name) const { return overrides.count(name) != 0; }
   /// Rejects the override of `name`. Only the first refusal is reported.
   void refuse(StringRef name, const Twine &reason);
-  bool hasRefused() const { return !refusal.empty(); }
   llvm::Error takeError() const;
 
   /// The fields recorded since the last call, as `name=value name=value`.
