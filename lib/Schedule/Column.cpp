@@ -28,13 +28,11 @@ static int countWords(const Group &group) {
 
 /// Whether each element takes so many instructions that more threads help more than more loads.
 static bool isBusy(const Group &group) {
-  return llvm::any_of(group.getTerms(Term::Apply),
-                      [](TermRef term) {
-                        return (term->axes & RowsAndColumns) == RowsAndColumns &&
-                               needsFloats(term->op) && term->op != Op::Div &&
-                               term->op != Op::Rsqrt && !term->approximate;
-                      }) &&
-         group.needsOnePass();
+  auto isLong = [](TermRef term) {
+    return (term->axes & RowsAndColumns) == RowsAndColumns && needsFloats(term->op) &&
+           term->op != Op::Div && term->op != Op::Rsqrt && !term->approximate;
+  };
+  return group.needsOnePass() && llvm::any_of(group.getTerms(Term::Apply), isLong);
 }
 
 static int preferredVector(const Group &group, FusedProgram &program) {
@@ -86,14 +84,15 @@ Expr chooseColumnParts(const Group &group, ScheduleContext &context) {
 }
 
 namespace {
-struct HeldTile {
+/// A block's threads, how many lie side by side, and the vectors that each has at a time.
+struct Layout {
   int threads, lanes, slots;
 };
 } // namespace
 
 /// The block that keeps its whole tile in registers, if there is one.
-static std::optional<HeldTile> findHeldTile(const Group &group, int vector, int perSlot,
-                                            ScheduleContext &context) {
+static std::optional<Layout> holdTile(const Group &group, int vector, int perSlot,
+                                      ScheduleContext &context) {
   constexpr int DataRegisters = 32;
   Sizes &sizes = context.program.sizes;
   const SmallVector<Expr, 2> extents = group.getColumnExtents();
@@ -113,7 +112,21 @@ static std::optional<HeldTile> findHeldTile(const Group &group, int vector, int 
   const int words = team * lanes / std::max(WarpSize / lanes, 1) * vector * countWords(group);
   if (length > 1024 || team * lanes > 1024 || words * 4 > 48 << 10)
     return std::nullopt;
-  return HeldTile{std::max(team * lanes, WarpSize), lanes, static_cast<int>(length / team)};
+  return Layout{std::max(team * lanes, WarpSize), lanes, static_cast<int>(length / team)};
+}
+
+static Layout streamTile(const Group &group, int vector, int perSlot, ScheduleContext &context) {
+  Sizes &sizes = context.program.sizes;
+  const int lanes = preferredLanes(group, vector, context);
+  auto slots = [&](int registers, int most) {
+    return isBusy(group) ? 1 : std::min(floorPowerOfTwo(registers / perSlot), most);
+  };
+  // A few blocks wait for each step down their columns in turn, so they take as few as they can.
+  if (group.parts == 1 && lanes <= WarpSize / 4 &&
+      sizes.atMost(group.rows, int64_t(context.target.multiprocessors) * lanes * vector) &&
+      sizes.atMost(2 * Threads, group.columns))
+    return {1024, lanes, slots(32, 4)};
+  return {Threads, lanes, slots(group.parts == 1 ? 16 : 32, 8)};
 }
 
 ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool cooperative) {
@@ -123,26 +136,13 @@ ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool coope
   schedule.vector = choices.powerOfTwo("vector", preferredVector(group, program), 1, 16);
   int perSlot =
       registersPerSlot(accessesAlong(group, RowsAndColumns), {Axis::Row, schedule.vector}, program);
-  const std::optional<HeldTile> held = findHeldTile(group, schedule.vector, perSlot, context);
-  const int lanes = held ? held->lanes : preferredLanes(group, schedule.vector, context);
-  // A few blocks wait for each step down their columns in turn, so they take as few as they can.
-  const bool few =
-      !held && group.parts == 1 && lanes <= WarpSize / 4 &&
-      program.sizes.atMost(group.rows, context.target.multiprocessors * lanes * schedule.vector) &&
-      program.sizes.atMost(2 * Threads, group.columns);
+  const std::optional<Layout> held = holdTile(group, schedule.vector, perSlot, context);
+  const Layout layout = held ? *held : streamTile(group, schedule.vector, perSlot, context);
   schedule.threads = cooperative ? CooperativeThreads
-                                 : choices.powerOfTwo("threads",
-                                                      held  ? held->threads
-                                                      : few ? 1024
-                                                            : Threads,
-                                                      WarpSize, 1024);
-  schedule.lanes = choices.powerOfTwo("lanes", lanes, 1, schedule.threads);
+                                 : choices.powerOfTwo("threads", layout.threads, WarpSize, 1024);
+  schedule.lanes = choices.powerOfTwo("lanes", layout.lanes, 1, schedule.threads);
+  schedule.unroll = choices.number("unroll", layout.slots, 1, 32);
   const int team = schedule.threads / schedule.lanes;
-  const int registers = group.parts == 1 && !few ? 16 : 32;
-  const int inFlight = std::min(floorPowerOfTwo(registers / perSlot), isBusy(group) ? 1
-                                                                      : few         ? 4
-                                                                                    : 8);
-  schedule.unroll = choices.number("unroll", held ? held->slots : inFlight, 1, 32);
   schedule.holds =
       held && program.sizes.atMost(group.getColumnExtents()[0], int64_t(team) * schedule.unroll);
   schedule.blockReduce = chooseBlockReduce(choices);

@@ -45,6 +45,25 @@ std::optional<Squares> matchSquares(const Graph &graph, const Node &sum) {
   return Squares{deviation.operands[0], deviation.operands[1]};
 }
 
+/// Whether the centre is a multiple of a sum of `x`. An infinite element then makes the result NaN,
+/// as it does its chunk's squares.
+bool isAboutMean(const Graph &graph, const Squares &squares) {
+  constexpr int MostSteps = 8;
+  NodeId id = squares.centre;
+  for (int step = 0; step < MostSteps; ++step) {
+    const Node &node = graph[id];
+    const bool sums = node.kind == Node::Reduce && node.reducer == Reducer::Sum;
+    const bool scales =
+        node.kind == Node::Elementwise && (node.op == Op::Div || node.op == Op::Mul);
+    if (!sums && !scales && node.kind != Node::View)
+      return false;
+    id = node.operands[0];
+    if (sums && id == squares.x)
+      return true;
+  }
+  return false;
+}
+
 /// The length of a chunk, a power of two; 0 if one kernel holds all, or the L2 cache does.
 int64_t chooseChunk(ArrayRef<Expr> shape, const Node &sum, Sizes &sizes) {
   constexpr int64_t FewestElements = 1 << 22;
@@ -148,7 +167,9 @@ void chunkLongVariances(Graph &graph) {
   llvm::DenseMap<NodeId, int64_t> lengths;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const std::optional<Squares> squares = matchSquares(graph, graph[id]);
-    for (NodeId other : squares ? reductionsOf.lookup(squares->x) : SmallVector<NodeId, 1>())
+    if (!squares || !isAboutMean(graph, *squares))
+      continue;
+    for (NodeId other : reductionsOf.lookup(squares->x))
       if (graph[other].axes == graph[id].axes)
         for (NodeId member : {id, other})
           lengths[member] = chooseChunk(graph[squares->x].shape, graph[id], graph.sizes);
