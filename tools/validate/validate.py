@@ -90,7 +90,10 @@ COUNTERS = [
 ]
 
 #: The examples run at each of these sizes. Any other symbol, and `...`, is as large as M.
-SIZES = [{"M": 67, "N": 1001, "K": 129}, {"M": 136, "N": 4096, "K": 320}]
+SIZES = [
+    {"M": 67, "N": 1001, "K": 129, "B": 1, "H": 2},
+    {"M": 136, "N": 4096, "K": 320, "B": 2, "H": 1},
+]
 
 
 class Failure(Exception):
