@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import statistics
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +33,15 @@ from .workloads import FAMILIES
 #: Below this a kernel is bound by latency, and the copy is no ceiling.
 LARGE_BYTES = 128_000_000
 
+#: The peers' columns, and the fastest of which contenders each shows.
+PYTORCH = {"eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]}
 COLUMNS = {
-    "memory": {
-        "eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED], "Liger": [LIGER], "CUB": [CUB],
-    },
-    "matmul": {"eager (cuBLAS)": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
-    "further": {"eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
-    "common": {"eager": [EAGER], "torch.compile": [COMPILE, COMPILE_TUNED]},
+    "memory": {**PYTORCH, "Liger": [LIGER], "CUB": [CUB]},
+    "matmul": {"eager (cuBLAS)": [EAGER], "torch.compile": PYTORCH["torch.compile"]},
     "attention": {"cuDNN": [CUDNN], "FlashAttention-2": [FLASH], "FlexAttention": [FLEX]},
-}  # fmt: skip
+}
+#: The last columns of a family's table.
+RATES = {"memory": ["GB/s", "of copy"], "matmul": ["TFLOP/s"], "attention": ["TFLOP/s"]}
 
 
 def show(value: Any, spec: str) -> str:
@@ -118,24 +119,30 @@ def summarize(results: Results) -> list[str]:
     return lines
 
 
+def show_rates(row: Row) -> dict[str, str]:
+    us, flops = row.best(TCC), (row.timings.get(TCC, Timing()).explain or {}).get("flops")
+    return {
+        "GB/s": show(us and row.bytes / us / 1e3, ".0f"),
+        "of copy": show(row.speedup([COPY]), ".0%"),
+        "TFLOP/s": show(us and flops and flops / us / 1e6, ".1f"),
+    }
+
+
 def family_table(results: Results, family: str) -> str:
-    rows = results.select("workloads", family)
-    peers = {k: names for k, names in COLUMNS[family].items() if any(r.best(*names) for r in rows)}
+    rows, rates = results.select("workloads", family), RATES.get(family, [])
+    columns = COLUMNS.get(family, PYTORCH)
+    peers = {k: names for k, names in columns.items() if any(r.best(*names) for r in rows)}
 
     def cells(row: Row) -> list[str]:
-        us, timing = row.best(TCC), row.timings.get(TCC, Timing())
-        if family == "memory":
-            rates = [show(us and row.bytes / us / 1e3, ".0f"), show(row.speedup([COPY]), ".0%")]
-        elif family in ("further", "common"):
-            rates = []
-        else:
-            flops = (timing.explain or {}).get("flops")
-            rates = [show(us and flops and flops / us / 1e6, ".1f")]
-        times = [show(row.best(*names), ".1f") for names in peers.values()]
-        ours = f"**{us:.1f}**" if us else "failed"
-        return [row.workload, row.size, *times, ours, show(row.speedup(RIVALS), ".2f"), *rates]
+        return [
+            row.workload,
+            row.size,
+            *(show(row.best(*names), ".1f") for names in peers.values()),
+            f"**{us:.1f}**" if (us := row.best(TCC)) else "failed",
+            show(row.speedup(RIVALS), ".2f"),
+            *(show_rates(row)[rate] for rate in rates),
+        ]
 
-    rates = {"memory": ["GB/s", "of copy"], "further": [], "common": []}.get(family, ["TFLOP/s"])
     header = ["workload", "size", *peers, "tcc", "against best peer", *rates]
     return table(header, map(cells, rows)) if rows else ""
 
@@ -159,13 +166,30 @@ def sweep_table(results: Results) -> str:
     return table(header, (cells(*item) for item in series.items()), 1) if series else ""
 
 
+def settings_table(
+    rows: list[Row],
+    header: list[str],
+    cells: Callable[[Row, str], list[str]],
+    default: str,
+    text_columns: int,
+) -> str:
+    """A line for each setting of tcc. Only the default's names the case and the program."""
+
+    def labels(row: Row, name: str) -> list[str]:
+        if name == TCC:
+            return [row.title, f"{row.workload} {row.size}", default]
+        return ["", "", f"`{name.removeprefix(TCC).strip()}`"]
+
+    runs = [(row, name) for row in rows for name in row.timings if name.startswith(TCC)]
+    lines = [labels(*run) + cells(*run) for run in runs]
+    return table(header, lines, text_columns) if lines else ""
+
+
 def ablation_table(results: Results) -> str:
     def cells(row: Row, name: str) -> list[str]:
         timing = row.timings[name]
         moved = (total(timing, "bytes_read") or 0) + (total(timing, "bytes_written") or 0)
-        labels = [row.title, f"{row.workload} {row.size}", "default"]
         return [
-            *(labels if name == TCC else ["", "", f"`{name.removeprefix(TCC).strip()}`"]),
             show(timing.us, ".1f") or ("refused" if timing.refused else "failed"),
             show(row.speedup([name]), ".2f"),
             show(len(timing.kernels) or None, "d"),
@@ -178,18 +202,14 @@ def ablation_table(results: Results) -> str:
 
     header = ["optimisation", "program", "setting", "µs", "time against default", "kernels"]
     header += ["MB moved", "sector efficiency", "bank conflict ways", "shared bytes", "registers"]
-    rows = results.select("ablations")
-    lines = [cells(row, name) for row in rows for name in row.timings if name.startswith(TCC)]
-    return table(header, lines, 3) if lines else ""
+    return settings_table(results.select("ablations"), header, cells, "default", text_columns=3)
 
 
 def variant_table(results: Results) -> str:
     def cells(row: Row, name: str) -> list[str]:
         peer = next((p for p in (CUDNN, COPY, EAGER) if row.best(p)), None)
         theirs = row.timings[peer] if peer else Timing()
-        labels = [row.title, f"{row.workload} {row.size}", ""]
         return [
-            *(labels if name == TCC else ["", "", f"`{name.removeprefix(TCC).strip()}`"]),
             {CUDNN: "cuDNN", EAGER: "cuBLAS"}.get(peer or "", peer or ""),
             show(row.timings[name].us, ".1f") or "failed",
             show(theirs.us, ".1f"),
@@ -200,9 +220,7 @@ def variant_table(results: Results) -> str:
         ]
 
     header = ["case", "program", "setting", "peer", "tcc", "peer's", "tcc's error", "peer's error"]
-    rows = results.select("variants")
-    lines = [cells(row, name) for row in rows for name in row.timings if name.startswith(TCC)]
-    return table(header, lines, 4) if lines else ""
+    return settings_table(results.select("variants"), header, cells, "", text_columns=4)
 
 
 def compile_table(results: Results) -> str:
@@ -222,11 +240,7 @@ def machine_line(results: Results) -> str:
 SECTIONS: dict[str, Callable[[Results], str]] = {
     "machine": machine_line,
     "summary": lambda results: "\n".join(summarize(results)),
-    "memory": lambda results: family_table(results, "memory"),
-    "matmul": lambda results: family_table(results, "matmul"),
-    "attention": lambda results: family_table(results, "attention"),
-    "further": lambda results: family_table(results, "further"),
-    "common": lambda results: family_table(results, "common"),
+    **{family: partial(family_table, family=family) for family in FAMILIES},
     "variants": variant_table,
     "compile": compile_table,
     "sweep": sweep_table,
