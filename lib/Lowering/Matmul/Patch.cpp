@@ -17,12 +17,14 @@ PatchLoads::PatchLoads(MatmulBuilder &m, ArrayRef<TermRef> roots, Point origin, 
     const bool plain = isPlainLoad(load);
     if (!plain && (load->kind != Term::Load || m.getVector(load, fast.axis) <= 1))
       continue;
+    // The axes along which the load keeps inside the matrix. Where a result may overwrite it, a
+    // thread past the edge must not read what it would share with one inside.
     SmallVector<Axis, 2> axes;
     auto extent = [&](const Side &side) {
-      if (!load->variesWith(side.axis))
-        return int64_t(1);
-      axes.push_back(side.axis);
-      return side.spread.size();
+      const bool varies = load->variesWith(side.axis);
+      if (varies || (!operand && m.program.buffers[load->buffer].overwritten))
+        axes.push_back(side.axis);
+      return varies ? side.spread.size() : 1;
     };
     const int64_t down = extent(slow), across = extent(fast);
     const int width =
