@@ -34,7 +34,7 @@ void checkFits(const Value &value, DType type) {
 }
 
 void checkComputable(DType type, const Twine &what) {
-  if (isFloat(type) && byteSize(type) == 1)
+  if (isF8(type))
     fail(what + " cannot take " + nameOf(type) +
              ", which can only be loaded, stored, cast, moved or fed to a matmul",
          "cast it first, with '.to(f32)' or '.to(bf16)'");

@@ -336,7 +336,7 @@ void Partitioner::anchor(NodeId id) {
                    .columns = plan.partialsFrom
                                   ? result.spaceOf(*plan.partialsFrom).group.parts
                                   : elementCount(selectAxes(input, node, /*reduced=*/true))};
-    space.strided = elementCount(ArrayRef<Expr>(input).drop_front(node.axes.back() + 1)) != 1;
+    space.strided = isStrided(input, node);
   }
   plan.home = Home{space.leader, flatten(axesOf(node.shape), node.shape)};
   result.spaces.push_back(std::move(space));

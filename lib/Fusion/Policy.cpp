@@ -8,8 +8,6 @@ bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &
                     const Target &target) {
   // A block streams this many elements in about the time that a second launch takes.
   constexpr int64_t ElementsPerBlock = 32768;
-  // A block holds so much of enough strided rows to fill its sectors.
-  constexpr int64_t LongestStrided = 1024;
   if (strided)
     return sizes.atMost(columns, LongestStrided);
   return !sizes.knows(rows) || sizes.atMost(columns, ElementsPerBlock * target.maxCluster) ||

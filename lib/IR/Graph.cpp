@@ -12,6 +12,10 @@ Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced) {
   return selected;
 }
 
+bool isStrided(ArrayRef<Expr> operandShape, const Node &reduce) {
+  return elementCount(operandShape.drop_front(reduce.axes.back() + 1)) != 1;
+}
+
 Index joinAxes(ArrayRef<Expr> kept, ArrayRef<Expr> reduced, const Node &reduce) {
   Index index;
   while (!kept.empty() || !reduced.empty()) {

@@ -110,7 +110,7 @@ static std::optional<Layout> holdTile(const Group &group, int vector, int perSlo
   const int lanes = std::max(std::min(std::max(Threads / team, fewestLanes), mostLanes), 1);
   // What the warps exchange must fit in static shared memory.
   const int words = team * lanes / std::max(WarpSize / lanes, 1) * vector * countWords(group);
-  if (length > 1024 || team * lanes > 1024 || words * 4 > 48 << 10)
+  if (length > LongestStrided || team * lanes > 1024 || words * 4 > 48 << 10)
     return std::nullopt;
   return Layout{std::max(team * lanes, WarpSize), lanes, static_cast<int>(length / team)};
 }

@@ -10,7 +10,6 @@ namespace tcc {
 /// A row of a tile that the tensor cores read.
 constexpr int SliceBytes = 128;
 
-inline bool isF8(DType type) { return isFloat(type) && byteSize(type) == 1; }
 bool fitsTensorCores(const Group &group, const ScheduleContext &context);
 /// Whether each part of the depth is so long that TX promises it several partial sums.
 bool isLongSum(const Group &group, Sizes &sizes);

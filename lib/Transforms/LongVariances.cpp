@@ -67,8 +67,8 @@ bool isAboutMean(const Graph &graph, const Squares &squares) {
 /// The length of a chunk, a power of two; 0 if one kernel holds all, or the L2 cache does.
 int64_t chooseChunk(ArrayRef<Expr> shape, const Node &sum, Sizes &sizes) {
   constexpr int64_t FewestElements = 1 << 22;
-  const bool strided = elementCount(shape.drop_front(sum.axes.back() + 1)) != 1;
-  const int64_t longestHeld = strided ? 1024 : 1 << 19;
+  const bool strided = isStrided(shape, sum);
+  const int64_t longestHeld = strided ? LongestStrided : 1 << 19;
   if (!sizes.atMost(longestHeld + 1, elementCount(selectAxes(shape, sum, /*reduced=*/true))) ||
       !sizes.atMost(FewestElements, elementCount(shape)))
     return 0;

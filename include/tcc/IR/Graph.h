@@ -93,6 +93,10 @@ struct Node {
 
 /// The extents of the operand's axes that a Reduce folds, or of those that it keeps.
 Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced);
+/// Whether a Reduce folds elements that are not neighbours, because of the axes that it keeps last.
+bool isStrided(ArrayRef<Expr> operandShape, const Node &reduce);
+/// The longest strided rows of which a block can hold enough to fill its sectors.
+constexpr int64_t LongestStrided = 1024;
 /// The index into a Reduce's operand with these entries on the kept and on the reduced axes.
 Index joinAxes(ArrayRef<Expr> kept, ArrayRef<Expr> reduced, const Node &reduce);
 

@@ -137,7 +137,7 @@ Address OperandPatch::at(const ArrayPtr &values, const Expr &outer, const Expr &
 }
 
 void OperandPatch::writeTo(const ArrayPtr &tile, bool depthIsLast,
-                           function_ref<Index(const Expr &, const Expr &)> place) const {
+                           function_ref<Address(const Expr &, const Expr &)> place) const {
   const ArrayPtr values = compute(tile->type);
   const Spread &slow = loads.slow.spread, &fast = loads.fast.spread;
   // Rows of the tile, padding included, must keep a vector aligned.
@@ -148,7 +148,7 @@ void OperandPatch::writeTo(const ArrayPtr &tile, bool depthIsLast,
           : std::min<int64_t>({fast.width, pitch & -pitch, VectorBytes / byteSize(tile->type)});
   unrolled(m.b, "i", slow.size(), "j", fast.size() / width, [&](const Expr &i, const Expr &j) {
     const Expr down = slow.at(i), across = fast.at(j * width);
-    m.b.copy({{tile, operand.alongDepth ? place(down, across) : place(across, down)},
+    m.b.copy({operand.alongDepth ? place(down, across) : place(across, down),
               {values, {i, j * width}},
               width});
   });

@@ -45,9 +45,9 @@ public:
   /// The values as `type`. Past the depth they are zero.
   kir::ArrayPtr compute(DType type) const;
   kir::Address at(const kir::ArrayPtr &values, const Expr &outer, const Expr &depth) const;
-  /// Computes the values and writes each to `tile[place(outer, depth)]`.
+  /// Computes the values and writes each to `place(outer, depth)`, which is in `tile`.
   void writeTo(const kir::ArrayPtr &tile, bool depthIsLast,
-               function_ref<Index(const Expr &, const Expr &)> place) const;
+               function_ref<kir::Address(const Expr &, const Expr &)> place) const;
 
 private:
   MatmulBuilder &m;

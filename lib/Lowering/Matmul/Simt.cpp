@@ -78,7 +78,7 @@ private:
   void put(ArrayRef<OperandPatch> patches, const Expr &stage) {
     for (size_t o = 0; o < patches.size(); ++o)
       patches[o].writeTo(slices[o], /*depthIsLast=*/false, [&](const Expr &outer, const Expr &k) {
-        return Index{stage, k, outer};
+        return Address{slices[o], {stage, k, outer}};
       });
   }
 

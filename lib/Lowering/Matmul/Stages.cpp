@@ -91,10 +91,8 @@ std::optional<OperandPatch> Stages::startLoading(const Tile &tile, const Expr &s
 
 void Stages::finishLoading(const std::optional<OperandPatch> &patch, const Expr &stage) const {
   if (patch)
-    patch->writeTo(array, !transposed, [&](const Expr &outer, const Expr &k) {
-      const std::vector<Expr> index = at(stage, outer, k).index;
-      return Index(index.begin(), index.end());
-    });
+    patch->writeTo(array, !transposed,
+                   [&](const Expr &outer, const Expr &k) { return at(stage, outer, k); });
 }
 
 void Stages::readFragment(const Address &into, const Expr &stage, const Expr &first,
