@@ -10,6 +10,7 @@ namespace tcc {
 
 static llvm::Error optimize(Graph &graph) {
   simplify(graph);
+  separateJoinedElements(graph);
   formOnlineSoftmax(graph);
   unrollPairwiseReductions(graph);
   orderReductions(graph);

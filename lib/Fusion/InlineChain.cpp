@@ -36,6 +36,8 @@ public:
   }
 
   TermRef perKey = nullptr, perRow, zeroed = nullptr;
+  /// Whether the scores were lowered by something other than just their maximum.
+  bool shifted = false;
 
 private:
   /// Whether it is a cast to or from the type to which the weights are rounded anyway.
@@ -76,7 +78,8 @@ private:
       rest = rest->operands[0];
     if (rest != score || exponent == score)
       return false;
-    if (exponent->operands[0] != score || exponent->operands[1] != max) {
+    shifted = exponent->operands[0] != score || exponent->operands[1] != max;
+    if (shifted) {
       const TermRef atMax = rewrite(exponent, terms, [&](TermRef term) {
         return term == score ? max : term->variesWith(Axis::Column) ? nullptr : term;
       });
@@ -135,9 +138,12 @@ TermRef Inliner::attend(Chain &chain) {
   Term sum{.kind = Term::Attend, .operands = {max->operands[0], values}, .expr = group.keys};
   if (factors.perKey)
     sum.operands.push_back(factors.perKey);
-  // As written, an infinite maximum is subtracted from itself; and a sum over no keys is 0.
+  // As written, an infinite maximum is subtracted from itself. Less anything else, a row of nothing
+  // but -inf has weights of 0, and `perRow` says whether it is so. A sum over no keys is 0.
+  const TermRef ifInfinite =
+      factors.shifted ? terms.apply(Op::Mul, {factors.perRow, terms.f32(0)}) : terms.f32(NAN);
   TermRef scale =
-      terms.apply(Op::Select, {terms.apply(Op::IsInf, {max}), terms.f32(NAN), factors.perRow});
+      terms.apply(Op::Select, {terms.apply(Op::IsInf, {max}), ifInfinite, factors.perRow});
   if (const Condition isEmpty{group.keys, Condition::Eq, 0};
       program.sizes.decide(isEmpty).value_or(true))
     scale = terms.apply(Op::Select, {terms.test(isEmpty), terms.f32(0), scale});

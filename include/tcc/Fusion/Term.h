@@ -56,7 +56,7 @@ struct Term {
     Contract,
     /// The sum over the `expr` keys of `exp(operand 0 - its maximum)`, times operand 2 if there is
     /// one, rounded to the type of operand 1, times operand 1. Operand 1 has the key as its Depth,
-    /// and the others as their Column. Any value where the maximum is infinite.
+    /// and the others as their Column. 0 where the maximum is -inf; any value where it is +inf.
     Attend,
   };
 

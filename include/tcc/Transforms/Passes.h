@@ -13,7 +13,11 @@ void bakeSizes(Graph &graph, ArrayRef<std::string> symbols);
 /// empty tensors, merges equal nodes and drops dead ones.
 void simplify(Graph &graph);
 
-/// Turns `sum(exp(a - max(a)) * g)` into a SumExp reduction, which needs no pass of its own.
+/// Where rows get one element more, only to be folded and cut again, works on the two pieces apart.
+void separateJoinedElements(Graph &graph);
+
+/// Turns `sum(exp(a - max(a)) * g)`, and `sum(exp(a - f(max(a))))`, into a SumExp reduction, which
+/// needs no pass of its own.
 void formOnlineSoftmax(Graph &graph);
 
 /// Takes a reduction over several axes in two steps: first the rows that were reduced before, or

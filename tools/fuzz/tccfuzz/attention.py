@@ -57,11 +57,15 @@ def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
     code = masked(choices, scores.code, q, k) if has_mask else f"({scores.code})"
 
     e = f"exp({code} - max({code}, axis=-1, keepdims=True))"
+    floored = f"exp({code} - maximum(amax({code}, -1, True), -64.0))"
+    sink = f"broadcast_to(full((), 0.5), (*{code}.shape[:-1], 1))"
     spellings = [f"softmax({code}).to({v.dtype}) @ {v}"] * 3
     if keys:
         spellings += [
             f"exp(log_softmax({code})).to({v.dtype}) @ {v}",
             f"({e}.to({v.dtype}) @ {v} / sum({e}, axis=-1, keepdims=True)).to({v.dtype})",
+            f"({floored} / maximum(sum({floored}, -1, True), 1e-9)).to({v.dtype}) @ {v}",
+            f"softmax(cat([{code}, {sink}], -1))[..., :-1].to({v.dtype}) @ {v}",
             f"({v}.mT @ softmax({code}.mT, axis=-2).to({v.dtype})).mT",
         ]
     shape = contract(scores, v, "", most=MOST_PRODUCTS).shape

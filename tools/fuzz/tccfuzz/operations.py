@@ -290,6 +290,16 @@ def softmax(choices: Choices, x: Value) -> Value:
     return computed(f"logsumexp({arguments})", x.dtype, shape, bound, 0, error)
 
 
+@operation(1)
+def softmax_with_sink(choices: Choices, x: Value) -> Value:
+    axis = choices.axis(x)
+    error = softmax_error(choices, x, x.shape[axis].size + 1)
+    sink = f"sum({x} * 0, axis={axis}, keepdims=True)"
+    pieces, kept = choices.choice([(f"{x}, {sink}", ":-1"), (f"{sink}, {x}", "1:")])
+    code = f"softmax(cat([{pieces}], {axis}), axis={axis})[{':, ' * (axis % x.rank)}{kept}]"
+    return Value(code, x.dtype, x.shape, 1, 0, 1e-35, 2 * error)
+
+
 @operation(1, "broadcast")
 def weighted_exponentials(choices: Choices, x: Value, g: Value) -> Value:
     axes = choices.axes(x)
