@@ -60,7 +60,7 @@ public:
   /// Counts the work of compile-time evaluation, in units of one simple expression.
   void spend(size_t steps);
   /// Counts one pass over a name or a string, which may be as long as the file.
-  void spendOn(StringRef text) { spend(text.size() / 16); }
+  void spendOn(StringRef text) { spend(text.size() / 32 * 8); }
   /// Counts an operation of the program, if nodes were made since there were `before` of them.
   void countOperation(NodeId before);
 
