@@ -1,13 +1,14 @@
 // Finds sums of `exp(a - max(a))`, however they were spelled, and frees them from the maximum.
 //
 // As written, such a sum needs a pass over `a` for the maximum and then another. A SumExp keeps a
-// running maximum instead, so fusion can compute it in the pass of the Max. A shift that is only
-// made from the maximum, such as one kept finite for rows that are all masked, scales that sum
+// running maximum instead, so fusion can compute it in the pass of the Max. Shifts that are only
+// made from the maximum, such as one kept finite for rows that are all masked, scale that sum
 // afterwards. The match is on SSA identity, and relies on `simplify` having merged the two
 // spellings of `a`.
 
 #include "Rewrite.h"
 
+#include "tcc/IR/Reducers.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -19,55 +20,12 @@ namespace {
 
 bool isOp(const Node &node, Op op) { return node.kind == Node::Elementwise && node.op == op; }
 
-/// The terms `exp(values - shift)` of a sum, with one shift for each of its results.
-struct ShiftedExp {
+/// `values - shift`, with one shift for each result of a reduction.
+struct Shifted {
   NodeId values, shift;
-  /// Of the shift, in the axes of the sum.
+  /// Of the shift, in the axes of the reduction.
   Index index;
 };
-
-std::optional<ShiftedExp> matchShiftedExp(const Graph &graph, NodeId term, const Node &sum) {
-  if (!isOp(graph[term], Op::Exp) || !isOp(graph[graph[term].operands[0]], Op::Sub))
-    return std::nullopt;
-  const Node &difference = graph[graph[term].operands[0]];
-  if (difference.shape.size() != sum.shape.size() + sum.axes.size())
-    return std::nullopt;
-  const Index axes = axesOf(difference.shape);
-  NodeId id = difference.operands[1];
-  Index index = graph[id].shape.empty() ? Index() : axes;
-  for (; graph[id].kind == Node::View; id = graph[id].operands[0])
-    index = atIndex(graph[id].map, index);
-  for (const Expr &axis : selectAxes(axes, sum, /*reduced=*/true))
-    if (axis != 0 && llvm::any_of(index, [&](const Expr &at) { return at.uses(axis); }))
-      return std::nullopt;
-  return ShiftedExp{difference.operands[0], id,
-                    atIndex(index, joinAxes(axesOf(sum.shape), Index(sum.axes.size()), sum))};
-}
-
-/// Whether `node` is the maximum of the very elements of `values` that `sum` adds.
-bool isMaximumOf(const Node &node, NodeId values, const Node &sum) {
-  return node.kind == Node::Reduce && node.reducer == Reducer::Max && node.axes == sum.axes &&
-         node.operands[0] == values;
-}
-
-bool isByMaximum(const Graph &graph, const ShiftedExp &terms, const Node &sum) {
-  return isMaximumOf(graph[terms.shift], terms.values, sum) && terms.index == axesOf(sum.shape);
-}
-
-/// The maximum that the shift is a few steps from, if it is.
-std::optional<NodeId> findMaximum(const Graph &graph, const ShiftedExp &terms, const Node &sum) {
-  constexpr int MostVisits = 32;
-  SmallVector<NodeId> work{terms.shift};
-  for (int visits = 0; !work.empty() && visits < MostVisits; ++visits) {
-    const NodeId id = work.pop_back_val();
-    const Node &node = graph[id];
-    if (isMaximumOf(node, terms.values, sum))
-      return id;
-    if (node.kind == Node::Elementwise || node.kind == Node::Cast || node.kind == Node::View)
-      work.append(node.operands);
-  }
-  return std::nullopt;
-}
 
 /// Errs towards yes after a bounded search, which keeps the pass linear.
 bool mayDependOn(const Graph &graph, NodeId user, NodeId used) {
@@ -83,66 +41,161 @@ bool mayDependOn(const Graph &graph, NodeId user, NodeId used) {
   return false;
 }
 
-NodeId addSumExp(Graph &graph, Node sum, NodeId max, std::optional<NodeId> weight) {
-  const NodeId values = graph[max].operands[0];
-  sum.reducer = Reducer::SumExp;
-  sum.operands = {values};
-  if (weight)
-    sum.operands.push_back(graph[*weight].shape.empty()
-                               ? graph.add(makeNode(Node::View, graph[values], *weight))
-                               : *weight);
-  // As written, an infinite maximum is subtracted from itself, and the sum is NaN.
-  const NodeId infinite = graph.add(makeElementwise(Op::IsInf, sum, max));
-  const NodeId nan = graph.add(makeConstant(Scalar::ofReal(sum.type, NAN), sum.location));
-  return graph.add(makeElementwise(Op::Select, sum, {infinite, nan, graph.add(sum)}));
-}
+/// Each rule gives the node that replaces the reduction `fold`, if it applies.
+class SoftmaxRules {
+public:
+  SoftmaxRules(Graph &graph, const Node &fold) : graph(graph), fold(fold) {}
 
-/// `sum(exp(a - max)) * exp(max - shift)`.
-NodeId addScaledSumExp(Graph &graph, Node sum, NodeId max, const ShiftedExp &terms) {
-  sum.reducer = Reducer::SumExp;
-  sum.operands = {terms.values};
-  auto apply = [&](Op op, ArrayRef<NodeId> operands) {
-    return graph.add(makeElementwise(op, sum, operands));
-  };
-  const NodeId shift = graph.add(makeView(graph, terms.shift, sum.shape, terms.index));
-  const NodeId largest = apply(Op::Exp, apply(Op::Sub, {max, shift}));
-  // The term of an infinite maximum is 0, infinite or NaN, and so is the sum, unless it is empty.
-  const NodeId total = apply(
-      Op::Select, {apply(Op::IsInf, max), largest, apply(Op::Mul, {graph.add(sum), largest})});
-
-  Node count{Node::Iota, DType::I64};
-  count.map = {elementCount(selectAxes(graph[terms.values].shape, sum, /*reduced=*/true))};
-  auto zero = [&](DType type) {
-    return graph.add(makeConstant(Scalar::ofInteger(type, 0), sum.location));
-  };
-  const NodeId hasNone =
-      graph.add(makeElementwise(Op::Eq, count, {graph.add(count), zero(DType::I64)}));
-  return apply(Op::Select, {hasNone, zero(sum.type), total});
-}
-
-NodeId rewriteSum(Graph &graph, Node sum) {
-  if (const std::optional<ShiftedExp> terms = matchShiftedExp(graph, sum.operands[0], sum)) {
-    if (isByMaximum(graph, *terms, sum))
-      return addSumExp(graph, std::move(sum), terms->shift, std::nullopt);
-    if (const std::optional<NodeId> max = findMaximum(graph, *terms, sum))
-      return addScaledSumExp(graph, std::move(sum), *max, *terms);
+  /// `max(a - c)` is `max(a) - c`, as in a softmax of scores that were shifted already. Only a `c`
+  /// of -inf below larger elements would tell them apart, by a NaN.
+  std::optional<NodeId> lowerMaximum() {
+    const std::optional<Shifted> terms = matchShifted(fold.operands[0]);
+    if (!terms || terms->index != axesOf(fold.shape))
+      return std::nullopt;
+    SmallVector<NodeId, 3> bounds = {terms->shift};
+    if (isOp(graph[terms->shift], Op::Max))
+      bounds = graph[terms->shift].operands;
+    for (NodeId max : bounds)
+      if (isMaximumOf(max, terms->values))
+        return unlessEmpty(apply(Op::Sub, {max, terms->shift}));
+    return std::nullopt;
   }
-  if (const Node &term = graph[sum.operands[0]]; isOp(term, Op::Mul))
-    for (unsigned side : {0, 1}) {
-      const NodeId weight = term.operands[1 - side];
-      const std::optional<ShiftedExp> terms = matchShiftedExp(graph, term.operands[side], sum);
-      if (terms && isByMaximum(graph, *terms, sum) && !mayDependOn(graph, weight, terms->shift))
-        return addSumExp(graph, std::move(sum), terms->shift, weight);
+
+  /// `sum(exp(a - c - d))` is `sum(exp(a - max(a))) * exp(max(a) - c - d)`.
+  std::optional<NodeId> sumExponentials() {
+    constexpr size_t MostShifts = 3;
+    SmallVector<Shifted, MostShifts> shifts;
+    for (std::optional<Shifted> terms = matchShiftedExp(fold.operands[0]);
+         terms && shifts.size() < MostShifts; terms = matchShifted(terms->values)) {
+      if (shifts.empty() && isByMaximum(*terms))
+        return addSumExpAsWritten(*terms, std::nullopt);
+      shifts.push_back(*terms);
+      if (const std::optional<NodeId> max = findMaximum(*terms))
+        return addScaledSumExp(*max, shifts);
     }
-  return graph.add(std::move(sum));
-}
+    return std::nullopt;
+  }
+
+  std::optional<NodeId> sumWeightedExponentials() {
+    if (const Node &term = graph[fold.operands[0]]; isOp(term, Op::Mul))
+      for (unsigned side : {0, 1}) {
+        const NodeId weight = term.operands[1 - side];
+        const std::optional<Shifted> terms = matchShiftedExp(term.operands[side]);
+        if (terms && isByMaximum(*terms) && !mayDependOn(graph, weight, terms->shift))
+          return addSumExpAsWritten(*terms, weight);
+      }
+    return std::nullopt;
+  }
+
+private:
+  std::optional<Shifted> matchShifted(NodeId id) const {
+    const Node &difference = graph[id];
+    if (!isOp(difference, Op::Sub) ||
+        difference.shape.size() != fold.shape.size() + fold.axes.size())
+      return std::nullopt;
+    const Index axes = axesOf(difference.shape);
+    NodeId shift = difference.operands[1];
+    Index index = graph[shift].shape.empty() ? Index() : axes;
+    for (; graph[shift].kind == Node::View; shift = graph[shift].operands[0])
+      index = atIndex(graph[shift].map, index);
+    for (const Expr &axis : selectAxes(axes, fold, /*reduced=*/true))
+      if (axis != 0 && llvm::any_of(index, [&](const Expr &at) { return at.uses(axis); }))
+        return std::nullopt;
+    return Shifted{difference.operands[0], shift,
+                   atIndex(index, joinAxes(axesOf(fold.shape), Index(fold.axes.size()), fold))};
+  }
+
+  std::optional<Shifted> matchShiftedExp(NodeId id) const {
+    return isOp(graph[id], Op::Exp) ? matchShifted(graph[id].operands[0]) : std::nullopt;
+  }
+
+  /// Whether the node is the maximum of the very elements of `values` that are folded.
+  bool isMaximumOf(NodeId id, NodeId values) const {
+    const Node &node = graph[id];
+    return node.kind == Node::Reduce && node.reducer == Reducer::Max && node.axes == fold.axes &&
+           node.operands[0] == values;
+  }
+
+  bool isByMaximum(const Shifted &terms) const {
+    return isMaximumOf(terms.shift, terms.values) && terms.index == axesOf(fold.shape);
+  }
+
+  /// The maximum that the shift is a few steps from, if it is.
+  std::optional<NodeId> findMaximum(const Shifted &terms) const {
+    constexpr int MostVisits = 32;
+    SmallVector<NodeId> work{terms.shift};
+    for (int visits = 0; !work.empty() && visits < MostVisits; ++visits) {
+      const NodeId id = work.pop_back_val();
+      if (isMaximumOf(id, terms.values))
+        return id;
+      if (const Node &node = graph[id];
+          node.kind == Node::Elementwise || node.kind == Node::Cast || node.kind == Node::View)
+        work.append(node.operands);
+    }
+    return std::nullopt;
+  }
+
+  NodeId apply(Op op, ArrayRef<NodeId> operands) {
+    return graph.add(makeElementwise(op, fold, operands));
+  }
+
+  NodeId constant(const Scalar &value) { return graph.add(makeConstant(value, fold.location)); }
+
+  NodeId addSumExp(ArrayRef<NodeId> operands) {
+    Node sum = fold;
+    sum.reducer = Reducer::SumExp;
+    sum.operands.assign(operands.begin(), operands.end());
+    return graph.add(std::move(sum));
+  }
+
+  NodeId addSumExpAsWritten(const Shifted &terms, std::optional<NodeId> weight) {
+    SmallVector<NodeId, 2> operands = {terms.values};
+    if (weight)
+      operands.push_back(graph[*weight].shape.empty()
+                             ? graph.add(makeNode(Node::View, graph[terms.values], *weight))
+                             : *weight);
+    // An infinite maximum is subtracted from itself, and the sum is NaN.
+    return apply(Op::Select, {apply(Op::IsInf, terms.shift),
+                              constant(Scalar::ofReal(fold.type, NAN)), addSumExp(operands)});
+  }
+
+  /// `shifts` has the last to be subtracted first.
+  NodeId addScaledSumExp(NodeId max, ArrayRef<Shifted> shifts) {
+    NodeId exponent = max;
+    for (const Shifted &by : llvm::reverse(shifts))
+      exponent =
+          apply(Op::Sub, {exponent, graph.add(makeView(graph, by.shift, fold.shape, by.index))});
+    const NodeId largest = apply(Op::Exp, exponent);
+    const NodeId scaled = apply(Op::Mul, {addSumExp(shifts.back().values), largest});
+    // The term of an infinite maximum is 0, infinite or NaN, and so is the sum.
+    return unlessEmpty(apply(Op::Select, {apply(Op::IsInf, max), largest, scaled}));
+  }
+
+  NodeId unlessEmpty(NodeId result) {
+    Node count{Node::Iota, DType::I64};
+    count.map = {elementCount(selectAxes(graph[fold.operands[0]].shape, fold, /*reduced=*/true))};
+    const NodeId hasNone = graph.add(makeElementwise(
+        Op::Eq, count, {graph.add(count), constant(Scalar::ofInteger(DType::I64, 0))}));
+    return apply(Op::Select, {hasNone, constant(identityOf(fold.reducer, fold.type)), result});
+  }
+
+  Graph &graph;
+  const Node &fold;
+};
 
 } // namespace
 
 void formOnlineSoftmax(Graph &graph) {
   rewriteGraph(graph, [&](Node node, NodeId) {
-    const bool isSum = node.kind == Node::Reduce && node.reducer == Reducer::Sum;
-    return isSum ? rewriteSum(graph, std::move(node)) : graph.add(std::move(node));
+    std::optional<NodeId> replacement;
+    if (node.kind == Node::Reduce && isFloat(node.type)) {
+      SoftmaxRules rules(graph, node);
+      if (node.reducer == Reducer::Max)
+        replacement = rules.lowerMaximum();
+      else if (node.reducer == Reducer::Sum && !(replacement = rules.sumExponentials()))
+        replacement = rules.sumWeightedExponentials();
+    }
+    return replacement ? *replacement : graph.add(std::move(node));
   });
 }
 

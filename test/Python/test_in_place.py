@@ -1,4 +1,4 @@
-"""A result that overwrites an argument, under every schedule and with axes of one element.
+"""A result that overwrites an argument, in each family of kernels and with axes of one element.
 
 Only the thread that stores an element may read it. The simulator reports any other as a race.
 """

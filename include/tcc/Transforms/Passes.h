@@ -17,7 +17,7 @@ void simplify(Graph &graph);
 void separateJoinedElements(Graph &graph);
 
 /// Turns `sum(exp(a - max(a)) * g)`, and `sum(exp(a - f(max(a))))`, into a SumExp reduction, which
-/// needs no pass of its own.
+/// needs no pass of its own; and `max(a - max(a))` into a difference.
 void formOnlineSoftmax(Graph &graph);
 
 /// Takes a reduction over several axes in two steps: first the rows that were reduced before, or

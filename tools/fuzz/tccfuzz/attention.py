@@ -66,6 +66,7 @@ def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
             f"({e}.to({v.dtype}) @ {v} / sum({e}, axis=-1, keepdims=True)).to({v.dtype})",
             f"({floored} / maximum(sum({floored}, -1, True), 1e-9)).to({v.dtype}) @ {v}",
             f"softmax(cat([{code}, {sink}], -1))[..., :-1].to({v.dtype}) @ {v}",
+            f"softmax({code} - amax({code}, -1, True)).to({v.dtype}) @ {v}",
             f"({v}.mT @ softmax({code}.mT, axis=-2).to({v.dtype})).mT",
         ]
     shape = contract(scores, v, "", most=MOST_PRODUCTS).shape
