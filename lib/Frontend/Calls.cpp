@@ -53,7 +53,7 @@ void Elaborator::enter(const Function &function) {
     fail("calls are nested too deeply: the nesting limit is 200");
   b.spend(8 + function.parameters.size() + frames.size() / 4);
   for (const ParameterDecl &parameter : function.parameters)
-    b.spend((function.name.size() + parameter.name.size()) / 16);
+    b.spendOn(parameter.name);
   unsigned visible = (function.inLibrary ? library.scope : *scope).visibleTo(function);
   frames.push_back({&function, b.location, visible, b.size()});
 }

@@ -174,8 +174,12 @@ Value Elaborator::checkScalar(const Annotation &annotation, const Value &value, 
 
 void Elaborator::bindParameters(ArrayRef<Value> values) {
   const Function &function = *frame().function;
+  // Every call makes these, so a name as long as the file is cut short.
   auto what = [&](size_t i) {
-    return ("'" + function.parameters[i].name + "' of " + function.name).str();
+    constexpr size_t Longest = 200;
+    return ("'" + function.parameters[i].name.take_front(Longest) + "' of " +
+            function.name.take_front(Longest))
+        .str();
   };
   SmallVector<Annotation, 4> annotations;
   for (size_t i = 0; i < values.size(); ++i) {

@@ -85,6 +85,7 @@ REFUSED = {
         forever("assert N != min(i, 900)"),
         # Long names and strings.
         f"def g({LONG}: f32[N]): return 1\n" + forever("t = g(x)"),
+        f"def {LONG}(x: f32[N]): return 1\ndef g(x): return {LONG}(x)\n" + forever("t = g(x)"),
         f"def g(x: {LONG}[N]): return 1\n" + forever("t = g(x)"),
         forever("t = x + x[0]").replace("[N]", f"[{LONG}]"),
         forever(f"t = einsum('i{' ' * 10**6}->i', x)"),

@@ -58,6 +58,7 @@ private:
 
   Expr clamp(const Expr &bound, bool isStart) {
     bool fromEnd = isNegative(b, bound);
+    b.spend(fromEnd ? 32 : 0);
     Expr position = fromEnd ? extent + bound : bound;
     Expr limit = (fromEnd ? Expr(0) : extent) - (step < 0);
     Condition inside = fromEnd ? Condition{limit, Condition::Le, position}
