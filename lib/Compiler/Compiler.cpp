@@ -11,6 +11,7 @@ namespace tcc {
 static llvm::Error optimize(Graph &graph) {
   simplify(graph);
   separateJoinedElements(graph);
+  scaleScoresBeforeShift(graph);
   formOnlineSoftmax(graph);
   unrollPairwiseReductions(graph);
   orderReductions(graph);

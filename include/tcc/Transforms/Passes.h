@@ -16,6 +16,10 @@ void simplify(Graph &graph);
 /// Where rows get one element more, only to be folded and cut again, works on the two pieces apart.
 void separateJoinedElements(Graph &graph);
 
+/// Turns `exp((s - max(s)) * c)` of a 16-bit matmul's scores, and the same with `exp2`, into
+/// `exp(t - max(t))`.
+void scaleScoresBeforeShift(Graph &graph);
+
 /// Turns `sum(exp(a - max(a)) * g)`, and `sum(exp(a - f(max(a))))`, into a SumExp reduction, which
 /// needs no pass of its own; and `max(a - max(a))` into a difference.
 void formOnlineSoftmax(Graph &graph);

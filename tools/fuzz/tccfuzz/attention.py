@@ -58,6 +58,7 @@ def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
 
     e = f"exp({code} - max({code}, axis=-1, keepdims=True))"
     floored = f"exp({code} - maximum(amax({code}, -1, True), -64.0))"
+    power = f"exp2(({code} * 4 - amax({code} * 4, -1, True)) * {math.log2(math.e) / 4})"
     sink = f"broadcast_to(full((), 0.5), (*{code}.shape[:-1], 1))"
     spellings = [f"softmax({code}).to({v.dtype}) @ {v}"] * 3
     if keys:
@@ -67,6 +68,7 @@ def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
             f"({floored} / maximum(sum({floored}, -1, True), 1e-9)).to({v.dtype}) @ {v}",
             f"softmax(cat([{code}, {sink}], -1))[..., :-1].to({v.dtype}) @ {v}",
             f"softmax({code} - amax({code}, -1, True)).to({v.dtype}) @ {v}",
+            f"({power} / sum({power}, -1, True)).to({v.dtype}) @ {v}",
             f"({v}.mT @ softmax({code}.mT, axis=-2).to({v.dtype})).mT",
         ]
     shape = contract(scores, v, "", most=MOST_PRODUCTS).shape
