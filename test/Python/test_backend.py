@@ -170,4 +170,5 @@ def test_a_transformer_with_dynamic_shapes():
             ids = torch.randint(96, shape, device=DEVICE)
             assert_close(traced(ids).logits, model(ids).logits)
     print(*reports, sep="\n")
-    assert len(reports) == 1 and len(reports[0].functions) == 1
+    # On a GPU, PyTorch keeps each layer's attention: it is in f32, and may be large.
+    assert [len(report.functions) for report in reports] == [3 if DEVICE == "cuda" else 1]
