@@ -60,21 +60,29 @@ class Fixture:
     def bind(self, compiled: Compiled, device: str) -> Callable[[int], Any]:
         """tcc's call on each set of inputs."""
         specs = compiled.function.results(compiled.description)
-        results = self.results = self.results or [
-            [torch.empty(shape, dtype=tensors.DTYPES[t], device=self.device) for t, shape in specs]
-            for _ in self.arguments
-        ]
+
+        def allocate() -> list[Any]:
+            return [torch.empty(s, dtype=tensors.DTYPES[t], device=self.device) for t, s in specs]
+
+        if not self.results:
+            self.results = [allocate()]
+            # Small inputs have many sets, and as many of a large result would not fit in memory.
+            size = sum(x.nbytes for x in self.results[0])
+            count = min(len(self.arguments), timing.count_sets(size)) if device == "cuda" else 1
+            self.results += [allocate() for _ in range(count - 1)]
+        results = self.results
         workspace = torch.empty(compiled.workspace_bytes, dtype=torch.uint8, device=self.device)
         # Memory is recycled, and an element that is never written must not look right.
         for tensor in (workspace, *results[0]):
             tensor.flatten().view(torch.uint8).fill_(0xFF)
 
         def run(i: int) -> Any:
-            call = tensors.make_call(device, self.arguments[i], results[i])
+            outputs = results[i % len(results)]
+            call = tensors.make_call(device, self.arguments[i], outputs)
             call.workspace, call.workspace_bytes = workspace.data_ptr(), workspace.numel()
             call.stream = torch.cuda.current_stream().cuda_stream if device == "cuda" else None
             compiled.function.run(call)
-            return results[i]
+            return outputs
 
         return run
 
