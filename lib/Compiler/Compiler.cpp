@@ -13,7 +13,7 @@ static llvm::Error optimize(Graph &graph) {
   separateJoinedElements(graph);
   scaleScoresBeforeShift(graph);
   formOnlineSoftmax(graph);
-  unrollPairwiseReductions(graph);
+  unrollShortReductions(graph);
   orderReductions(graph);
   chunkLongVariances(graph);
   splitGatedProducts(graph);

@@ -86,37 +86,40 @@ private:
     return llvm::all_of(problem.operands, std::mem_fn(&MatmulOperand::suitsWgmma));
   }
 
-  /// Whether a tile on wgmma, though mostly empty, takes less time than a thread for each result.
-  bool fillsTile() const {
-    return fitsWgmma() && !sizes.atMost(group.rows, 8) && !sizes.atMost(group.columns, 8) &&
-           !sizes.atMost(group.depth, 8);
+  /// Whether thin blocks would have so little to do that the GPU could not start them fast enough.
+  bool isTooShallowForThin() const {
+    const int64_t deepest = !rightRunsAlongDepth()        ? 32
+                            : tensorCores                 ? 256
+                            : sizes.atMost(group.rows, 4) ? 64
+                                                          : 256;
+    return sizes.atMost(group.depth, deepest) && !sizes.atMost(group.columns, 16) &&
+           sizes.atMost(1 << 15, group.batch * group.columns);
+  }
+
+  Loop preferLoop() const {
+    // Up to here ordinary cores keep up with memory.
+    const int64_t simtRows = tensorCores ? 4 : 8;
+    const bool streams = tensorCores && rightRunsAlongDepth();
+    const bool reduces = !s.problem.reductions.empty();
+    const Loop tiled = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
+    if (isLongSum(group, sizes))
+      return Loop::Thin;
+    if (!reduces && sizes.atMost(group.rows, ThinRows) && isTooShallowForThin())
+      return !streams ? tiled : sizes.atMost(group.rows, 8) ? Loop::ThinMma : Loop::Mma;
+    if (streams && !sizes.atMost(group.depth, 128) && !sizes.atMost(group.rows, 2) &&
+        sizes.atMost(group.rows, ThinRows))
+      return Loop::ThinMma;
+    return reduces || sizes.atMost(group.rows, simtRows) ? Loop::Thin : tiled;
   }
 
   Loop chooseLoop() {
-    // Up to here ordinary cores keep up with memory.
-    const int64_t simtRows = tensorCores ? 4 : 8;
-    const bool deep = !sizes.atMost(group.depth, 128),
-               streams = tensorCores && rightRunsAlongDepth();
-
     const bool reduces = !s.problem.reductions.empty();
-    const bool mayBeUntiled = !reduces && group.parts == 1;
-    Loop loop = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
-    if (isLongSum(group, sizes))
-      loop = Loop::Thin;
-    else if (mayBeUntiled && sizes.atMost(group.rows, 16) && sizes.atMost(group.columns, 16) &&
-             sizes.atMost(group.depth, 64) && !fillsTile())
-      loop = Loop::Untiled;
-    else if (streams && deep && !sizes.atMost(group.rows, 2) && sizes.atMost(group.rows, ThinRows))
-      loop = Loop::ThinMma;
-    else if (reduces || sizes.atMost(group.rows, simtRows))
-      loop = Loop::Thin;
-
     auto allowedIf = [](bool allowed, StringRef name) { return allowed ? name : ""; };
-    return choices.enumerator("loop", loop,
-                              {allowedIf(mayBeUntiled, "untiled"), allowedIf(!reduces, "simt"),
-                               allowedIf(tensorCores && !reduces, "mma"),
-                               allowedIf(fitsWgmma() && !reduces, "wgmma"), "thin",
-                               allowedIf(tensorCores, "thin_mma")});
+    return choices.enumerator(
+        "loop", preferLoop(),
+        {allowedIf(!reduces && group.parts == 1, "untiled"), allowedIf(!reduces, "simt"),
+         allowedIf(tensorCores && !reduces, "mma"), allowedIf(fitsWgmma() && !reduces, "wgmma"),
+         "thin", allowedIf(tensorCores, "thin_mma")});
   }
 
   int64_t estimate(const Expr &extent, int64_t unknown) {
@@ -353,7 +356,7 @@ std::string describe(const MatmulSchedule &s) {
 } // namespace
 
 void scheduleMatmul(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled) {
-  group = orientMatmul(group, context.program);
+  const Group asWritten = std::exchange(group, orientMatmul(group, context.program));
   const bool asked = context.matmul == MatmulProvider::Cublas;
   if (asked || (context.matmul == MatmulProvider::Auto && libraryIsFaster(group, context)))
     if (std::optional<LibraryMatmul> call = asLibraryMatmul(group, context.program, context.tf32)) {
@@ -366,6 +369,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
       return;
     }
 
+  if (std::optional<Group> sums = restateAsSums(asWritten, context))
+    return scheduleGroup(std::move(*sums), context, scheduled);
   for (Group &copy : repackOperands(group, context))
     scheduleGroup(std::move(copy), context, scheduled);
   std::optional<Group> combining;

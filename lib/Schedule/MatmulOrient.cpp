@@ -57,7 +57,9 @@ Group exchangeOperands(const Group &group, TermPool &pool) {
 bool paysToExchange(const Group &group, Sizes &sizes) {
   if (sizes.atMost(group.rows, ThinRows))
     return group.columns == 1 && group.rows != 1;
-  if (sizes.atMost(group.columns, ThinRows))
+  // Where the results are a large share of the bytes, they had better be stored along their rows.
+  if (sizes.atMost(group.columns, ThinRows) &&
+      (sizes.atMost(group.columns, 16) || !sizes.atMost(group.depth, 64)))
     return true;
   return runsAlong(group.stores.front().offset, Axis::Row);
 }

@@ -14,6 +14,9 @@ bool fitsTensorCores(const Group &group, const ScheduleContext &context);
 /// Whether each part of the depth is so long that TX promises it several partial sums.
 bool isLongSum(const Group &group, Sizes &sizes);
 
+/// The same work as a reduction with a row for each result, or as pointwise work, where that pays.
+std::optional<Group> restateAsSums(const Group &group, ScheduleContext &context);
+
 /// Makes `group` read copies of the operands that `wgmma` cannot, where that pays, and returns the
 /// groups that make them.
 SmallVector<Group, 0> repackOperands(Group &group, ScheduleContext &context);

@@ -35,11 +35,19 @@ static bool isStencil(ArrayRef<Access> accesses) {
   });
 }
 
-/// The loads whose elements lie apart. The wider a vector, the more lines each touches for a warp.
-static int64_t countStrided(ArrayRef<Access> accesses) {
-  return llvm::count_if(withoutBroadcasts(accesses), [](const Access &access) {
-    return access.load && !runsAlong(access.offset, Axis::Column);
-  });
+/// Where a load's elements lie apart, a wider vector touches more lines for a warp, and may span
+/// more than a thread can load in one piece.
+static bool prefersHalfVector(ArrayRef<Access> accesses, int widest, FusedProgram &program) {
+  SmallVector<TermRef> strided;
+  for (const Access &access : withoutBroadcasts(accesses))
+    if (access.load && !runsAlong(access.offset, Axis::Column))
+      strided.push_back(access.load);
+  auto areNear = [&](int width) {
+    const LaneAnalysis analysis({Axis::Column, width}, program);
+    return llvm::all_of(strided,
+                        [&](TermRef load) { return analysis.neighbourhoodOf(load).has_value(); });
+  };
+  return widest > 1 && (strided.size() > 4 || (!areNear(widest) && areNear(widest / 2)));
 }
 
 ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
@@ -51,8 +59,8 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   constexpr size_t LongBody = 128;
   bool isLong = group.getTerms().size() > LongBody;
   int widest = widestVector(accesses, Axis::Column, program);
-  if (countStrided(accesses) > 4)
-    widest = std::max(widest / 2, 1);
+  if (prefersHalfVector(accesses, widest, program))
+    widest /= 2;
   PointwiseSchedule schedule{};
   schedule.vector = choices.powerOfTwo("vector", isLong ? std::min(widest, 2) : widest, 1, 16);
   exposeOddRows(group, schedule.vector, program);

@@ -15,10 +15,11 @@ SIZES = {"B": (1, 3), "M": (1, 5, 136), "N": (1, 17, 64), "K": (1, 64)}
 
 # Each parameter's axes, the result, which overwrites `y`, and the fields of the schedule to force.
 PROGRAMS = [
-    ("a:MK b:KN y:MN", "a @ b + y", {}),
+    ("a:MK b:KN y:MN", "a @ b + y", {"as_sums": 0}),
     ("a:K b:KN y:N", "a @ b + y", {"loop": "thin", "tile_rows": 2}),
     ("a:MK b:KN y:MN", "a @ b + y", {"loop": "simt"}),
-    ("a:BMK b:BKN y:BMN", "a @ b + y", {}),
+    ("a:BMK b:BKN y:BMN", "a @ b + y", {"as_sums": 0}),
+    ("a:BMK b:BKN y:BMN", "a @ b + y", {"as_sums": 1}),
     ("q:BMK k:BKK v:BKN y:BMN", "softmax(q @ k.mT / 8) @ v + y", {}),
     ("y:MN", "y - y.max(axis=1, keepdims=True)", {}),
     ("y:BMN", "y - y.max(axis=1, keepdims=True)", {}),

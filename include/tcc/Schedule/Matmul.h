@@ -9,7 +9,7 @@ namespace tcc {
 
 struct MatmulSchedule {
   enum Loop : uint8_t {
-    /// A thread for each result, and no shared memory. For matrices smaller than any tile.
+    /// A thread for each result, and no shared memory. A baseline, which only `--schedule` chooses.
     Untiled,
     Simt,
     Mma,

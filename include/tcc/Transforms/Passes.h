@@ -28,8 +28,8 @@ void formOnlineSoftmax(Graph &graph);
 /// else the axes along which memory is read well.
 void orderReductions(Graph &graph);
 
-/// Writes out a reduction of a few terms that are made of broadcasts alone.
-void unrollPairwiseReductions(Graph &graph);
+/// Writes out a reduction of a few terms, unless a row kernel would serve it better.
+void unrollShortReductions(Graph &graph);
 
 /// Lets the sum and the squared deviations of more than a kernel can hold share one pass.
 void chunkLongVariances(Graph &graph);

@@ -100,6 +100,10 @@ def cases():
     yield from each([*everything, NORMED], FEW, "bf16", "loop=thin", "loop=thin_mma")
     yield from each(LAYOUTS, FEW, "f32 f64 i32", "loop=thin")
     yield from each([LINEAR], [*FEW, "M=30 N=70 K=528"], "f16 i8 f8e4m3", "loop=thin_mma")
+    shallow = ["M=67 N=19 K=1", "M=67 N=19 K=3", "M=24 N=16 K=16", "M=3 N=5 K=135"]
+    yield from each(everything, shallow, "bf16", "as_sums=1")
+    yield from each(LAYOUTS, shallow[:3], "f32 f64 i8 i64 f8e4m3", "as_sums=1")
+    yield from each([*LAYOUTS, PACKED], [ODD], "f32", "as_sums=1", "as_sums=1 --no-specialize")
     edges = ["M=1 N=1 K=1", "M=5 N=1 K=1", "M=300 N=1 K=300", "M=40 N=40 K=0", "M=0 N=8 K=8"]
     yield from each([LINEAR, BATCHED], edges, "f32 bf16", "", "--no-specialize")
 

@@ -10,7 +10,17 @@ from tccrt import DTYPES, NO_SPECIALIZE
 
 from .attention import HEAD_SIZES, KEY_COUNTS, QUERY_COUNTS
 from .operations import OPERATIONS
-from .program import DENSE, LAYOUTS, Apply, Input, Program, Step, as_variable, evaluate_step
+from .program import (
+    DENSE,
+    LAYOUTS,
+    MAIN_LOOPS,
+    Apply,
+    Input,
+    Program,
+    Step,
+    as_variable,
+    evaluate_step,
+)
 from .values import ULP, Unsuitable, Value, count, require
 
 SYMBOLS = "MNKPQRSUVW"
@@ -174,7 +184,8 @@ def generate(seed: int, large: bool, attention: bool) -> Program:
         generator.sizes,
         tuple(generator.steps),
         tuple(results),
-        settings=(NO_SPECIALIZE,) * generator.unbound,
+        # Most of these matmuls are so small that they would never reach a main loop.
+        settings=(NO_SPECIALIZE,) * generator.unbound + (MAIN_LOOPS,) * (seed % 2),
         arch=random.choice(ARCHES),
         result_layout=generator.pick_layout(0.1).replace("repeated", DENSE),
         in_place=random.random() < 0.15,

@@ -10,6 +10,7 @@ from .values import Extent, Value, count, require
 
 DENSE = "dense"
 LAYOUTS = ("offset", "padded", "transposed", "reversed", "strided", "repeated")
+MAIN_LOOPS = "as_sums=0"
 MAX_RANK, MAX_ELEMENTS = 5, 1 << 18
 
 

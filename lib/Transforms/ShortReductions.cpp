@@ -1,0 +1,78 @@
+// A reduction of two to four terms, written out as elementwise work, lets a thread take a whole
+// vector of results, as in a pooling. Where the terms are made of broadcasts, as for the distance
+// between every two points, it also needs no kernel and no memory of its own.
+
+#include "Rewrite.h"
+
+#include "tcc/IR/Reducers.h"
+#include "tcc/Transforms/Passes.h"
+
+namespace tcc {
+
+static bool isBroadcast(const Node &view) {
+  return llvm::any_of(axesOf(view.shape), [&](const Expr &axis) {
+    return axis != 0 && llvm::none_of(view.map, [&](const Expr &at) { return at.uses(axis); });
+  });
+}
+
+/// Whether the node is a few elementwise steps from nothing but broadcasts.
+static bool isPairwise(const Graph &graph, NodeId root) {
+  constexpr int MostVisits = 32;
+  SmallVector<NodeId> work{root};
+  for (int visits = 0; !work.empty(); ++visits) {
+    const Node &node = graph[work.pop_back_val()];
+    if (node.shape.empty() || (node.kind == Node::View && isBroadcast(node)))
+      continue;
+    if ((node.kind != Node::Elementwise && node.kind != Node::Cast) || visits == MostVisits)
+      return false;
+    work.append(node.operands);
+  }
+  return true;
+}
+
+/// For each node, whether a row kernel would serve it better. That is so before a broadcast, which
+/// such a kernel does with what it holds; before a further reduction, whose loads would multiply;
+/// and for the operand of a reduction that needs such a kernel anyway.
+static std::vector<bool> findRowWork(const Graph &graph) {
+  std::vector<bool> feeds(graph.nodes.size()), inRows(graph.nodes.size());
+  for (NodeId id = graph.nodes.size(); id-- > 0;) {
+    const Node &node = graph[id];
+    if (node.kind == Node::Reduce && (feeds[id] || hasKey(node.reducer)))
+      inRows[node.operands[0]] = true;
+    if (feeds[id] || node.kind == Node::Reduce || (node.kind == Node::View && isBroadcast(node)))
+      for (NodeId operand : node.operands)
+        feeds[operand] = true;
+  }
+  for (NodeId id = 0; id < graph.nodes.size(); ++id)
+    feeds[id] = feeds[id] || (graph[id].kind == Node::Reduce && inRows[graph[id].operands[0]]);
+  return feeds;
+}
+
+void unrollShortReductions(Graph &graph) {
+  constexpr int64_t MostTerms = 4;
+  const std::vector<bool> isRowWork = findRowWork(graph);
+  rewriteGraph(graph, [&](Node node, NodeId old) {
+    if (node.kind != Node::Reduce || hasKey(node.reducer) || node.type == DType::Bool ||
+        (isRowWork[old] && !isPairwise(graph, node.operands[0])))
+      return graph.add(std::move(node));
+    const Shape extents = selectAxes(graph[node.operands[0]].shape, node, /*reduced=*/true);
+    const Expr count = elementCount(extents);
+    if (!graph.sizes.knows(count) || !graph.sizes.atMost(count, MostTerms) ||
+        !graph.sizes.atMost(1, count))
+      return graph.add(std::move(node));
+
+    Shape pinned;
+    for (const Expr &extent : extents)
+      pinned.push_back(*graph.sizes.pin(extent));
+    auto term = [&](int64_t i) {
+      const Index map = joinAxes(axesOf(node.shape), unflatten(i, pinned), node);
+      return graph.add(makeView(graph, node.operands[0], node.shape, map));
+    };
+    NodeId total = term(0);
+    for (int64_t i = 1; i < *elementCount(pinned).getConstant(); ++i)
+      total = graph.add(makeElementwise(foldingOp(node.reducer), node, {total, term(i)}));
+    return total;
+  });
+}
+
+} // namespace tcc
