@@ -97,8 +97,6 @@ private:
   }
 
   Loop preferLoop() const {
-    // Up to here ordinary cores keep up with memory.
-    const int64_t simtRows = tensorCores ? 4 : 8;
     const bool streams = tensorCores && rightRunsAlongDepth();
     const bool reduces = !s.problem.reductions.empty();
     const Loop tiled = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
@@ -109,7 +107,7 @@ private:
     if (streams && !sizes.atMost(group.depth, 128) && !sizes.atMost(group.rows, 2) &&
         sizes.atMost(group.rows, ThinRows))
       return Loop::ThinMma;
-    return reduces || sizes.atMost(group.rows, simtRows) ? Loop::Thin : tiled;
+    return reduces || sizes.atMost(group.rows, mostStreamedRows(tensorCores)) ? Loop::Thin : tiled;
   }
 
   Loop chooseLoop() {

@@ -11,7 +11,11 @@ namespace tcc {
 constexpr int SliceBytes = 128;
 
 bool fitsTensorCores(const Group &group, const ScheduleContext &context);
-/// Whether each part of the depth is so long that TX promises it several partial sums.
+/// The most rows with which ordinary cores keep up with memory.
+constexpr int64_t mostStreamedRows(bool tensorCores) { return tensorCores ? 4 : 8; }
+/// Whether the operand that varies with `outer` is contiguous along it.
+bool runsAcrossDepth(const Group &group, Axis outer);
+/// Whether the depth needs more partial sums than its parts provide.
 bool isLongSum(const Group &group, Sizes &sizes);
 
 /// The same work as a reduction with a row for each result, or as pointwise work, where that pays.

@@ -5,6 +5,8 @@
 #include "Reindexer.h"
 #include "WgmmaCost.h"
 
+#include "tcc/Schedule/Lanes.h"
+
 namespace tcc {
 
 /// TX promises a sum of a million terms 32 partial sums. From here on, a split or a thin loop
@@ -12,7 +14,8 @@ namespace tcc {
 static constexpr int64_t LongSum = 1 << 19, PartialSums = 32;
 
 bool isLongSum(const Group &group, Sizes &sizes) {
-  return sizes.atMost(LongSum * group.parts, group.depth);
+  const int64_t parts = *group.parts.getConstant();
+  return sizes.atMost(LongSum * (parts < PartialSums ? 1 : parts), group.depth);
 }
 
 bool fitsTensorCores(const Group &group, const ScheduleContext &context) {
@@ -23,6 +26,12 @@ bool fitsTensorCores(const Group &group, const ScheduleContext &context) {
   if (isF8(type))
     return context.target.sm >= 89;
   return context.target.sm >= 80 && (byteSize(type) <= 2 || (type == DType::F32 && context.tf32));
+}
+
+bool runsAcrossDepth(const Group &group, Axis outer) {
+  const TermRef operand = group.getTerms(Term::Contract).front()->operands[outer == Axis::Column];
+  return llvm::any_of(loadsAlong(operand, setOf(Axis::Depth)),
+                      [&](TermRef load) { return runsAlong(load->expr, outer); });
 }
 
 /// Asks the model about problems in the middle of this one's size classes, and with the most rows
@@ -57,10 +66,15 @@ static int64_t preferredWgmmaParts(const Group &group, ScheduleContext &context)
 /// Splitting costs a second kernel, so it is for a GPU left mostly idle through a long depth.
 static int64_t preferredDepthParts(const Group &group, ScheduleContext &context) {
   Sizes &sizes = context.program.sizes;
-  const bool thin = sizes.atMost(group.rows, ThinRows);
-  if (!thin && context.target.sm == 90 && fitsTensorCores(group, context))
+  const bool tensorCores = fitsTensorCores(group, context);
+  const bool across = runsAcrossDepth(group, Axis::Column);
+  const bool thin =
+      sizes.atMost(group.rows, tensorCores && !across ? ThinRows : mostStreamedRows(tensorCores));
+  if (!thin && context.target.sm == 90 && tensorCores)
     return preferredWgmmaParts(group, context);
-  const int64_t leastDepth = thin ? 8192 : fitsTensorCores(group, context) ? 1024 : 256;
+  const int64_t leastDepth = !thin ? (tensorCores ? 1024 : 256) : across ? 2048 : 8192;
+  // A thin block takes a line of an operand that lies across the depth.
+  const int64_t tileColumns = !thin ? 128 : !across ? 16 : tensorCores ? 64 : 32;
   const int64_t depth = classOf(group.depth, 2 * leastDepth, 64 * leastDepth, 1, sizes);
   if (depth < 4 * leastDepth)
     return 1;
@@ -68,7 +82,7 @@ static int64_t preferredDepthParts(const Group &group, ScheduleContext &context)
     return classOf(extent, tile, 256 * tile, 256 * tile, sizes) / tile;
   };
   const int64_t tiles =
-      count(group.batch, 1) * count(group.rows, 128) * count(group.columns, thin ? 16 : 128);
+      count(group.batch, 1) * count(group.rows, 128) * count(group.columns, tileColumns);
   int64_t parts = 1;
   while (2 * parts * tiles <= context.target.multiprocessors && 2 * parts * leastDepth <= depth)
     parts *= 2;
@@ -80,7 +94,7 @@ int chooseDepthParts(const Group &group, ScheduleContext &context) {
     return 1;
   Sizes &sizes = context.program.sizes;
   int64_t preferred = preferredDepthParts(group, context);
-  if (isLongSum(group, sizes) && !sizes.atMost(group.rows, ThinRows))
+  if (isLongSum(group, sizes) && (preferred > 1 || !sizes.atMost(group.rows, ThinRows)))
     preferred = std::max(preferred, PartialSums);
   return context.choices.number("split_depth", preferred, 1, 64);
 }

@@ -28,9 +28,9 @@ public:
     // The thin loop streams a matrix across its depth well, from a few lines on.
     if (sizes.atMost(group.rows, 1) || sizes.atMost(group.columns, 1))
       return sizes.atMost(depth, 16) ||
-             !runsAcrossDepth(sizes.atMost(group.rows, 1) ? Axis::Column : Axis::Row);
+             !runsAcrossDepth(group, sizes.atMost(group.rows, 1) ? Axis::Column : Axis::Row);
     // If so, neighbouring results load one operand as vectors, and share the loads of the other.
-    const bool shares = runsAcrossDepth(transposed ? Axis::Row : Axis::Column);
+    const bool shares = runsAcrossDepth(group, transposed ? Axis::Row : Axis::Column);
     // One operand is read again for each step of the slow axis: a cache holds it, or they are few.
     if (sizes.atMost(depth, MostWrittenOut))
       return sizes.atMost(fast, shares ? 1 << 20 : 64) || sizes.atMost(slow, 8);
@@ -58,13 +58,6 @@ public:
   }
 
 private:
-  /// Whether the operand that varies with `outer` is contiguous along it.
-  bool runsAcrossDepth(Axis outer) const {
-    const TermRef operand = group.getTerms(Term::Contract).front()->operands[outer == Axis::Column];
-    return llvm::any_of(loadsAlong(operand, setOf(Axis::Depth)),
-                        [&](TermRef load) { return runsAlong(load->expr, outer); });
-  }
-
   /// `result` counts the results in the order in which they are stored.
   Reindexer reindexAt(const Expr &result, const Expr &depth) const {
     const Index at = unflatten(result, {group.batch, slow, fast});

@@ -79,7 +79,7 @@ WgmmaShape chooseWgmmaShape(const WgmmaProblem &problem, const Target &target) {
 int64_t chooseWgmmaParts(ArrayRef<WgmmaProblem> problems, const Target &target) {
   // A split needs workspace, and has to be clearly better.
   constexpr double Margin = 0.9;
-  constexpr int64_t FewestSlices = 3, MostParts = 32;
+  constexpr int64_t FewestSlices = 3, MostParts = 64;
   auto meanTime = [&](int64_t parts) {
     double product = 1;
     for (WgmmaProblem problem : problems) {
