@@ -14,7 +14,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       "fuse", "fuse_attention", "row_parts", "dependent_launch",
       // The memory-bound families.
       "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "stage",
-      "block_reduce", "min_blocks", "split", "combine", "lanes", "tile", "pad",
+      "block_reduce", "min_blocks", "split", "combine", "lanes", "tiled", "tile", "pad",
       "bypass", "prefetch",
       // Matmul.
       "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",

@@ -47,6 +47,12 @@ static std::optional<Group> turn(const Group &group, FusedProgram &program) {
   return std::nullopt;
 }
 
+/// Where tiles would be mostly empty, the L1 cache gathers a pointwise kernel's loads as well.
+static bool fillsTiles(const Group &group, int elementBytes, Sizes &sizes) {
+  return !sizes.atMost(group.columns, 31) &&
+         !sizes.atMost(group.rows * group.columns, 4096 / elementBytes);
+}
+
 std::optional<ScheduledGroup> scheduleTranspose(const Group &flat, ScheduleContext &context) {
   FusedProgram &program = context.program;
   Choices &choices = context.choices;
@@ -67,7 +73,8 @@ std::optional<ScheduledGroup> scheduleTranspose(const Group &flat, ScheduleConte
     narrowest = std::min(narrowest, size);
     widest = std::max(widest, size);
   }
-  if (schedule.staged.empty())
+  if (schedule.staged.empty() ||
+      !choices.flag("tiled", fillsTiles(*group, narrowest, program.sizes)))
     return std::nullopt;
 
   SmallVector<Access> accesses = accessesAlong(*group, RowsAndColumns);

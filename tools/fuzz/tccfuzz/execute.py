@@ -15,7 +15,7 @@ import numpy as np
 
 import tccrt
 
-from .program import DENSE, MAIN_LOOPS, Input, Program
+from .program import DENSE, TILED, Input, Program
 from .values import NARROW, SMALLEST, ULP, Value
 
 NUMPY_TYPES: dict[str, Any] = {
@@ -192,7 +192,7 @@ class Executor:
         except Mismatch as error:
             return Verdict(FAILED, str(error))
         except tccrt.TccError as error:
-            forced = any("=" in word and word != MAIN_LOOPS for word in program.settings)
+            forced = any("=" in word and word not in TILED for word in program.settings)
             unbound = tccrt.NO_SPECIALIZE in program.settings
             refused = forced and error.refuses_schedule
             needs_size = unbound and error.status == tccrt.ERROR_PROGRAM and "-D " in str(error)

@@ -13,7 +13,7 @@ from .operations import OPERATIONS
 from .program import (
     DENSE,
     LAYOUTS,
-    MAIN_LOOPS,
+    TILED,
     Apply,
     Input,
     Program,
@@ -184,8 +184,7 @@ def generate(seed: int, large: bool, attention: bool) -> Program:
         generator.sizes,
         tuple(generator.steps),
         tuple(results),
-        # Most of these matmuls are so small that they would never reach a main loop.
-        settings=(NO_SPECIALIZE,) * generator.unbound + (MAIN_LOOPS,) * (seed % 2),
+        settings=(NO_SPECIALIZE,) * generator.unbound + TILED * (seed % 2),
         arch=random.choice(ARCHES),
         result_layout=generator.pick_layout(0.1).replace("repeated", DENSE),
         in_place=random.random() < 0.15,

@@ -10,7 +10,8 @@ from .values import Extent, Value, count, require
 
 DENSE = "dense"
 LAYOUTS = ("offset", "padded", "transposed", "reversed", "strided", "repeated")
-MAIN_LOOPS = "as_sums=0"
+#: Settings that no program refuses, and that keep small matmuls and transposes on their tiles.
+TILED = ("as_sums=0", "tiled=1")
 MAX_RANK, MAX_ELEMENTS = 5, 1 << 18
 
 
