@@ -4,8 +4,10 @@ import os
 
 import pytest
 import torch
-from on_torch import HOST, compiled, random
+from on_torch import DEVICE, HOST, compiled, random
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import tcc
 
@@ -60,8 +62,66 @@ def test_tensors_that_are_not_their_memory_are_refused():
         double(torch._neg_view(random(4)))
     with pytest.raises(tcc.ArgumentError, match="no memory"):
         double(torch._subclasses.FakeTensorMode().from_tensor(random(4)))
-    with pytest.raises(tcc.ArgumentError, match="no type"):
-        double(random(4, dtype=torch.int16))
+    for other in (random(4, dtype=torch.int16), random(4, dtype=torch.complex64).conj()):
+        with pytest.raises(tcc.ArgumentError, match="no type"):
+            double(other)
+    freed = random(8)
+    freed.untyped_storage().resize_(0)
+    for call in (
+        lambda: double(freed),
+        lambda: double(torch._efficientzerotensor(8, device=DEVICE)[4:]),
+        lambda: torch.func.functionalize(lambda x: double(x[4:]))(random(8)),
+    ):
+        with pytest.raises(tcc.ArgumentError, match="no data"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda f, x: make_fx(f)(x),
+        lambda f, x: make_fx(f, pre_dispatch=True)(x),
+        lambda f, x: torch.jit.trace(f, x),
+    ],
+    ids=["make_fx", "pre_dispatch", "jit"],
+)
+def test_a_trace_records_an_operator_and_refuses_a_plain_call(trace):
+    x, w = random(3, 8), random(8)
+    assert_close(trace(lambda x: rmsnorm(x, w)[0], random(3, 8))(x), reference(x, w))
+    for call in (lambda x: double(x), lambda x: double(x, out=x), lambda x: x + double(w)):
+        with pytest.raises(tcc.ArgumentError, match="trace"):
+            trace(call, x)
+
+
+def test_a_mode_that_only_watches_lets_a_plain_call_run():
+    x = random(4)
+    with FlopCounterMode(display=False):
+        assert_close(double(x), x * 2)
+
+
+def test_an_operator_never_drops_a_tangent():
+    x, w = random(3, 8), random(8)
+
+    def f(x):
+        return rmsnorm(x, w)[0] + x
+
+    def dual(x):
+        with torch.autograd.forward_ad.dual_level():
+            return f(torch.autograd.forward_ad.make_dual(x, x))
+
+    def jvp(x, f=f):
+        return torch.func.jvp(f, (x,), (x,))[1]
+
+    def nested(x):
+        return jvp(x, lambda outer: jvp(x, lambda inner: f(outer) * inner))
+
+    for call in (dual, jvp, nested, torch.func.jacfwd(f), lambda x: jvp(x, torch.vmap(f))):
+        with pytest.raises(tcc.ArgumentError, match="forward mode"):
+            call(x)
+    with pytest.raises(RuntimeError, match="forward mode"):
+        compiled(jvp, [])(x)
+    assert_close(jvp(x + 1, lambda y: f(x) * y), (reference(x, w) + x) * (x + 1))
+    assert_close(torch.vmap(f)(x), reference(x, w) + x)
 
 
 def test_a_plain_call_breaks_a_compiled_graph_in_two():

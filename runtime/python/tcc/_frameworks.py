@@ -165,6 +165,7 @@ class _PyTorch(Framework):
 
         self.torch = torch
         self.dtypes = [getattr(torch, name) for name in _NAMES]
+        self.is_in_mode = torch.utils._python_dispatch.is_in_torch_dispatch_mode
         # Inside torch.compile a plain call breaks the graph, and Dynamo would compile these next.
         frames = torch._C._dynamo.eval_frame
         if hasattr(frames, "set_code_exec_strategy"):
@@ -173,10 +174,26 @@ class _PyTorch(Framework):
                 frames.set_code_exec_strategy(method.__code__, skip)
 
     def export(self, array: Any) -> Any:
-        return self.torch.utils.dlpack.to_dlpack(array)
+        try:
+            return self.torch.utils.dlpack.to_dlpack(array)
+        except (RuntimeError, BufferError) as error:
+            raise ArgumentError(
+                "a tensor is not a plain array in memory. A sparse, nested or quantized one must "
+                "be converted, and a meta tensor or torch.vmap needs tcc.torch.custom_op"
+            ) from error
+
+    def is_in_make_fx(self) -> bool:
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        return get_proxy_mode() is not None
 
     def begin(self, inputs: list[Any], outputs: list[Any], gpu: int) -> int | None:
         torch = self.torch
+        if torch._C._is_tracing() or (self.is_in_mode() and self.is_in_make_fx()):
+            raise ArgumentError(
+                "a trace would record nothing of a plain call: make an operator with "
+                "tcc.torch.custom_op"
+            )
         records = torch.is_grad_enabled()
         has_tangents = torch.autograd.forward_ad._current_level >= 0
         for tensor in inputs + outputs:
@@ -189,6 +206,10 @@ class _PyTorch(Framework):
                 )
             if tensor.is_neg():
                 raise ArgumentError("a tensor is lazily negated; call resolve_neg() on it")
+            if (
+                offset := tensor.storage_offset()
+            ) and tensor.data_ptr() == offset * tensor.itemsize:
+                raise ArgumentError("a tensor is a view of one that has no data")
         if outputs:
             torch.autograd.graph.increment_version(outputs)
         return torch._C._cuda_getCurrentRawStream(gpu) if gpu >= 0 else None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from tcc._core import Output, Spec
 from tcc._errors import ArgumentError, CompileError
@@ -70,6 +71,22 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
+def _refuse_tangents(name: str, operator: Any) -> None:
+    """PyTorch would take an operator with no forward derivative for a constant, and say nothing."""
+    record = torch._library.autograd.make_autograd_impl(operator._opoverload, operator)
+
+    def check(keys: Any, *arguments: Any) -> Any:
+        if forward_ad._current_level >= 0 and any(
+            isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None
+            for x in arguments
+        ):
+            raise ArgumentError(f"'{name}' has no derivative in forward mode")
+        return record(keys, *arguments)
+
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        operator._lib.impl(operator._name, check, key, with_keyset=True)
+
+
 def _define(name: str, function: Function, count: int | None) -> Any:
     """With no `count` the operator returns a list."""
 
@@ -88,6 +105,7 @@ def _define(name: str, function: Function, count: int | None) -> Any:
     schema = f"({', '.join(map(_declare, function.parameters))}) -> {returns}"
     operator = torch.library.custom_op(name, run, mutates_args=(), schema=schema)
     operator.register_fake(lambda *arguments: pack(_fake_results(function, arguments)))
+    _refuse_tangents(name, operator)
     return operator
 
 
