@@ -2,14 +2,11 @@
 
 import torch
 
-import tcc.torch
+import tcc.torch  # noqa: F401
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Where there is no GPU, the generated kernels run in the simulator.
 HOST = {"device": "sim"}
-
-if "tcc" not in torch.compiler.list_backends():
-    torch._dynamo.register_backend(tcc.torch.backend, "tcc")
 
 
 def random(*shape, dtype=torch.float32, grad=False):

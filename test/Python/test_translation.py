@@ -180,6 +180,51 @@ def test_attention_gives_zero_for_a_row_that_is_masked_out(dtype):
     assert not actual[0][:, :, 3].any() and not left_over(reports)
 
 
+def test_a_wide_mask_is_not_narrowed():
+    q, mask = random(1, 2, 16, 16, dtype=torch.float16), torch.zeros(16, 16, device=DEVICE)
+    mask[3], mask[4, :8], mask[5], mask[5, 2] = -1e9, 1e5, 4096, 4097
+    actual = compiled(F.scaled_dot_product_attention, [])(q, q, q, mask)
+    expected = F.scaled_dot_product_attention(*[q.cpu().float()] * 3, mask.cpu())
+    bound = 16 * torch.finfo(q.dtype).eps * q.abs().max().item()
+    assert_close(actual.cpu().float(), expected, rtol=0, atol=bound)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_factor_of_zero_hides_the_nans_that_eager_hides(dtype):
+    def f(ones, nans):
+        return [
+            torch.addmm(ones, nans, nans, alpha=0),
+            torch.addmv(ones[0], nans, nans[0], alpha=0.0),
+            torch.baddbmm(ones, nans[None], nans[None], alpha=-0.0),
+            torch.addmm(nans, ones, ones, beta=-0.0),
+            torch.add(ones, nans, alpha=0),
+        ]
+
+    ones = torch.ones(4, 4, dtype=dtype, device=DEVICE)
+    check(f, ones, ones * math.nan, exact=True, left=["addmm", "addmv", "baddbmm"])
+
+
+def test_an_integer_divisor_of_zero_does_what_it_does_in_eager():
+    def f(a, b):
+        return [b.__rmod__(a), 7 % b, a // b, a.div(b, rounding_mode="trunc")]
+
+    a, left = tensor([7, -7, 0]), ["remainder", "floor_divide", "div"]
+    check(f, a, tensor([-2, 3, 5]), exact=True, left=left)
+    if DEVICE == "cuda":
+        check(f, a, tensor([0, 0, 0]), exact=True, left=left)
+    else:
+        with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+            compiled(f, [])(a, tensor([0, 0, 0]))
+
+
+def test_a_size_that_the_trace_only_guessed():
+    def f(x, index, value):
+        return [x.index_fill(1, index, value * 2)]
+
+    inputs = random(3, 5, grad=True), tensor([0, 1, 1, 4]), random(grad=True)
+    check_gradients(f, *inputs, left=["index_fill", "_unique", "index_select", "sum"])
+
+
 @pytest.mark.skipif(DEVICE == "cuda", reason="a device assertion ends the process's use of CUDA")
 @pytest.mark.parametrize(
     ("function", "wrong"),

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from tcc._errors import ArgumentError
+from tcc._function import Function
 from tcc.torch._partition import Partition
 from tcc.torch._region import RegionFunction, memory_order
 from tcc.torch._translate import is_host_scalar
@@ -22,6 +24,25 @@ def _require(valid: Any, message: str) -> None:
         torch._assert_async(valid, message)
     elif not valid:
         raise IndexError(message)
+
+
+def _is_lazy(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and (x.is_neg() or x._is_zerotensor())
+
+
+def _taking_lazy_tensors(function: Function) -> Callable[..., Any]:
+    """A trace does not tell which tensors will be lazy: autograd may pass one as a gradient."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except ArgumentError:
+            if not any(map(_is_lazy, arguments)):
+                raise
+        return function(*(x.clone() if _is_lazy(x) else x for x in arguments))
+
+    call.__name__ = function.__name__
+    return call
 
 
 class _Assembler:
@@ -78,7 +99,7 @@ class _Assembler:
         if step.marker:
             arguments.append(empty(0))
 
-        called = self.call(step.function, *arguments)
+        called = self.call(_taking_lazy_tensors(step.function), *arguments)
         count = len(region.outputs) + bool(step.checked)
         results = [self.call(operator.getitem, called, i) for i in range(count) if count > 1]
         for node, result in zip(region.outputs, results or [called]):

@@ -8,28 +8,26 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
+from torch._dynamo.backends.common import aot_autograd
 
 from tcc._errors import ArgumentError
 from tcc._function import Options
 from tcc.torch._assemble import assemble
+from tcc.torch._layouts import needing_their_storage
 from tcc.torch._partition import Partition, Region
+from tcc.torch._recompute import divide_passes
 from tcc.torch._region import Refused, RegionFunction
 from tcc.torch._report import Leftover, Report
 from tcc.torch._rules import decompositions
-from tcc.torch._sizes import Sizes, Unsupported
-from tcc.torch._translate import Kind, Statement, is_view, mutates, translate
+from tcc.torch._sizes import DEPENDS_ON_DATA, Sizes, Unsupported, with_guessed_sizes
+from tcc.torch._translate import Kind, Statement, is_view, mutates, tensors_of, translate
 
 _log = logging.getLogger("tcc")
 
 
-def _tensors(node: Any) -> list[Any]:
-    leaves = torch.utils._pytree.tree_leaves(node.meta.get("val"))
-    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-
-
 def _translate_graph(graph: Any, sizes: Sizes, reasons: dict[Any, str]) -> dict[Any, Statement]:
     """Translates the nodes that have no entry in `reasons`, and adds one where it cannot."""
-    has_gpu = any(tensor.is_cuda for node in graph.nodes for tensor in _tensors(node))
+    has_gpu = any(tensor.is_cuda for node in graph.nodes for tensor in tensors_of(node))
     is_pure = not any(map(mutates, graph.nodes))
     statements: dict[Any, Statement] = {}
     generated: set[Any] = set()
@@ -56,7 +54,7 @@ def _computes(node: Any) -> bool:
         node.op == "call_function"
         and node.target is not operator.getitem
         and not is_view(node)
-        and bool(_tensors(node))
+        and bool(tensors_of(node))
     )
 
 
@@ -70,7 +68,9 @@ def compile_graph(
     **options: Any,
 ) -> Callable[[list[Any]], Any]:
     graph, sizes = module.graph, Sizes(module.graph)
-    reasons = {
+    reasons = dict.fromkeys(needing_their_storage(graph), "its operand's whole storage is needed")
+    reasons |= dict.fromkeys(with_guessed_sizes(graph), DEPENDS_ON_DATA)
+    reasons |= {
         node: "the option `leave` names it"
         for node in graph.nodes
         if any(part in str(node.target) for part in ([leave] if isinstance(leave, str) else leave))
@@ -130,9 +130,6 @@ def backend(
     `options` takes those of `tcc.compile`; `report`, a function such as `print` that is given the
     `Report` of each graph; and `leave`, parts of the names of operators that PyTorch is to run.
     """
-    from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
-
     if mode is not None:
         raise ArgumentError(f"tcc has no mode {mode!r}; torch.cuda.graph can capture its calls")
     chosen = {"tf32": _allows_tf32(), **(options or {})}
@@ -140,6 +137,11 @@ def backend(
         fw_compiler=functools.partial(compile_graph, "forward", **chosen),
         bw_compiler=functools.partial(compile_graph, "backward", **chosen),
         inference_compiler=functools.partial(compile_graph, "inference", **chosen),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=divide_passes,
         decompositions=decompositions(),
     )(module, inputs)
+
+
+# An installed package is known by its entry point, which PyTorch registers once it has loaded it.
+if "tcc" not in torch.compiler.list_backends():
+    torch._dynamo.register_backend(backend, "tcc")

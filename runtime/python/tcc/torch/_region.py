@@ -20,10 +20,14 @@ class Refused(Exception):
 
 
 def memory_order(tensor: Any) -> list[int]:
-    """The axes from the slowest in memory to the fastest. Those of one element keep their place."""
-    long = [axis for axis, extent in enumerate(tensor.shape) if example(extent) > 1]
-    ordered = iter(sorted(long, key=lambda axis: -example(tensor.stride(axis))))
-    return [next(ordered) if axis in long else axis for axis in range(tensor.ndim)]
+    """The axes from the slowest in memory to the fastest.
+
+    Those of one element count too, since ATen tells a memory format by their strides.
+    """
+    return sorted(
+        range(tensor.ndim),
+        key=lambda axis: (-example(tensor.stride(axis)), example(tensor.shape[axis]) <= 1),
+    )
 
 
 class RegionFunction:

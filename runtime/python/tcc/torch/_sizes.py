@@ -1,6 +1,7 @@
 """The symbolic sizes of a graph, as formulas that are both TX and Python."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,23 @@ from tcc.torch._types import example
 
 class Unsupported(Exception):
     """Why a node is left to PyTorch."""
+
+
+DEPENDS_ON_DATA = "a size depends on the data"
+
+
+def with_guessed_sizes(graph: Any) -> Iterator[Any]:
+    """The nodes that read a tensor whose traced size need not be its real one.
+
+    `_unique`, as in the gradient of `index_fill`, has no rule for its shape, so the tracer runs it
+    on zeros. Other such operators get a symbol with no example.
+    """
+    guessed = set(graph.find_nodes(op="call_function", target=torch.ops.aten._unique.default))
+    for node in graph.nodes:
+        if not guessed.isdisjoint(node.all_input_nodes):
+            yield node
+            if getattr(node.meta.get("val"), "ndim", None) != 0:
+                guessed.add(node)
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from tcc.torch._sizes import Sizes, Symbol, Unsupported
+from tcc.torch._sizes import DEPENDS_ON_DATA, Sizes, Symbol, Unsupported
 from tcc.torch._types import HALVES, TX_TYPES, example
 
 MAX_RANK = 8
 MAX_OPERANDS = 48
+NO_RULE = "TX has no such operation"
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[Any, Callable[..., Any]] = {}
@@ -36,10 +37,21 @@ def find_rule(target: Any) -> Callable[..., Any] | None:
     return RULES.get(target) or RULES.get(getattr(target, "overloadpacket", None))
 
 
+def aten_name(node: Any) -> str:
+    """Such as "add". It is empty unless the operator is ATen's or one of PyTorch's primitives."""
+    is_own = getattr(node.target, "namespace", None) in ("aten", "prims")
+    return node.target.overloadpacket.__name__ if is_own else ""
+
+
 def name_of(node: Any) -> str:
     """A number at the end keeps a node called `sum` from hiding the function."""
     name = node.name.replace("_scaled_dot_product", "sdp")
     return name if name.rpartition("_")[2].isdigit() else f"{name}_0"
+
+
+def tensors_of(node: Any) -> list[Any]:
+    leaves = torch.utils._pytree.tree_leaves(node.meta.get("val"))
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
 def is_view(node: Any) -> bool:
@@ -90,7 +102,7 @@ def _require_tensor(tensor: Any) -> None:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.ndim > MAX_RANK:
         raise Unsupported(f"TX has only strided tensors of up to {MAX_RANK} axes")
     if None in map(example, tensor.shape):
-        raise Unsupported("a size depends on the data")
+        raise Unsupported(DEPENDS_ON_DATA)
 
 
 class Value:
@@ -187,7 +199,7 @@ def _apply_rule(node: Any, sizes: Sizes) -> tuple[Writer, Any]:
     function = find_rule(node.target)
     if function is None or mutates(node):
         is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        raise Unsupported("it draws random numbers" if is_random else "TX has no such operation")
+        raise Unsupported("it draws random numbers" if is_random else NO_RULE)
     if node.kwargs.get("pin_memory"):
         raise Unsupported("it pins memory")
     writer = Writer(node, sizes)

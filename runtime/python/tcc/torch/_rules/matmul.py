@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc._core import Spec
 from tcc._function import Function
@@ -39,13 +40,17 @@ def _product(w: Writer, a: Value, b: Value, _dtype: Any = None) -> str:
 def _add_product(w: Writer, c: Value, a: Value, b: Value, *, beta: Any = 1, alpha: Any = 1) -> str:
     if not w.dtype.is_floating_point and float in (type(alpha), type(beta)):
         raise Unsupported("ATen first truncates the factors")
+    if not statically_known_true(alpha != 0):
+        raise Unsupported("with an alpha of 0, whether a NaN in the product counts is up to BLAS")
+    if not statically_known_true(beta != 0) and not statically_known_true(beta == 0):
+        raise Unsupported("beta may be 0")
 
     def scaled(text: str, factor: Any) -> str:
         return text if w.number(factor) in ("1", "1.0") else f"{text} * {w.number(factor)}"
 
     product = scaled(_multiply(w, a, b), alpha)
     # With a beta of 0, not even a NaN in the addend counts.
-    addend = "" if w.number(beta) in ("0", "0.0") else f" + {scaled(str(c), beta)}"
+    addend = "" if example(beta) == 0 else f" + {scaled(str(c), beta)}"
     return _rounded(w, product + addend)
 
 
@@ -102,13 +107,16 @@ def _attention(
     if mask is not None:
         condition = mask if mask.dtype == torch.bool else _as_condition(w, mask)
         if condition is None:
-            scores += f" + {mask.to(q.dtype)}"
+            scores += f" + {mask}"
             visible.append(f"({mask} != -inf)")
         else:
             conditions.append(str(condition))
     if conditions:
         scores = f"where({' & '.join(conditions)}, {scores}, -inf)"
-    result = f"softmax({w.let('scores', scores)}) @ {per_query_head(v)}"
+    weights = f"softmax({w.let('scores', scores)})"
+    if visible and mask.dtype != q.dtype:
+        weights += f".to({w.type})"
+    result = f"{weights} @ {per_query_head(v)}"
     if mask is not None:
         # A row that is all masked out is 0 to ATen, and NaN to TX.
         result = f"where(any({' & '.join(conditions + visible)}, -1, True), {result}, 0)"

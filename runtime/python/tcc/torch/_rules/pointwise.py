@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import RULES, Value, Writer, rule
@@ -99,8 +100,10 @@ def _multiply(w: Writer, a: Any, b: Any) -> str:
 
 def _exact_operands(w: Writer, a: Any, b: Any) -> tuple[str, str]:
     """Those of a quotient that is rounded to a whole number, or of its remainder."""
-    if not w.dtype.is_floating_point and not w.on_gpu and (isinstance(b, Value) or example(b) == 0):
-        raise Unsupported("on the CPU, ATen reports an integer's division by zero")
+    if not w.dtype.is_floating_point and (
+        isinstance(b, Value) or not statically_known_true(b != 0)
+    ):
+        raise Unsupported("an integer divisor may be 0, for which TX and ATen give other results")
     x, y = (
         f"cast({operand(w, x)}, {w.type})" if isinstance(x, Value) else scalar(w, x) for x in (a, b)
     )

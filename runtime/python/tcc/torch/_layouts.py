@@ -1,0 +1,75 @@
+"""Finds the results whose place in their storage matters, and which tcc could not lay out so.
+
+A result of tcc's is dense, in ATen's order of axes. One of ATen's may have gaps or an offset:
+`copy` and the `*_scatter` operators keep their operand's whole storage. Most readers cannot tell.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from tcc.torch._translate import aten_name, find_rule, is_view
+
+_KEEP_STORAGE = (
+    "copy",
+    "select_scatter",
+    "slice_scatter",
+    "diagonal_scatter",
+    "as_strided_scatter",
+)
+_READ_STORAGE = (
+    "as_strided",
+    "_reshape_alias",
+    "resize",
+    "set",
+    "sym_stride",
+    "sym_storage_offset",
+)
+
+
+def _fills_its_storage(node: Any) -> bool:
+    tensor = node.meta.get("val")
+    if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
+        return True
+    return guard_or_false(tensor.untyped_storage().nbytes() == tensor.numel() * tensor.itemsize)
+
+
+def _has_its_operands_storage(node: Any) -> bool:
+    """Or a copy of all of it, which the traced result does not always show."""
+    return is_view(node) or aten_name(node) in _KEEP_STORAGE
+
+
+def _is_foreign(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OperatorBase) and not aten_name(node)
+
+
+def _returned(graph: Any) -> Iterator[Any]:
+    """The outputs, but for those that are only copied back into an input."""
+    output = graph.output_node()
+    roles = output.meta.get("desc") or []
+    for position, node in enumerate(torch.utils._pytree.tree_leaves(output.args)):
+        if position >= len(roles) or type(roles[position]).__name__ != "InputMutationAOTOutput":
+            yield node
+
+
+def needing_their_storage(graph: Any) -> Iterator[Any]:
+    """The nodes that have a rule, but must be PyTorch's."""
+    with_gaps = set()
+    for node in graph.nodes:
+        inherits = _has_its_operands_storage(node) and node.args[0] in with_gaps
+        if inherits or not _fills_its_storage(node):
+            with_gaps.add(node)
+
+    seen = with_gaps.intersection(_returned(graph))
+    for node in reversed(graph.nodes):
+        if aten_name(node).startswith(_READ_STORAGE):
+            # Gaps or none: no guard holds an input to the storage that it was traced with.
+            seen.update(node.all_input_nodes)
+        elif _is_foreign(node):
+            seen.update(with_gaps.intersection(node.all_input_nodes))
+        elif node in seen and _has_its_operands_storage(node):
+            seen.add(node.args[0])
+            if not is_view(node) and find_rule(node.target):
+                yield node
