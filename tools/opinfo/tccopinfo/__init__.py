@@ -1,0 +1,1 @@
+"""PyTorch's OpInfo samples through the backend of torch.compile, against eager."""
