@@ -75,6 +75,41 @@ class Npy(ToolTest):
             self.same(self.through(array, name), array.astype("f4"))
         self.assertIn("raw 2-byte", self.refusal(X.astype(ml_dtypes.bfloat16), "f16"))
 
+    def test_one_byte_types_are_not_guessed(self):
+        for dtype in (ml_dtypes.int4, ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e4m3fn):
+            self.assertIn("give -D T=f8e4m3", self.refusal(X.astype(dtype)))
+            self.assertIn("raw 1-byte", self.refusal(element="i8"))
+        for action in ("--run", "--emit-cuda"):
+            message = self.tcc("def f(x):\n  return x.float()\n", action, "--in=x=x.npy", status=1)
+            self.assertIn("declare 'x' as f8e4m3", message)
+        np.save("w.npy", X.astype(ml_dtypes.float8_e5m2))
+        source = "def f(w: T[...], x: T[...]):\n  return x\n"
+        self.assertIn("-D T=", self.run_on_cpu(source, "--in=w=w.npy", "--in=x=x.npy", status=1))
+        array = X.astype(ml_dtypes.float8_e4m3fn)
+        self.same(self.through(array, "T", "-DT=f8e4m3"), array.astype("f4"))
+
+    def test_floats_are_not_narrowed_out_of_range(self):
+        # The least number that overflows, and what the one before it rounds to.
+        for element, least, largest in (
+            ("f32", 2.0**128 - 2.0**103, 2.0**128 - 2.0**104),
+            ("bf16", 2.0**128 - 2.0**119, 2.0**128 - 2.0**120),
+            ("f16", 65520, 65504),
+            ("f8e5m2", 61440, 57344),
+            ("f8e4m3", np.nextafter(464, 999), 448),
+        ):
+            below = np.array([-np.nextafter(least, 0), 1e-300, np.nan])
+            self.same(self.through(below, element).astype("f8"), np.array([-largest, 0, np.nan]))
+            for value in (least, -1e300):
+                message = self.refusal(np.array([1.0, value]), element)
+                self.assertIn(f"at [1], which does not fit {element}", message)
+        infinities = np.float32([np.inf, -np.inf])
+        for element in ("bf16", "f8e5m2"):
+            self.same(self.through(infinities, element), infinities)
+        self.assertIn("does not fit f8e4m3", self.refusal(infinities, "f8e4m3"))
+
+    def test_any_byte_but_zero_is_true(self):
+        self.assertEqual(self.through(np.uint8([0, 2, 255]).view(bool)).tobytes(), b"\0\1\1")
+
     def test_integers_are_converted_only_if_they_fit(self):
         self.assertIn("128 at [1]", self.refusal(np.array([127, 128]), "i8"))
         self.assertIn("does not fit u8", self.refusal(np.array([-1], "i1"), "u8"))
@@ -113,8 +148,6 @@ class Npy(ToolTest):
             self.assertIn(message, self.refusal())
 
     def test_only_a_checkpoint_takes_a_key(self):
-        np.savez("x.npz", x=X)
-        self.assertIn("such as an .npz", self.run_on_cpu(identity(), "--in=x=x.npz:x", status=1))
         np.save("x.npy", X)
         self.assertIn("takes no :KEY", self.run_on_cpu(identity(), "--in=x=x.npy:x", status=2))
         np.save("x.npy:1.npy", -X)

@@ -1,63 +1,22 @@
 # RUN: env PYTHONPATH=%S/Inputs %python %s
 """Reading and writing .safetensors files."""
 
-import json
 import unittest
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 from harness import ToolTest
+from safetensors_format import NAMES, load, save, write
 
-NAMES = {
-    "BOOL": np.bool_,
-    "I64": np.int64,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-    "BF16": ml_dtypes.bfloat16,
-    "F32": np.float32,
-}
 X = np.array([[1, 2, 3], [4, 5, 6]], np.float32)
 W = np.array([1, 10, 100], ml_dtypes.bfloat16)
 SCALE = "def f(x: f32[M, N], w: bf16[N], k: f32 = 1):\n  return x * w * k\n"
 
 
-def write(path, header, data=b""):
-    text = json.dumps(header).encode()
-    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
-
-
-def save(path, tensors, **more_entries):
-    header, data = {"__metadata__": {"format": "[[[pt"}, **more_entries}, b""
-    for key, array in tensors.items():
-        name = next(name for name, dtype in NAMES.items() if dtype == array.dtype)
-        offsets = [len(data), len(data) + array.nbytes]
-        header[key] = {"dtype": name, "shape": array.shape, "data_offsets": offsets}
-        data += array.tobytes()
-    write(path, header, data)
-
-
-def load(path):
-    """Also checks what the format demands: tensors that tile the data, each of them aligned."""
-    whole = Path(path).read_bytes()
-    end = start = 8 + int.from_bytes(whole[:8], "little")
-    tensors = {}
-    for key, entry in sorted(
-        json.loads(whole[8:start]).items(), key=lambda e: e[1]["data_offsets"]
-    ):
-        dtype = np.dtype(NAMES[entry["dtype"]])
-        begin = start + entry["data_offsets"][0]
-        assert begin == end and begin % dtype.itemsize == 0
-        end = start + entry["data_offsets"][1]
-        tensors[key] = np.frombuffer(whole[begin:end], dtype).reshape(entry["shape"])
-    assert end == len(whole)
-    return tensors
-
-
 class Safetensors(ToolTest):
     def scaled(self, *inputs):
-        self.run_on_cpu(SCALE, *(f"--in={word}" for word in inputs), "--out=y.npy")
-        return np.load("y.npy").tolist()
+        return self.result(SCALE, *(f"--in={word}" for word in inputs))
 
     def test_arguments_by_name_and_by_key(self):
         save("m.safetensors", {"x": X, "w": W, "k": np.float32(2), "layer.0:w": -W})
@@ -82,6 +41,13 @@ class Safetensors(ToolTest):
         for i, array in enumerate(tensors.values()):
             self.assertEqual(results[f"result{i}"].dtype, array.dtype)
             self.assertEqual(results[f"result{i}"].tobytes(), array.tobytes())
+
+    def test_any_byte_but_zero_is_true(self):
+        save("m.safetensors", {"x": np.uint8([0, 1, 2, 255]).view(bool)})
+        words = ("--in=m.safetensors", "--out=y.safetensors")
+        self.run_on_cpu("def f(x):\n  return x, sum(x)\n", *words)
+        results = load("y.safetensors")
+        self.assertEqual((results["result0"].tobytes(), results["result1"]), (b"\0\1\1\1", 3))
 
     def test_bad_files(self):
         def refusal(word="m.safetensors"):

@@ -1,141 +1,88 @@
-// Matches each `--in` with its parameter, reads the files, and draws the tensors that are left.
+// Reads the files that `--in` gives, as their parameters' types, and draws the tensors that are
+// left.
 
 #include "Arguments.h"
 
-#include "Elements.h"
 #include "Errors.h"
-#include "TensorFile.h"
-
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
+#include "Inputs.h"
 
 #include <map>
-#include <variant>
 
 namespace tcc::tool {
 
 namespace {
 
-/// Nothing, a number, or a tensor in a file.
-using Input = std::variant<std::monostate, Argument, StoredTensor>;
-
-std::optional<Argument> parseNumber(StringRef text) {
-  if (text.equals_insensitive("true") || text.equals_insensitive("false"))
-    return text.equals_insensitive("true");
-  std::string digits = text.str();
-  std::erase(digits, '_');
-  if (int64_t integer = 0; !StringRef(digits).getAsInteger(text.contains('x') ? 0 : 10, integer))
-    return integer;
-  if (double real = 0; !digits.empty() && llvm::to_float(digits, real))
-    return real;
-  return std::nullopt;
+/// The runtime checks that a number fits an integer parameter, but casts it to a float one.
+Argument toArgument(const tcc_parameter &parameter, const Scalar &number) {
+  if (auto type = getDeclaredType(parameter); type && isFloat(*type) && overflows(number, *type))
+    failUnfit(parameter, printed(number), *type);
+  if (number.type == DType::Bool)
+    return number.integer != 0;
+  return isFloat(number.type) ? Argument(number.real) : Argument(number.integer);
 }
 
-Input parseValue(const tcc_parameter &parameter, StringRef value) {
-  if (std::optional<Argument> number = parseNumber(value)) {
-    if (parameter.kind == TCC_PARAMETER_TENSOR)
-      failUsage(Twine("'") + parameter.name + "' is a tensor, so it needs a file, not " + value);
-    return *number;
-  }
-  if (size_t end = value.find((CheckpointExtension + ":").str()); end != StringRef::npos) {
-    end += CheckpointExtension.size();
-    return Safetensors(value.take_front(end).str()).get(value.substr(end + 1));
-  }
-  if (isCheckpoint(value))
-    return Safetensors(value.str()).get(parameter.name);
-  if (parameter.kind == TCC_PARAMETER_SCALAR || parameter.kind == TCC_PARAMETER_CONSTANT)
-    if (llvm::sys::path::extension(value) != ".npy")
-      failUsage(Twine("'") + parameter.name + "' needs a number, True or False, not '" + value +
-                "'");
-  if (StringRef path = value.rsplit(':').first;
-      !llvm::sys::fs::exists(value) && llvm::sys::fs::is_regular_file(path)) {
-    // An .npz or an HDF5 file has keys too; opening it says how to convert it.
-    openNpy(path.str());
-    failUsage("'" + path + "' holds one tensor, so it takes no :KEY");
-  }
-  return openNpy(value.str());
+/// The type that the file itself has, as far as it or the parameter says.
+DType getStoredType(const StoredTensor &stored, const tcc_parameter &parameter) {
+  if (!stored.encoding.isAmbiguous())
+    return stored.encoding.type;
+  if (std::optional<DType> declared = getDeclaredType(parameter))
+    return *declared;
+  failData("'" + stored.file->getPath() + "', given for '" + parameter.name +
+           "', holds raw 1-byte elements, and does not say of which type; if they are "
+           "float8_e4m3fn, " +
+           (parameter.type_variable ? Twine("give -D ") + parameter.type_variable + "=f8e4m3"
+                                    : Twine("declare '") + parameter.name + "' as f8e4m3") +
+           ", else save them as another type");
 }
 
-std::string listNames(ArrayRef<tcc_parameter> parameters) {
-  return llvm::join(
-      llvm::map_range(parameters, [](const tcc_parameter &p) { return StringRef(p.name); }), ", ");
-}
-
-/// Fills the inputs that are still open from the tensors that have their parameters' names.
-void takeFromCheckpoint(const std::string &path, ArrayRef<tcc_parameter> parameters,
-                        std::vector<Input> &inputs) {
-  Safetensors checkpoint(path);
-  bool hasAny = false;
-  for (auto [parameter, input] : llvm::zip(parameters, inputs)) {
-    if (!checkpoint.contains(parameter.name))
-      continue;
-    hasAny = true;
-    if (std::holds_alternative<std::monostate>(input))
-      input = checkpoint.get(parameter.name);
-  }
-  if (!hasAny)
-    failData("'" + path + "' has no tensor with a parameter's name (" + listNames(parameters) +
-             "); write --in NAME=" + path + ":KEY");
-}
-
-std::vector<Input> matchInputs(ArrayRef<tcc_parameter> parameters, ArrayRef<std::string> options) {
-  std::vector<Input> inputs(parameters.size());
-  std::vector<std::string> checkpoints;
-  for (StringRef option : options) {
-    StringRef name = option.split('=').first, value = option.split('=').second;
-    const tcc_parameter *parameter =
-        llvm::find_if(parameters, [&](const tcc_parameter &p) { return name == p.name; });
-    bool isKnown = parameter != parameters.end();
-    if (!isKnown && isCheckpoint(option) && (value.empty() || name.contains('/'))) {
-      checkpoints.push_back(option.str());
-      continue;
-    }
-    if (value.empty())
-      failUsage("--in needs NAME=VALUE or FILE.safetensors, not '" + option + "'");
-    if (!isKnown)
-      failUsage("--in " + option + ": there is no parameter '" + name + "', only " +
-                listNames(parameters));
-    Input &input = inputs[parameter - parameters.begin()];
-    if (!std::holds_alternative<std::monostate>(input))
-      failUsage("--in gives '" + name + "' twice");
-    input = parseValue(*parameter, value);
-  }
-  for (const std::string &path : checkpoints)
-    takeFromCheckpoint(path, parameters, inputs);
-  return inputs;
-}
-
-Argument loadNumber(const StoredTensor &stored, StringRef name) {
-  Tensor tensor = stored.load(stored.encoding.type, name);
+Argument loadNumber(const StoredTensor &stored, const tcc_parameter &parameter) {
+  Tensor tensor = stored.load(getStoredType(stored, parameter), parameter.name);
   if (tensor.elementCount() != 1)
-    failData("'" + name + "' is a number, but '" + stored.file->getPath() + "' holds " +
-             describeType(tensor));
-  Scalar value = getElement(tensor, 0);
-  if (value.type == DType::Bool)
-    return value.integer != 0;
-  return isFloat(value.type) ? Argument(value.real) : Argument(value.integer);
+    failData(Twine("'") + parameter.name + "' is a number, but '" + stored.file->getPath() +
+             "' holds " + describeType(tensor));
+  return toArgument(parameter, getElement(tensor, 0));
 }
 
-void drawMissing(const Function &function, ArrayRef<tcc_parameter> parameters, uint64_t seed,
-                 Arguments &arguments) {
+/// A type variable that -D leaves unbound has the type of its first file.
+struct Inferred {
+  DType type;
+  const char *parameter;
+};
+
+Tensor loadAsInferred(const StoredTensor &stored, const tcc_parameter &parameter,
+                      const Inferred &inferred) {
+  Tensor tensor = stored.load(stored.encoding.type, parameter.name);
+  // Nobody chose this type for this file, so it must not lose small values either.
+  return convert(tensor, inferred.type,
+                 Twine("'") + inferred.parameter + "' made " + parameter.type_variable + " " +
+                     nameOf(inferred.type) + ", as no -D " + parameter.type_variable +
+                     "=TYPE chose another; but '" + stored.file->getPath() + "', given for '" +
+                     parameter.name + "',",
+                 Underflow::Refuse);
+}
+
+void drawMissing(const Function &function, ArrayRef<tcc_parameter> parameters,
+                 std::optional<uint64_t> seed, Arguments &arguments) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (arguments.values[i].kind != TCC_ARGUMENT_ABSENT || parameters[i].optional)
       continue;
+    std::string name = parameters[i].name;
     if (parameters[i].kind != TCC_PARAMETER_TENSOR)
-      failUsage(Twine("'") + parameters[i].name + "' has no value; give it with --in " +
-                parameters[i].name + "=...");
+      failUsage("'" + name + "' has no value; give it with --in " + name + "=...");
+    if (!seed && !arguments.files.empty())
+      failData("no file gives the tensor '" + name + "'; give it with --in " + name +
+               "=FILE, or draw it at random with --seed N");
     try {
-      arguments.memory.push_back(
-          drawRandom(function.inferArgument(i, arguments.values), seed * parameters.size() + i));
+      arguments.memory.push_back(drawRandom(function.inferArgument(i, arguments.values),
+                                            seed.value_or(0) * parameters.size() + i));
     } catch (const Error &error) {
       if (error.status() != TCC_ERROR_ARGUMENT)
         throw;
-      failUsage(Twine(error.what()) + "; bind its sizes with -D, or give it with --in " +
-                parameters[i].name + "=FILE.npy");
+      failUsage(Twine(error.what()) + "; bind its sizes with -D, or give it with --in " + name +
+                "=FILE.npy");
     }
     arguments.values[i] = arguments.memory.back();
-    arguments.drawn.emplace_back(parameters[i].name);
+    arguments.drawn.push_back(name);
   }
 }
 
@@ -143,28 +90,31 @@ void drawMissing(const Function &function, ArrayRef<tcc_parameter> parameters, u
 
 Arguments gatherArguments(const Function &function, const Request &request) {
   ArrayRef<tcc_parameter> parameters(function.parameters().data(), function.parameters().size());
-  std::vector<Input> inputs = matchInputs(parameters, request.inputs);
+  Inputs inputs = matchInputs(parameters, request.inputs);
 
-  Arguments arguments = {std::vector<Argument>(parameters.size())};
-  std::map<std::string, DType> typeVariables;
-  for (auto [parameter, input, value] : llvm::zip(parameters, inputs, arguments.values)) {
-    if (const auto *number = std::get_if<Argument>(&input))
-      value = *number;
+  Arguments arguments = {.values = std::vector<Argument>(parameters.size()),
+                         .files = std::move(inputs.files)};
+  std::map<std::string, Inferred> typeVariables;
+  for (auto [parameter, input, value] : llvm::zip(parameters, inputs.values, arguments.values)) {
+    if (const auto *number = std::get_if<Scalar>(&input))
+      value = toArgument(parameter, *number);
     const auto *stored = std::get_if<StoredTensor>(&input);
     if (!stored)
       continue;
-    if (parameter.kind == TCC_PARAMETER_SCALAR || parameter.kind == TCC_PARAMETER_CONSTANT) {
-      value = loadNumber(*stored, parameter.name);
+    if (takesNumber(parameter)) {
+      value = loadNumber(*stored, parameter);
       continue;
     }
-    // The first file of a type variable that -D leaves unbound gives it its type.
-    DType type = parameter.dtype >= 0 ? DType(parameter.dtype) : stored->encoding.type;
-    if (parameter.type_variable)
-      type = typeVariables.try_emplace(parameter.type_variable, type).first->second;
-    if (request.needsData())
-      value = arguments.memory.emplace_back(stored->load(type, parameter.name));
+    DType type = getDeclaredType(parameter).value_or(getStoredType(*stored, parameter));
+    const Inferred *inferred = nullptr;
+    if (parameter.type_variable && !getDeclaredType(parameter))
+      inferred = &typeVariables.try_emplace(parameter.type_variable, Inferred{type, parameter.name})
+                      .first->second;
+    if (!request.needsData())
+      value = TensorView(nullptr, inferred ? inferred->type : type, stored->shape, Device::cpu());
     else
-      value = TensorView(nullptr, type, stored->shape, Device::cpu());
+      value = arguments.memory.emplace_back(inferred ? loadAsInferred(*stored, parameter, *inferred)
+                                                     : stored->load(type, parameter.name));
   }
   if (request.needsData())
     drawMissing(function, parameters, request.seed, arguments);

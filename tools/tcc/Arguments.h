@@ -14,6 +14,8 @@ struct Arguments {
   std::vector<Tensor> memory;
   /// The parameters that were drawn at random.
   std::vector<std::string> drawn;
+  /// The files that `--in` names, with all their shards.
+  std::vector<std::string> files;
 
   /// The same arguments on another device.
   Arguments on(Device device) const;

@@ -68,11 +68,12 @@ Option<tcc_matmul>
 Option<std::string> device("device", running, "auto, cuda, cuda:N, sim or cpu", cl::init("auto"),
                            cl::value_desc("DEVICE"));
 cl::list<std::string> inputs("in", cl::cat(running), cl::value_desc("NAME=VALUE"),
-                             cl::desc("An argument: a number, FILE.npy or FILE.safetensors[:KEY];\n"
-                                      "or just FILE.safetensors, for all that it has by name"));
+                             cl::desc("An argument: a number, FILE.npy or CHECKPOINT[:KEY];\n"
+                                      "or just CHECKPOINT, for all that it has by name.\n"
+                                      "A CHECKPOINT is a .safetensors, .npz or .index.json file"));
 cl::list<std::string> outputs("out", cl::cat(running), cl::value_desc("FILE"),
                               cl::desc("FILE.npy for each result, or FILE.safetensors for all"));
-Option<unsigned long long> seed("seed", running, "For the tensors that are not given",
+Option<unsigned long long> seed("seed", running, "Draw the tensors that are not given at random",
                                 cl::value_desc("N"));
 Option<double> tolerance("tolerance", running, "With --check: multiply the allowed error",
                          cl::init(1.0), cl::value_desc("FACTOR"));
@@ -140,7 +141,7 @@ Request parseCommandLine(int argc, char **argv) {
 
   Request request = {
       .file = file,
-      .outputFile = outputFile,
+      .outputFile = outputFile.empty() ? "-" : outputFile.getValue(),
       .rooflineFile = roofline,
       .options = {entry,
                   arch,
@@ -159,7 +160,7 @@ Request parseCommandLine(int argc, char **argv) {
       .device = parseDevice(device),
       .inputs = {inputs.begin(), inputs.end()},
       .outputs = {outputs.begin(), outputs.end()},
-      .seed = seed,
+      .seed = seed.getNumOccurrences() != 0 ? std::optional<uint64_t>(seed) : std::nullopt,
       .toleranceFactor = tolerance,
   };
   checkCombination(request);

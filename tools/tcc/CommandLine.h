@@ -9,6 +9,7 @@
 namespace tcc::tool {
 
 struct Request {
+  /// `outputFile` is `-` for the standard output.
   std::string file, outputFile, rooflineFile;
   Options options;
 
@@ -19,7 +20,8 @@ struct Request {
   /// Empty for `auto`.
   std::optional<Device> device;
   std::vector<std::string> inputs, outputs;
-  uint64_t seed = 0;
+  /// Set by `--seed`, which also allows random tensors beside real ones.
+  std::optional<uint64_t> seed;
   double toleranceFactor = 1;
 
   bool needsData() const { return run || check || bench; }

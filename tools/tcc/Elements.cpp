@@ -75,7 +75,28 @@ static bool isExactly(const Scalar &value, int64_t integer) {
                              : value.integer == integer;
 }
 
-Tensor convert(const Tensor &tensor, DType type, const Twine &what) {
+bool overflows(const Scalar &value, DType type) {
+  double exact = toReal(value), rounded = castTo(value, type).real;
+  if (std::isinf(rounded))
+    return std::isfinite(exact);
+  // Above the subnormals, rounding commutes with halving, unless it saturates.
+  return byteSize(type) == 1 && std::abs(exact) > 1 &&
+         rounded != 2 * Scalar::ofReal(type, exact / 2).real;
+}
+
+/// Nothing if it does not fit.
+static std::optional<Scalar> convertElement(const Scalar &value, DType type, Underflow underflow) {
+  Scalar converted = castTo(value, type);
+  if (!isFloat(value.type))
+    return isExactly(converted, value.integer) ? std::optional(converted) : std::nullopt;
+  // This type has infinities, though a cast to it saturates them.
+  if (type == DType::F8E5M2 && std::isinf(value.real))
+    return Scalar{type, value.real};
+  bool vanishes = underflow == Underflow::Refuse && converted.real == 0 && value.real != 0;
+  return vanishes || overflows(value, type) ? std::nullopt : std::optional(converted);
+}
+
+Tensor convert(const Tensor &tensor, DType type, const Twine &what, Underflow underflow) {
   if (tensor.type() == type)
     return tensor;
   if (isFloat(tensor.type()) && !isFloat(type))
@@ -85,11 +106,12 @@ Tensor convert(const Tensor &tensor, DType type, const Twine &what) {
   Tensor result(type, tensor.extents(), Device::cpu());
   auto *to = static_cast<char *>(result.data);
   for (int64_t i = 0, count = tensor.elementCount(); i < count; ++i, to += byteSize(type)) {
-    Scalar value = getElement(tensor, i), converted = castTo(value, type);
-    if (!isFloat(value.type) && !isExactly(converted, value.integer))
-      failData(what + " holds " + Twine(value.integer) + " at " + describeIndex(tensor, i) +
+    Scalar value = getElement(tensor, i);
+    std::optional<Scalar> converted = convertElement(value, type, underflow);
+    if (!converted)
+      failData(what + " holds " + printed(value) + " at " + describeIndex(tensor, i) +
                ", which does not fit " + nameOf(type));
-    converted.store(to);
+    converted->store(to);
   }
   return result;
 }

@@ -25,9 +25,16 @@ std::string describeIndex(const TensorView &tensor, int64_t position);
 /// The type, and the values or their statistics, on one line.
 std::string summarize(const TensorView &tensor);
 
-/// Rounds floats to another float type, and converts integers that all fit. Anything else is an
-/// error about `what`.
-Tensor convert(const Tensor &tensor, DType type, const Twine &what);
+/// Whether a cast to the float `type` makes a finite `value` infinite, or saturates.
+bool overflows(const Scalar &value, DType type);
+
+/// What becomes of a float that is not 0, but rounds to it.
+enum class Underflow : uint8_t { Round, Refuse };
+
+/// Rounds floats to another float type that has their range, and converts integers that all fit.
+/// Anything else is an error about `what`.
+Tensor convert(const Tensor &tensor, DType type, const Twine &what,
+               Underflow underflow = Underflow::Round);
 
 /// Floats are standard normal, and integers uniform in [0, 100). The same seed gives the same
 /// tensor everywhere.

@@ -2,14 +2,16 @@
 
 #include "Arguments.h"
 #include "Check.h"
+#include "Checkpoint.h"
 #include "CommandLine.h"
 #include "Elements.h"
 #include "Errors.h"
 #include "OutputFiles.h"
-#include "TensorFile.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
+#include "llvm/Support/Signals.h"
 
 #include <csignal>
 #include <cstring>
@@ -30,11 +32,30 @@ Function loadFunction(const Request &request) {
   return Function::fromSource(source, request.options, "<stdin>");
 }
 
+bool isSafetensors(StringRef path) { return hasSuffix(path, ".safetensors"); }
+
+/// Refuses a name that promises another format than it would get.
+void addOutputs(const Request &request, OutputFiles &files) {
+  auto add = [&](StringRef option, const std::string &path, bool isApt, StringRef format) {
+    files.add(path);
+    if (!isApt && (llvm::sys::path::has_extension(path) || !files.isStream(path)))
+      failUsage(option + " writes " + format + ", so it cannot write '" + path + "'");
+  };
+  const std::string &text = request.outputFile, &roofline = request.rooflineFile;
+  add("-o", text, !hasSuffix(text, ".npy") && !hasSuffix(text, ".npz") && !isSafetensors(text),
+      "what would be printed, while --out saves tensors");
+  if (!roofline.empty())
+    add("--roofline", roofline, hasSuffix(roofline, ".svg"), "an .svg file");
+  for (const std::string &path : request.outputs)
+    add("--out", path, hasSuffix(path, ".npy") || isSafetensors(path),
+        "a .npy or a .safetensors file");
+}
+
 /// One invocation. Nothing is printed or written until all of it has succeeded.
 class Command {
 public:
-  explicit Command(const Request &request)
-      : request(request), function(loadFunction(request)), os(text) {}
+  Command(const Request &request, OutputFiles &files)
+      : request(request), files(files), function(loadFunction(request)), os(text) {}
 
   /// Returns the exit status.
   int execute();
@@ -47,24 +68,26 @@ private:
   void checkOutputCount(size_t results) const;
   bool checkAgainstReference(ArrayRef<Tensor> results);
   void save(ArrayRef<Tensor> results);
-  bool savesCheckpoint() const { return llvm::any_of(request.outputs, isCheckpoint); }
+  bool savesCheckpoint() const { return llvm::any_of(request.outputs, isSafetensors); }
 
   const Request &request;
+  OutputFiles &files;
   Function function;
   Arguments arguments;
-  OutputFiles files;
   std::string text;
   llvm::raw_string_ostream os;
 };
 
 int Command::execute() {
-  if (request.emit == TCC_OUTPUT_CUBIN && request.outputFile.empty() &&
+  if (request.emit == TCC_OUTPUT_CUBIN && request.outputFile == "-" &&
       llvm::sys::Process::StandardOutIsDisplayed())
     failUsage("a cubin is not text; name a file with -o");
   arguments = gatherArguments(function, request);
+  for (const std::string &input : arguments.files)
+    files.protect(input);
   print();
   bool agrees = !request.needsData() || runOnDevice();
-  files.write(request.outputFile.empty() ? "-" : request.outputFile, text);
+  files.write(request.outputFile, text);
   files.commit();
   return agrees ? 0 : 1;
 }
@@ -97,7 +120,8 @@ Device Command::chooseDevice() {
     os << ", since there is no CUDA device";
   os << '\n';
   if (!arguments.drawn.empty())
-    os << "random, with seed " << request.seed << ": " << llvm::join(arguments.drawn, ", ") << '\n';
+    os << "random, with seed " << request.seed.value_or(0) << ": "
+       << llvm::join(arguments.drawn, ", ") << '\n';
   return device;
 }
 
@@ -198,8 +222,14 @@ void report(StringRef message) {
 int main(int argc, char **argv) {
   // A write past the limit on file size then fails like any other, and is cleaned up.
   std::signal(SIGXFSZ, SIG_IGN);
+  // With a handler for it, LLVM removes unfinished files when a reader hangs up.
+  llvm::sys::SetOneShotPipeSignalFunction([] { std::raise(SIGPIPE); });
   try {
-    return Command(parseCommandLine(argc, argv)).execute();
+    Request request = parseCommandLine(argc, argv);
+    OutputFiles files;
+    addOutputs(request, files);
+    files.protect(request.file == "-" ? "/dev/stdin" : request.file);
+    return Command(request, files).execute();
   } catch (const Error &error) {
     report(error.what());
     return error.status() == TCC_ERROR_OPTION ? 2 : 1;

@@ -1,6 +1,5 @@
 // NumPy's .npy format, versions 1 to 3: a magic string, a header that is a Python dict, the data.
 
-#include "Elements.h"
 #include "TensorFile.h"
 
 #include "llvm/Support/MathExtras.h"
@@ -66,8 +65,7 @@ static std::vector<int64_t> parseShape(const InputFile &file, StringRef value) {
   return shape;
 }
 
-StoredTensor openNpy(const std::string &path) {
-  auto file = std::make_shared<const InputFile>(path);
+StoredTensor openNpy(const std::shared_ptr<const InputFile> &file) {
   if (file->getSize() < Magic.size() || file->read(0, Magic.size()) != Magic)
     file->failFormat(".npy");
   uint64_t version = file->readNumber(Magic.size(), 1);

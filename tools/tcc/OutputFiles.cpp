@@ -1,81 +1,143 @@
-// Writes a command's files whole or not at all.
+// Finds what each output's name leads to, and writes it.
 
 #include "OutputFiles.h"
 
 #include "Errors.h"
 
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/Signals.h"
+
+#include <filesystem>
+#include <unistd.h>
 
 namespace fs = llvm::sys::fs;
 
 namespace tcc::tool {
 
-static void checkWrite(std::error_code error, StringRef path) {
+static void checkWrite(std::error_code error, StringRef name) {
   if (error)
-    failData("cannot write '" + path + "': " + error.message());
+    failData("cannot write " + name + ": " + error.message());
 }
 
-static void printTo(llvm::raw_fd_ostream &os, StringRef path,
+static void printTo(llvm::raw_fd_ostream &os, StringRef name,
                     function_ref<void(raw_ostream &)> print) {
   print(os);
   os.flush();
   std::error_code error = os.error();
   os.clear_error();
-  checkWrite(error, path);
+  checkWrite(error, name);
 }
 
-/// The file that writing to `path` would change, so that a link stays a link.
-static std::string resolve(StringRef path) {
-  llvm::SmallString<128> real;
-  if (!fs::real_path(path, real))
-    return real.str().str();
-  StringRef folder = llvm::sys::path::parent_path(path);
-  checkWrite(fs::real_path(folder.empty() ? "." : folder, real), path);
-  llvm::sys::path::append(real, llvm::sys::path::filename(path));
-  return real.str().str();
+/// Whether it is where a process lists its open files, as links named by their descriptors.
+static bool listsDescriptors(const std::filesystem::path &folder) {
+  return StringRef(folder.native()).take_front(6) == "/proc/" && folder.filename() == "fd";
+}
+
+/// The file that writing to `path` would change or create, so that a link stays a link.
+static std::filesystem::path followLinks(std::filesystem::path path, StringRef name) {
+  constexpr int MostLinks = 40;
+  for (int i = 0; i < MostLinks; ++i) {
+    std::error_code error;
+    auto folder = std::filesystem::canonical(("." / path).parent_path(), error);
+    checkWrite(error, name);
+    path = folder / path.filename();
+    std::filesystem::path target = std::filesystem::read_symlink(path, error);
+    if (error || listsDescriptors(folder))
+      return path;
+    path = folder / target;
+  }
+  failData("cannot write " + name + ": its links form a loop");
+}
+
+OutputFiles::Output OutputFiles::resolve(const std::string &path) {
+  Output output = {path == "-" ? "the standard output" : "'" + path + "'"};
+  if (path == "-") {
+    output.isStream = true;
+    output.descriptor = STDOUT_FILENO;
+  } else {
+    std::filesystem::path destination = followLinks(path, output.name);
+    output.destination = destination;
+    output.isStream = listsDescriptors(destination.parent_path());
+    std::error_code error;
+    if (int number = 0;
+        destination.parent_path() == std::filesystem::canonical("/proc/self/fd", error) &&
+        !StringRef(destination.filename().native()).getAsInteger(10, number))
+      output.descriptor = number;
+  }
+
+  std::error_code error = output.descriptor ? fs::status(*output.descriptor, output.status)
+                                            : fs::status(output.destination, output.status);
+  if (error == std::errc::no_such_file_or_directory && !output.isStream)
+    return output;
+  checkWrite(error, output.name);
+  if (fs::is_directory(output.status))
+    checkWrite(std::make_error_code(std::errc::is_a_directory), output.name);
+  output.isStream |= !fs::is_regular_file(output.status);
+  if (!output.isStream)
+    checkWrite(fs::access(output.destination, fs::AccessMode::Write), output.name);
+  return output;
+}
+
+static bool isSameFile(const fs::file_status &a, const fs::file_status &b) {
+  return fs::is_regular_file(a) && fs::is_regular_file(b) && fs::equivalent(a, b);
+}
+
+void OutputFiles::add(const std::string &path) {
+  Output output = resolve(path);
+  // Two streams into one file follow each other, and lose nothing.
+  for (const Output &other : llvm::make_second_range(outputs))
+    if (!(output.isStream && other.isStream) &&
+        (output.destination == other.destination || isSameFile(output.status, other.status)))
+      failUsage("one file is named for two outputs: " + other.name + " and " + output.name);
+  outputs.emplace(path, std::move(output));
+}
+
+void OutputFiles::protect(const std::string &input) const {
+  fs::file_status status;
+  if (fs::status(input, status))
+    return;
+  for (const Output &output : llvm::make_second_range(outputs))
+    if (isSameFile(output.status, status))
+      failUsage("writing " + output.name + " would change the input '" + input +
+                "'; name another file");
 }
 
 OutputFiles::~OutputFiles() {
-  for (const Pending &output : pending)
-    std::remove(output.temporary.c_str());
+  for (const Output &output : llvm::make_second_range(outputs))
+    if (!output.temporary.empty())
+      std::remove(output.temporary.c_str());
 }
 
 void OutputFiles::write(const std::string &path, function_ref<void(raw_ostream &)> print) {
-  if (path == "-" || path == "/dev/stdout")
-    return printTo(llvm::outs(), "the standard output", print);
-  fs::file_status status;
-  bool exists = !fs::status(path, status);
-  if (exists && !fs::is_regular_file(status)) {
-    std::error_code error;
-    llvm::raw_fd_ostream os(path, error);
-    checkWrite(error, path);
-    return printTo(os, path, print);
+  Output &output = outputs.at(path);
+  if (output.descriptor) {
+    llvm::raw_fd_ostream os(*output.descriptor, /*shouldClose=*/false);
+    return printTo(os, output.name, print);
   }
-  if (exists)
-    checkWrite(fs::access(path, fs::AccessMode::Write), path);
-
-  std::string destination = resolve(path);
-  if (llvm::any_of(pending, [&](const Pending &other) { return other.destination == destination; }))
-    failUsage("'" + path + "' is named for two outputs");
-  llvm::SmallString<32> name;
-  fs::createUniquePath("/.tcc-%%%%%%%%%%%%", name, /*MakeAbsolute=*/false);
-  std::string temporary = (llvm::sys::path::parent_path(destination) + name).str();
   std::error_code error;
+  if (output.isStream) {
+    llvm::raw_fd_ostream os(output.destination, error, fs::OF_Append);
+    checkWrite(error, output.name);
+    return printTo(os, output.name, print);
+  }
+
+  llvm::SmallString<32> name;
+  fs::createUniquePath(".tcc-%%%%%%%%%%%%", name, /*MakeAbsolute=*/false);
+  std::string temporary = std::filesystem::path(output.destination).replace_filename(name.c_str());
   llvm::raw_fd_ostream os(temporary, error, fs::CD_CreateNew);
-  checkWrite(error, path);
-  pending.push_back({temporary, destination});
+  checkWrite(error, output.name);
+  output.temporary = temporary;
   llvm::sys::RemoveFileOnSignal(temporary);
-  if (exists)
-    fs::setPermissions(temporary, status.permissions());
-  printTo(os, path, print);
+  if (fs::exists(output.status))
+    fs::setPermissions(temporary, output.status.permissions());
+  printTo(os, output.name, print);
 }
 
 void OutputFiles::commit() {
-  for (const Pending &output : pending)
-    checkWrite(fs::rename(output.temporary, output.destination), output.destination);
-  pending.clear();
+  for (Output &output : llvm::make_second_range(outputs)) {
+    if (!output.temporary.empty())
+      checkWrite(fs::rename(output.temporary, output.destination), output.name);
+    output.temporary.clear();
+  }
 }
 
 } // namespace tcc::tool

@@ -1,12 +1,9 @@
 // The .safetensors format: the length of a JSON header, the header, and the tensors' bytes.
 
-#include "Elements.h"
-#include "TensorFile.h"
+#include "Checkpoint.h"
+#include "Json.h"
 
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/MathExtras.h"
-
-namespace json = llvm::json;
 
 namespace tcc::tool {
 
@@ -14,48 +11,6 @@ constexpr unsigned LengthBytes = 8;
 /// In the order of DType.
 constexpr StringRef TypeNames[] = {"BOOL",    "I8",  "U8",   "I32", "I64", "F8_E4M3",
                                    "F8_E5M2", "F16", "BF16", "F32", "F64"};
-
-struct Safetensors::Header {
-  json::Object entries;
-  uint64_t dataOffset;
-};
-
-/// The JSON parser recurses, so a header's depth is bounded before it sees it.
-static bool isShallow(StringRef text) {
-  int depth = 0;
-  bool inString = false;
-  for (size_t i = 0; i < text.size() && depth < 32; ++i) {
-    if (text[i] == '"')
-      inString = !inString;
-    else if (inString)
-      i += text[i] == '\\';
-    else
-      depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
-  }
-  return depth < 32;
-}
-
-Safetensors::Safetensors(const std::string &path) : file(std::make_shared<InputFile>(path)) {
-  constexpr uint64_t LongestHeader = 100'000'000;
-  uint64_t length = file->getSize() < LengthBytes ? 0 : file->readNumber(0, LengthBytes);
-  if (length == 0 || length > LongestHeader)
-    file->failFormat(".safetensors");
-  std::string text = file->read(LengthBytes, length);
-  if (!isShallow(text))
-    file->fail("its header is nested too deeply");
-  Expected<json::Value> value = json::parse(text);
-  if (!value)
-    file->fail("its header is not JSON: " + llvm::toString(value.takeError()));
-  if (!value->getAsObject())
-    file->fail("its header is not a JSON object");
-  header = std::make_unique<Header>(Header{std::move(*value->getAsObject()), LengthBytes + length});
-}
-
-Safetensors::~Safetensors() = default;
-
-bool Safetensors::contains(StringRef key) const {
-  return key != "__metadata__" && header->entries.get(key) != nullptr;
-}
 
 static std::optional<Encoding> findEncoding(StringRef name) {
   if (const StringRef *known = llvm::find(TypeNames, name); known != std::end(TypeNames))
@@ -67,14 +22,13 @@ static std::optional<Encoding> findEncoding(StringRef name) {
   return std::nullopt;
 }
 
-StoredTensor Safetensors::get(StringRef key) const {
-  if (!contains(key))
-    file->fail("it has no tensor '" + key + "'");
+static StoredTensor openEntry(const std::shared_ptr<const InputFile> &file, uint64_t dataOffset,
+                              StringRef key, const json::Value &value) {
   StoredTensor tensor = {file};
   std::string type;
   std::vector<int64_t> range;
   json::Path::Root root;
-  json::ObjectMapper entry(*header->entries.get(key), root);
+  json::ObjectMapper entry(value, root);
   if (!entry || !entry.map("dtype", type) || !entry.map("shape", tensor.shape) ||
       !entry.map("data_offsets", range) || range.size() != 2 || range[0] < 0 || range[1] < range[0])
     file->fail("its entry for '" + key + "' is malformed");
@@ -83,10 +37,24 @@ StoredTensor Safetensors::get(StringRef key) const {
     file->fail("TX has no type for the " + type + " of '" + key + "'");
 
   tensor.encoding = *encoding;
-  tensor.offset = header->dataOffset + range[0];
+  tensor.offset = dataOffset + range[0];
   if (tensor.validate() != uint64_t(range[1] - range[0]))
     file->fail("the shape of '" + key + "' does not match the length of its data");
   return tensor;
+}
+
+Checkpoint openSafetensors(const std::string &path) {
+  std::shared_ptr<const InputFile> file = InputFile::open(path);
+  uint64_t length = file->getSize() < LengthBytes ? 0 : file->readNumber(0, LengthBytes);
+  if (length == 0 || length > LongestJson)
+    file->failFormat(".safetensors");
+  Checkpoint checkpoint = {path};
+  for (auto &entry : parseObject(*file, file->read(LengthBytes, length), "its header"))
+    if (std::string key = entry.first.str(); key != "__metadata__")
+      checkpoint.tensors[key] = [file, length, key, value = std::move(entry.second)] {
+        return openEntry(file, LengthBytes + length, key, value);
+      };
+  return checkpoint;
 }
 
 void writeSafetensors(ArrayRef<Tensor> tensors, raw_ostream &os) {

@@ -1,36 +1,11 @@
-// Tensors in .npy and .safetensors files. Opening a file reads only its header.
+// Tensors in files. Opening one reads only its header.
 
 #pragma once
 
-#include "tcc/IR/LLVM.h"
-#include "tcc/Runtime.h"
+#include "Elements.h"
+#include "InputFile.h"
 
 namespace tcc::tool {
-
-/// A file whose every read is checked against its size.
-class InputFile {
-public:
-  explicit InputFile(std::string name);
-  ~InputFile();
-  InputFile(const InputFile &) = delete;
-  InputFile &operator=(const InputFile &) = delete;
-
-  const std::string &getPath() const { return path; }
-  uint64_t getSize() const { return size; }
-  void requireRange(uint64_t offset, uint64_t count) const;
-  void read(uint64_t offset, uint64_t count, void *to) const;
-  std::string read(uint64_t offset, uint64_t count) const;
-  /// A little-endian number of `bytes` bytes.
-  uint64_t readNumber(uint64_t offset, unsigned bytes) const;
-  [[noreturn]] void fail(const Twine &problem) const;
-  /// Says that it is not of `format`, and what it seems to be instead.
-  [[noreturn]] void failFormat(StringRef format) const;
-
-private:
-  std::string path;
-  int descriptor = -1;
-  uint64_t size = 0;
-};
 
 /// How a file holds its elements.
 struct Encoding {
@@ -47,6 +22,9 @@ struct Encoding {
   DType type = DType::F32;
   int bytes = 4;
   bool bigEndian = false;
+
+  /// ml_dtypes saves all of int4, float8_e4m3fn, float8_e4m3fnuz and a dozen more like this.
+  bool isAmbiguous() const { return kind == Raw && bytes == 1; }
 
   static Encoding native(DType type) { return {Native, type, byteSize(type)}; }
   static Encoding integer(bool isSigned, int bytes);
@@ -66,29 +44,8 @@ struct StoredTensor {
   Tensor load(DType type, StringRef name) const;
 };
 
-StoredTensor openNpy(const std::string &path);
+StoredTensor openNpy(const std::shared_ptr<const InputFile> &file);
 /// Narrow floats that NumPy lacks are written as float32.
 void writeNpy(const Tensor &tensor, raw_ostream &os);
-
-constexpr StringRef CheckpointExtension = ".safetensors";
-inline bool isCheckpoint(StringRef path) { return path.consume_back(CheckpointExtension); }
-
-class Safetensors {
-public:
-  explicit Safetensors(const std::string &path);
-  ~Safetensors();
-
-  bool contains(StringRef key) const;
-  /// Only the entries that are asked for need to be of a type that tcc reads.
-  StoredTensor get(StringRef key) const;
-
-private:
-  struct Header;
-  std::shared_ptr<const InputFile> file;
-  std::unique_ptr<Header> header;
-};
-
-/// The keys are `result0`, `result1`, ...
-void writeSafetensors(ArrayRef<Tensor> tensors, raw_ostream &os);
 
 } // namespace tcc::tool

@@ -6,6 +6,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import numpy as np
+
 
 class ToolTest(unittest.TestCase):
     def setUp(self):
@@ -24,6 +26,11 @@ class ToolTest(unittest.TestCase):
 
     def run_on_cpu(self, source, *words, **options):
         return self.tcc(source, "--run", "--device=cpu", *words, **options)
+
+    def result(self, source, *words):
+        """The one result, as a list."""
+        self.run_on_cpu(source, *words, "--out=result.npy")
+        return np.load("result.npy").tolist()
 
     def files(self):
         return sorted(str(path) for path in Path().rglob("*") if path.is_file())

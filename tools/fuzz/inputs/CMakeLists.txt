@@ -2,7 +2,8 @@
 
 if(NOT TCC_BUILD_FUZZERS)
   # Never built: it puts their flags into compile_commands.json, for clang-tidy.
-  add_library(TccFuzzSources OBJECT EXCLUDE_FROM_ALL FuzzNpy.cpp FuzzSafetensors.cpp FuzzTx.cpp)
+  add_library(TccFuzzSources OBJECT EXCLUDE_FROM_ALL
+    FuzzIndex.cpp FuzzNpy.cpp FuzzNpz.cpp FuzzSafetensors.cpp FuzzTx.cpp)
   set_target_properties(TccFuzzSources PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(TccFuzzSources PRIVATE TccOptions)
   return()
@@ -19,4 +20,6 @@ endfunction()
 
 tcc_add_fuzzer(tx FuzzTx.cpp TccFrontend TccTransforms)
 tcc_add_fuzzer(npy FuzzNpy.cpp TccTensorFiles ${TCC_RELEASE_RUNTIME})
+tcc_add_fuzzer(npz FuzzNpz.cpp TccTensorFiles ${TCC_RELEASE_RUNTIME})
+tcc_add_fuzzer(index FuzzIndex.cpp TccTensorFiles ${TCC_RELEASE_RUNTIME})
 tcc_add_fuzzer(safetensors FuzzSafetensors.cpp TccTensorFiles ${TCC_RELEASE_RUNTIME})

@@ -6,6 +6,6 @@ using namespace tcc::tool;
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  allowRefusal([&] { loadAsSeveralTypes(openNpy(asFile(data, size))); });
+  allowRefusal([&] { loadAsSeveralTypes(openNpy(InputFile::open(asFile(data, size)))); });
   return 0;
 }

@@ -6,6 +6,6 @@ using namespace tcc::tool;
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  allowRefusal([&] { loadAsSeveralTypes(Safetensors(asFile(data, size)).get("x")); });
+  allowRefusal([&] { loadAsSeveralTypes(openSafetensors(asFile(data, size)).get("x")); });
   return 0;
 }

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "../../tcc/TensorFile.h"
+#include "../../tcc/Checkpoint.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,12 +1,14 @@
-"""Writes the first inputs of a fuzzer: seeds.py tx|npy|safetensors FOLDER."""
+"""Writes the first inputs of a fuzzer: seeds.py tx|npy|npz|safetensors|index FOLDER."""
 
 import io
 import itertools
 import json
 import pickle
 import sys
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -33,6 +35,17 @@ def npy() -> Iterator[bytes]:
     yield pickle.dumps([1.0])
 
 
+def npz() -> Iterator[bytes]:
+    methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    # Past the limit, zipfile writes zip64 records.
+    for member, method, limit in itertools.product(list(npy())[::9], methods, (0, 2**31)):
+        file = io.BytesIO()
+        with mock.patch("zipfile.ZIP64_LIMIT", limit), zipfile.ZipFile(file, "w", method) as zipped:
+            zipped.writestr("notes", "")
+            zipped.writestr("x.npy", member)
+        yield file.getvalue()
+
+
 def safetensors() -> Iterator[bytes]:
     types = {"BOOL": 1, "F8_E4M3": 1, "I16": 2, "BF16": 2, "U32": 4, "F32": 4, "U64": 8, "F64": 8}
     for (dtype, width), shape in itertools.product(types.items(), SHAPES):
@@ -43,8 +56,16 @@ def safetensors() -> Iterator[bytes]:
         yield len(header).to_bytes(8, "little") + header + bytes(range(size))
 
 
+def index() -> Iterator[bytes]:
+    shards = {"x": "a.safetensors", "é": "a.safetensors", "w": "/b/c.safetensors"}
+    text = json.dumps({"metadata": {"total_size": 8}, "weight_map": shards}, indent=2)
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        yield text.encode(encoding)
+
+
 if __name__ == "__main__":
     target, corpus = sys.argv[1], Path(sys.argv[2])
     corpus.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate({"tx": tx, "npy": npy, "safetensors": safetensors}[target]()):
+    makers = {maker.__name__: maker for maker in (tx, npy, npz, safetensors, index)}
+    for number, seed in enumerate(makers[target]()):
         (corpus / f"seed-{number}").write_bytes(seed)
