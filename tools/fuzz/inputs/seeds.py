@@ -38,7 +38,7 @@ def npy() -> Iterator[bytes]:
 def npz() -> Iterator[bytes]:
     methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     # Past the limit, zipfile writes zip64 records.
-    for member, method, limit in itertools.product(list(npy())[::9], methods, (0, 2**31)):
+    for member, method, limit in itertools.product(list(npy())[::9], methods, (16, 2**31)):
         file = io.BytesIO()
         with mock.patch("zipfile.ZIP64_LIMIT", limit), zipfile.ZipFile(file, "w", method) as zipped:
             zipped.writestr("notes", "")
