@@ -1,0 +1,67 @@
+"""What a Python object is in TX, when a `@tcc.jit` function names it."""
+
+import math
+import numbers
+import sys
+from typing import NamedTuple
+
+
+class Constant(NamedTuple):
+    text: str
+
+
+class LibraryName(NamedTuple):
+    name: str
+    needs_axis: bool = False
+    """The object is the library's only where a call gives the axis."""
+
+
+# A name is listed if every call that both it and TX accept computes the same. So NumPy's `split`,
+# `pad` and `size` are not, nor is JAX's `gelu`.
+_SCALAR = "sqrt exp exp2 expm1 log log2 log1p sin cos tanh floor ceil isnan isinf pow"
+_ARRAY = f"""{_SCALAR} abs sign round maximum minimum where tril triu arange reshape squeeze
+    broadcast_to concat stack sum prod max min amax amin argmax argmin any all mean var std matmul
+    einsum"""
+_NUMPY = f"{_ARRAY} take take_along_axis astype"
+_LAYERS = "relu sigmoid silu softplus mish leaky_relu elu softmax log_softmax"
+_TYPES = """bool int8:i8 uint8:u8 int32:i32 int64:i64 float16:f16 bfloat16:bf16 float32:f32
+    float64:f64 float8_e4m3fn:f8e4m3 float8_e5m2:f8e5m2"""
+_SAME_AS_LIBRARY = {
+    "builtins": "abs round pow bool int float len range zip enumerate reversed tuple list",
+    "math": f"{_SCALAR} erf",
+    "numpy": f"{_NUMPY} {_TYPES}",
+    "cupy": _NUMPY,
+    "ml_dtypes": _TYPES,
+    "scipy.special": "erf logsumexp softmax log_softmax",
+    "jax.numpy": f"{_NUMPY} {_TYPES}",
+    "jax.lax": "rsqrt erf",
+    "jax.nn": f"{_LAYERS} tanh logsumexp",
+    "torch": f"""{_ARRAY} {_TYPES} rsqrt erf relu sigmoid clamp masked_fill transpose permute
+        flatten unsqueeze repeat_interleave cat chunk split gather logsumexp softmax log_softmax""",
+    "torch.nn.functional": f"{_LAYERS} tanh gelu linear pad",
+}
+
+
+def find_in_library(value: object) -> LibraryName | None:
+    for module, entries in _SAME_AS_LIBRARY.items():
+        members = getattr(sys.modules.get(module), "__dict__", {})
+        for entry in entries.split():
+            theirs, _, ours = entry.partition(":")
+            if theirs in members and members[theirs] is value:
+                return LibraryName(ours or theirs, "softmax" in theirs and module != "jax.nn")
+    return None
+
+
+def spell(value: object) -> str | None:
+    """A compile-time value as TX, in a form that uses no name, or None if it is something else."""
+    if value is None or type(value) in (bool, str):
+        return repr(value)
+    if isinstance(value, numbers.Integral):
+        return repr(int(value))
+    if isinstance(value, numbers.Real):
+        return "1e999 * 0" if math.isnan(value) else repr(float(value)).replace("inf", "1e999")
+    if isinstance(value, tuple | list):
+        items = [spell(item) for item in value]
+        text = "".join(f"{item}, " for item in items)
+        return None if None in items else f"[{text}]" if isinstance(value, list) else f"({text})"
+    return None
