@@ -52,7 +52,7 @@ Code KernelPrinter::vectorAt(const Address &address, int width, DType type) {
   SmallVector<Code, 2> arguments = {row};
   if (first != 0)
     arguments.push_back(index(first));
-  return invoke((rounds ? "narrow<" : "pack<") + typeName(type) + ", " + Twine(width) + ">",
+  return invoke((rounds ? "narrow<" : "pack<") + storedTypeName(type) + ", " + Twine(width) + ">",
                 arguments);
 }
 

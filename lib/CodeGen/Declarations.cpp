@@ -50,6 +50,11 @@ std::string KernelPrinter::typeName(DType type) {
   return Names[static_cast<int>(type)];
 }
 
+// A tensor's `true` may be any byte but 0, which C++ does not allow of a `bool`.
+std::string KernelPrinter::storedTypeName(DType type) {
+  return typeName(type == DType::Bool ? DType::U8 : type);
+}
+
 Code KernelPrinter::invoke(const Twine &function, ArrayRef<Code> arguments) {
   const std::string text = function.str();
   const StringRef name = StringRef(text).split('<').first;
@@ -71,7 +76,7 @@ std::string KernelPrinter::declare(const Expr &variable, int64_t headroom) {
 }
 
 std::string KernelPrinter::declareParameter(const ArrayPtr &array) {
-  const std::string type = typeName(array->type);
+  const std::string type = storedTypeName(array->type);
   if (array->space == Array::Parameter)
     return type + " " + declare(array);
   const ArrayUsage facts = usage.of(array);
@@ -146,7 +151,7 @@ void KernelPrinter::printSharedArrays() {
       extents += "[" + std::to_string(extent) +
                  (padded ? " + " + std::to_string(array->padding) : "") + "]";
     }
-    const std::string type = typeName(array->type), name = declare(array);
+    const std::string type = storedTypeName(array->type), name = declare(array);
     if (dynamic)
       out.line("auto &" + name + " = *reinterpret_cast<" + type + " (*)" + extents + ">(" +
                offsetBy({"sharedMemory"}, kernel.getSharedOffset(*array)).text + ");");

@@ -35,6 +35,8 @@ private:
   /// Brings an index variable into scope, and gives its type and name.
   std::string declare(const Expr &variable, int64_t headroom = 0);
   std::string typeName(DType type);
+  /// Of an element in memory or in a vector.
+  std::string storedTypeName(DType type);
   /// A call of a CUDA function or a helper. `function` may have template arguments.
   Code invoke(const Twine &function, ArrayRef<Code> arguments = {});
 

@@ -44,7 +44,7 @@ bool KernelPrinter::printInitialized(const Stmt &first, const Stmt &second) {
   helpers.use("Vec");
   const std::string name = declare(let->array);
   out.line(Twine(usage.of(let->array).writtenTwice ? "" : "const ") + "Vec<" +
-           typeName(let->array->type) + ", " + Twine(copy->width) + "> " + name + " = " +
+           storedTypeName(let->array->type) + ", " + Twine(copy->width) + "> " + name + " = " +
            loadVector(*copy).text + ";");
   return true;
 }
@@ -72,7 +72,7 @@ void KernelPrinter::print(const Let &let) {
   SmallVector<int64_t, 2> shape = array.shape;
   if (facts.vector != 0) {
     helpers.use("Vec");
-    type = "Vec<" + type + ", " + std::to_string(facts.vector) + ">";
+    type = "Vec<" + storedTypeName(array.type) + ", " + std::to_string(facts.vector) + ">";
     shape.back() = (shape.back() + facts.vector - 1) / facts.vector;
     if (shape.back() == 1)
       shape.pop_back();

@@ -36,6 +36,7 @@ Spelling spellingOf(Op op) {
   case Op::Expm1:    return {"expm1f", "expm1", ""};
   case Op::Log:      return {"logf", "log", "", "fastLog"};
   case Op::Log2:     return {"log2f", "log2", "", "fastLog2"};
+  case Op::Log10:    return {"log10f", "log10", ""};
   case Op::Log1p:    return {"log1pf", "log1p", ""};
   case Op::Sin:      return {"sinf", "sin", ""};
   case Op::Cos:      return {"cosf", "cos", ""};
@@ -232,6 +233,9 @@ Code KernelPrinter::value(const Value &node) {
   case ValueNode::Test:
     return test(*node->condition);
   case ValueNode::Read:
+    if (const ArrayPtr &array = node->address.array;
+        node->type == DType::Bool && (array->space != Array::Register || usage.of(array).vector))
+      return cast(element(node->address), DType::U8, DType::Bool);
     return element(node->address);
   case ValueNode::Apply:
     return apply(*node);

@@ -19,8 +19,8 @@ static llvm::Error optimize(Graph &graph) {
   splitGatedProducts(graph);
   simplify(graph);
   splitWideJoins(graph);
-  formFusedMultiplyAdds(graph);
   markApproximate(graph);
+  formFusedMultiplyAdds(graph);
   return verify(graph);
 }
 

@@ -59,7 +59,7 @@ void failKind(const GraphBuilder &b, const Value &value, const Twine &what, cons
 
 NodeId toNode(GraphBuilder &b, const Value &value, DType type) {
   if (std::optional<Scalar> number = value.getNumber())
-    return b.constant(castTo(*number, type));
+    return b.constant(*number, type);
   const auto *size = value.getIf<Expr>();
   return b.cast(size ? b.iota({}, *size) : value.getIf<Tensor>()->node, type);
 }

@@ -18,6 +18,8 @@ struct Annotation {
   std::optional<DType> type;
   StringRef typeVariable;
   bool hasEllipsis = false;
+  /// Whether `type` is F32 only as the usual width of a `float`.
+  bool isPythonFloat = false;
   /// Those after the `...`.
   ArrayRef<const Expression *> dims;
 };

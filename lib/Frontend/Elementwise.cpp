@@ -181,7 +181,7 @@ static std::optional<NodeId> computeInSingle(GraphBuilder &b, Op op, ArrayRef<Va
   const Node &base = b[power.operands[0]];
   if (base.kind != Node::Constant || !(base.value.real > 0 && base.value.real < 1))
     return std::nullopt;
-  NodeId logarithm = b.constant(Scalar::ofReal(DType::F32, std::log(base.value.real)));
+  NodeId logarithm = toNode(b, std::log(base.value.real), DType::F32);
   NodeId exponent = b.apply(Op::Mul, {b.cast(power.operands[1], DType::F32), logarithm});
   NodeId zero = b.constant(Scalar::ofReal(DType::F32, 0));
   return b.apply(Op::Sub, {zero, b.apply(Op::Expm1, exponent)});
@@ -206,9 +206,13 @@ static Value applyToWeak(GraphBuilder &b, Op op, ArrayRef<Value> operands, DType
   for (const Value &operand : operands)
     if (const auto *tensor = operand.getIf<Tensor>())
       strength = std::max(strength, tensor->strength);
-  bool preferSingle = isFloat(type) && strength == Tensor::FromScalars;
-  // An f32 parameter that was given 0.1 must equal the literal 0.1.
-  NodeId node = compute(b, op, operands, preferSingle && isTest(op) ? DType::F32 : type, "");
+  bool preferSingle =
+      isFloat(type) && strength != Tensor::FromSizes && strength != Tensor::FromF64Scalars;
+  // An f32 parameter that was given 0.1 must equal the literal 0.1, beside f64 too.
+  Values rounded(operands.begin(), operands.end());
+  if (strength == Tensor::FromRoundedScalars && isFloat(type) && isTest(op))
+    rounded[0] = Tensor{b.fixType(toNode(b, operands[0], DType::F32)), DType::F32};
+  NodeId node = compute(b, op, rounded, preferSingle && isTest(op) ? DType::F32 : type, "");
   if (preferSingle && !isTest(op))
     if (std::optional<NodeId> single = computeInSingle(b, op, operands))
       b.setCast(node, *single);

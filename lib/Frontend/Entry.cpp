@@ -255,8 +255,13 @@ private:
     if (annotation.kind == Annotation::Scalar) {
       DType type = *annotation.type, weak = isFloat(type) ? DType::F64 : DType::I64;
       NodeId input = b.input(Buffer::dense(name, Buffer::ScalarInput, type, {}));
-      locals[name] = Tensor{b.cast(input, weak), weak,
-                            type == DType::F64 ? Tensor::FromF64Scalars : Tensor::FromScalars};
+      if (annotation.isPythonFloat)
+        b.pythonFloats.push_back(b[input].buffer);
+      locals[name] =
+          Tensor{b.cast(input, weak), weak,
+                 type == DType::F64                           ? Tensor::FromF64Scalars
+                 : isFloat(type) && !annotation.isPythonFloat ? Tensor::FromRoundedScalars
+                                                              : Tensor::FromScalars};
       return;
     }
     bool isDeclared = annotation.kind == Annotation::Tensor;

@@ -4,6 +4,9 @@
 #include "GraphBuilder.h"
 
 #include "Limits.h"
+#include "WholeGraph.h"
+
+#include "tcc/IR/Rewrite.h"
 
 #include "llvm/Support/MathExtras.h"
 
@@ -91,6 +94,11 @@ NodeId GraphBuilder::constant(Scalar value) {
   return entry->second;
 }
 
+NodeId GraphBuilder::constant(Scalar value, DType type) {
+  return constant(type == DType::F32 ? Scalar{type, castTo(value, DType::F64).real}
+                                     : castTo(value, type));
+}
+
 NodeId GraphBuilder::iota(Shape shape, Expr value) {
   Node node{Node::Iota, DType::I64, std::move(shape)};
   node.map = {std::move(value)};
@@ -112,13 +120,19 @@ NodeId GraphBuilder::cast(NodeId operand, DType type) {
   if (source.type == type)
     return operand;
   if (source.kind == Node::Constant)
-    return constant(castTo(source.value, type));
+    return constant(source.value, type);
   if (source.kind == Node::Cast && isDetour(nodes[source.operands[0]].type, source.type, type))
     return cast(source.operands[0], type);
   auto [entry, isNew] = casts.try_emplace({operand, unsigned(type)}, size());
   if (isNew)
     add({Node::Cast, type, source.shape, {operand}});
   return entry->second;
+}
+
+NodeId GraphBuilder::fixType(NodeId operand) {
+  const Node &source = nodes[operand];
+  return source.type == DType::F32 ? add({Node::Cast, source.type, source.shape, {operand}})
+                                   : operand;
 }
 
 void GraphBuilder::setCast(NodeId operand, NodeId result) {
@@ -256,26 +270,12 @@ NodeId GraphBuilder::squeeze(NodeId operand, ArrayRef<unsigned> axes) {
 }
 
 Graph GraphBuilder::finish() {
-  std::vector<bool> live(size());
-  for (NodeId result : graph.results)
-    live[result] = true;
-  for (NodeId id = size(); id-- > 0;) {
-    live[id] = live[id] || nodes[id].kind == Node::Input;
-    if (live[id])
-      for (NodeId operand : nodes[id].operands)
-        live[operand] = true;
-  }
-  std::vector<NodeId> renumbered(size());
-  graph.nodes.reserve(llvm::count(live, true));
-  for (NodeId id = 0; !nodes.empty(); ++id, nodes.pop_front()) {
-    if (!live[id])
-      continue;
-    for (NodeId &operand : nodes.front().operands)
-      operand = renumbered[operand];
-    renumbered[id] = graph.add(std::move(nodes.front()));
-  }
-  for (NodeId &result : graph.results)
-    result = renumbered[result];
+  for (; !nodes.empty(); nodes.pop_front())
+    graph.add(std::move(nodes.front()));
+  dropDeadNodes(graph);
+  limitProductRounding(graph);
+  widenBesideF64(graph, pythonFloats);
+  spreadMissingReads(graph);
   return std::move(graph);
 }
 

@@ -26,6 +26,8 @@ public:
   SizeRules sizes{graph.sizes};
   /// The place in the user's file that is being evaluated.
   Location location;
+  /// The buffers of the parameters that are declared as `float`.
+  SmallVector<unsigned> pythonFloats;
 
   /// References to nodes stay valid as more are made.
   Node &operator[](NodeId id) { return nodes[id]; }
@@ -35,8 +37,12 @@ public:
 
   NodeId input(Buffer buffer);
   NodeId constant(Scalar value);
+  /// An F32 keeps all the digits of `value` until `finish`, since it may yet become an F64.
+  NodeId constant(Scalar value, DType type);
   NodeId iota(Shape shape, Expr value);
   NodeId cast(NodeId operand, DType type);
+  /// The same value, of a type that the user has named. An F32 gets a Cast to F32 to show that.
+  NodeId fixType(NodeId operand);
   /// Makes `cast(operand, type of result)` give `result`.
   void setCast(NodeId operand, NodeId result);
   /// Each operand has one shape or rank 0.
@@ -64,7 +70,7 @@ public:
   /// Counts an operation of the program, if nodes were made since there were `before` of them.
   void countOperation(NodeId before);
 
-  /// The graph, with only the inputs and what its results need.
+  /// The graph, with only what its results need, and the rules of WholeGraph.h applied.
   Graph finish();
 
 private:

@@ -34,6 +34,7 @@ Annotation Elaborator::readAnnotation(const Expression *expression) {
   annotation.type = global && global->is<DType>() ? *global->getIf<DType>()
                     : name == "float"             ? DType::F32
                                                   : parseDType(name);
+  annotation.isPythonFloat = name == "float";
   if (!annotation.type && (resemblesElementType(name) || name == "int" || name == "half" ||
                            name == "double" || name == "long"))
     failUnknownType(name);
@@ -260,7 +261,7 @@ Value Elaborator::convertResult(const Expression &expression, const Value &value
     failKind(b, value, what, "one tensor", "several results are declared as 'tuple[..., ...]'");
   Tensor tensor = toTensor(b, value, what);
   if (tensor.type != annotation.type)
-    tensor = {toNode(b, value, *annotation.type), *annotation.type};
+    tensor = {b.fixType(toNode(b, value, *annotation.type)), *annotation.type};
   return checkShape(annotation, tensor, what);
 }
 

@@ -3,8 +3,6 @@
 
 #include "Inliner.h"
 
-#include <cmath>
-
 namespace tcc {
 
 size_t Inliner::Hash::operator()(const Element &element) const {
@@ -179,7 +177,7 @@ TermRef Inliner::gather(const Element &element) {
   Condition found{0, Condition::Le, at->expr};
   source.index[node.axes[0]] = at->expr;
   source.conditions.push_back(found);
-  TermRef fill = terms.constant(Scalar::ofReal(node.type, isFloat(node.type) ? NAN : 0));
+  TermRef fill = terms.constant(missingValue(node.type));
   return like(element.id, {.kind = Term::Apply,
                            .operands = {terms.test(found), pull(std::move(source)), fill},
                            .op = Op::Select});

@@ -1,8 +1,16 @@
-// The axes of a reduction.
+// What a gather misses, and the axes of a reduction.
 
 #include "tcc/IR/Graph.h"
 
+#include <cmath>
+
 namespace tcc {
+
+Scalar missingValue(DType type) {
+  if (type == DType::Bool)
+    return {type};
+  return Scalar::ofReal(type, isFloat(type) ? NAN : type == DType::U8 ? INFINITY : -INFINITY);
+}
 
 Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced) {
   Shape selected;

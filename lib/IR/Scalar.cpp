@@ -101,11 +101,11 @@ double withoutDoubleRounding(int64_t value) {
 
 StringRef nameOf(Op op) {
   static constexpr const char *Names[] = {
-      "neg", "not",   "abs",   "sign", "floor", "ceil",   "round", "sqrt",     "rsqrt",
-      "exp", "exp2",  "expm1", "log",  "log2",  "log1p",  "sin",   "cos",      "tanh",
-      "erf", "isnan", "isinf", "add",  "sub",   "mul",    "div",   "floordiv", "mod",
-      "pow", "max",   "min",   "and",  "or",    "xor",    "shl",   "shr",      "eq",
-      "ne",  "lt",    "le",    "gt",   "ge",    "select", "fma"};
+      "neg",  "not",  "abs",   "sign",  "floor", "ceil",  "round",  "sqrt", "rsqrt",
+      "exp",  "exp2", "expm1", "log",   "log2",  "log10", "log1p",  "sin",  "cos",
+      "tanh", "erf",  "isnan", "isinf", "add",   "sub",   "mul",    "div",  "floordiv",
+      "mod",  "pow",  "max",   "min",   "and",   "or",    "xor",    "shl",  "shr",
+      "eq",   "ne",   "lt",    "le",    "gt",    "ge",    "select", "fma"};
   static_assert(std::size(Names) == static_cast<size_t>(Op::Fma) + 1);
   return Names[static_cast<int>(op)];
 }

@@ -86,7 +86,7 @@ std::optional<Tensor> restride(const Tensor &source, ArrayRef<Expr> map, const E
 void computeView(const Node &node, const SizeValues &sizes, ArrayRef<Tensor> operands,
                  Tensor &result) {
   const Tensor &source = operands[0];
-  const Cell missing = toCell(Scalar::ofReal(result.type, isFloat(result.type) ? NAN : 0));
+  const Cell missing = toCell(missingValue(result.type));
   forEachChunk(result.size(), [&](Chunk chunk) {
     Column offsets(chunk.size, source.layout.origin);
     for (unsigned axis = 0; axis < node.map.size(); ++axis) {

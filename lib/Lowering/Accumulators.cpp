@@ -4,6 +4,8 @@
 
 #include "tcc/IR/Reducers.h"
 
+#include <numbers>
+
 namespace tcc {
 
 using kir::Value;
@@ -64,7 +66,11 @@ Value Accumulators::rebase(const State &state, Value payload, const Value &from,
                                                         : -std::numeric_limits<double>::max());
   Value gap = kir::apply(Op::Sub, {from, kir::apply(Op::Max, {key, floor})});
   // The approximation is exact at 0, and its error grows only as the term itself vanishes.
-  Value scale = kir::apply(Op::Exp, {gap}, /*approximate=*/true);
+  Value scale =
+      key->type == DType::F32
+          ? kir::apply(Op::Exp2, {kir::apply(Op::Mul, {gap, real(key->type, std::numbers::log2e)})},
+                       /*approximate=*/true)
+          : kir::apply(Op::Exp, {gap});
   return payload ? kir::apply(Op::Mul, {payload, scale}) : scale;
 }
 

@@ -31,7 +31,7 @@ template <DType Type>
 Lane<Type> loadElement(const std::byte *address) {
   Stored<Type> element;
   std::memcpy(&element, address, sizeof(element));
-  return element;
+  return Type == DType::Bool ? element != 0 : element;
 }
 
 template <DType Type>

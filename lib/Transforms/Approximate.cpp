@@ -1,16 +1,51 @@
-// Decides where the GPU's approximate instructions are allowed: their error vanishes in a result of
-// 16 bits or fewer, unless something on the way turns a small change into a jump.
+// Decides where the GPU's approximate instructions are allowed. Those chosen here are right to a
+// few units in the last place of an f32, which vanishes in a result of 16 bits or fewer, unless
+// something on the way turns a small change into a jump. `tanh.approx` has only 11 bits, of which
+// `1 + tanh(x)` leaves none, so it is not among them.
 
 #include "tcc/Transforms/Passes.h"
 
 namespace tcc {
 namespace {
 
+/// For each node, whether no error can take it below zero.
+std::vector<bool> findNonNegative(const Graph &graph) {
+  constexpr Op Always[] = {Op::Abs, Op::Exp, Op::Exp2, Op::Sqrt, Op::Rsqrt};
+  constexpr Op IfOperandsAre[] = {Op::Add, Op::Mul, Op::Div, Op::Min, Op::Select};
+  std::vector<bool> found(graph.nodes.size());
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    const Node &node = graph[id];
+    auto holds = [&](NodeId operand) { return found[operand]; };
+    if (node.kind == Node::Constant)
+      found[id] = !(node.value.real < 0) && node.value.integer >= 0;
+    else if (node.kind == Node::Iota)
+      found[id] = node.map[0].isNonNegative();
+    else if (node.kind == Node::Input) // A scalar has no error, and is mostly an `eps`.
+      found[id] = node.type == DType::Bool || node.shape.empty();
+    else if (node.kind != Node::Elementwise)
+      found[id] = llvm::all_of(node.operands, holds) ||
+                  (node.reducer == Reducer::SumExp && node.operands.size() == 1);
+    else
+      found[id] =
+          isTest(node.op) || llvm::is_contained(Always, node.op) ||
+          (node.op == Op::Mul && node.operands[0] == node.operands[1]) ||
+          (node.op == Op::Max && llvm::any_of(node.operands, holds)) ||
+          (llvm::is_contained(IfOperandsAre, node.op) && llvm::all_of(node.operands, holds));
+  }
+  return found;
+}
+
 bool needsExactOperands(const Node &node) {
   constexpr Op Steps[] = {Op::Sign, Op::Floor, Op::Ceil, Op::Round, Op::FloorDiv, Op::Mod};
   // Tests, argmax and casts to integers all give a type that is no float.
   return !isFloat(node.type) || node.type == DType::F64 ||
          (node.kind == Node::Elementwise && llvm::is_contained(Steps, node.op));
+}
+
+/// Whether it jumps to NaN at the edge of its domain, as `sqrt(1 - x / max(x))` would.
+bool hasEdge(const Node &node) {
+  constexpr Op Ops[] = {Op::Sqrt, Op::Rsqrt, Op::Log, Op::Log2, Op::Log10, Op::Log1p, Op::Pow};
+  return node.kind == Node::Elementwise && llvm::is_contained(Ops, node.op);
 }
 
 /// A mean is divided once a row, where the exact quotient costs nothing.
@@ -27,21 +62,22 @@ bool dividesReduction(const Graph &graph, const Node &node) {
 bool hasApproximateForm(const Graph &graph, const Node &node) {
   if (node.kind == Node::Contract)
     return byteSize(graph[node.operands[0]].type) == 1;
-  const Op op = node.op;
-  return node.kind == Node::Elementwise && !dividesReduction(graph, node) &&
-         (needsFloats(op) || op == Op::Pow);
+  constexpr Op Ops[] = {Op::Div, Op::Sqrt, Op::Exp, Op::Log, Op::Log2};
+  return node.kind == Node::Elementwise && llvm::is_contained(Ops, node.op) &&
+         !dividesReduction(graph, node);
 }
 
 } // namespace
 
 void markApproximate(Graph &graph) {
+  const std::vector<bool> nonNegative = findNonNegative(graph);
   std::vector<bool> exact(graph.nodes.size());
   for (NodeId id : graph.results)
     exact[id] = !isNarrowFloat(graph[id].type);
   for (NodeId id = graph.nodes.size(); id-- > 0;) {
     Node &node = graph.nodes[id];
     node.approximate = !exact[id] && node.type == DType::F32 && hasApproximateForm(graph, node);
-    if (exact[id] || needsExactOperands(node))
+    if (exact[id] || needsExactOperands(node) || (hasEdge(node) && !nonNegative[node.operands[0]]))
       for (NodeId operand : node.operands)
         exact[operand] = true;
   }

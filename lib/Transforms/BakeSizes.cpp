@@ -1,7 +1,6 @@
 // Makes constants of symbols, wherever the graph mentions them.
 
-#include "Rewrite.h"
-
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 namespace tcc {

@@ -1,10 +1,10 @@
 // Chooses the fused multiply-adds, once and for every back end.
 //
-// A product that has a second use stays: it would be rounded there and not in the Fma, and then
-// `x * s - max(x * s)` would not be 0 at the maximum.
+// An Fma does not round its product, which shows if that meets an equal one that was rounded. So
+// the product must have no second use, as in `x * s - max(x * s)`, and the addend must not be made
+// of products, as in `a * a - b * b`.
 
-#include "Rewrite.h"
-
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -35,16 +35,22 @@ void absorbProduct(Graph &graph, Node &sum, unsigned side) {
 
 void formFusedMultiplyAdds(Graph &graph) {
   const std::vector<unsigned> uses = countUses(graph);
-  llvm::DenseSet<NodeId> loneProducts;
+  llvm::DenseSet<NodeId> loneProducts, madeOfProducts;
   rewriteGraph(graph, [&](Node node, NodeId old) {
     const bool onFloats = node.kind == Node::Elementwise && isFloat(node.type);
-    if (onFloats && node.op == Op::Mul && uses[old] == 1)
-      loneProducts.insert(graph.nodes.size());
+    const bool multiplies = onFloats && node.op == Op::Mul;
+    const bool inherits =
+        llvm::any_of(node.operands, [&](NodeId id) { return madeOfProducts.contains(id); });
     for (unsigned side : {0, 1})
       if (onFloats && (node.op == Op::Add || node.op == Op::Sub) &&
           loneProducts.contains(node.operands[side]) &&
+          !madeOfProducts.contains(node.operands[1 - side]) &&
           graph[node.operands[side]].shape.size() == node.shape.size())
         absorbProduct(graph, node, side);
+    if (multiplies && uses[old] == 1)
+      loneProducts.insert(graph.nodes.size());
+    if (multiplies || (inherits && isFloat(node.type)))
+      madeOfProducts.insert(graph.nodes.size());
     return graph.add(std::move(node));
   });
 }

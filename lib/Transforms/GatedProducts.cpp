@@ -2,8 +2,7 @@
 // each result then lie in different tiles. As two products of half the weights each, they meet in
 // one epilogue.
 
-#include "Rewrite.h"
-
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseMap.h"

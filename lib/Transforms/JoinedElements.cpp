@@ -2,9 +2,8 @@
 // it. Where nothing needs such rows whole, the work on them is done on the two pieces apart. The
 // long piece then keeps its shape, and with it its place in a kernel.
 
-#include "Rewrite.h"
-
 #include "tcc/IR/Reducers.h"
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseMap.h"

@@ -6,9 +6,8 @@
 // A kernel can hold a chunk, so one pass gives the chunks' three sums, and the rest is small. Every
 // square is taken about a mean, so nothing cancels. `sum(d)` makes up for the rounding of `s`.
 
-#include "Rewrite.h"
-
 #include "tcc/IR/Reducers.h"
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseMap.h"

@@ -6,9 +6,8 @@
 // afterwards. The match is on SSA identity, and relies on `simplify` having merged the two
 // spellings of `a`.
 
-#include "Rewrite.h"
-
 #include "tcc/IR/Reducers.h"
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -148,15 +147,27 @@ private:
     return graph.add(std::move(sum));
   }
 
+  /// Until the maximum is met, terms count in full that will hardly count in the end, such as those
+  /// that a huge finite mask hides. So the weights are first divided by a power of two that keeps
+  /// any sum of them finite.
+  NodeId addWeightedSumExp(NodeId values, NodeId weights) {
+    Node real = makeNode(Node::Cast, fold, countTerms());
+    real.shape.clear();
+    auto once = [&](Op op, ArrayRef<NodeId> operands) {
+      return graph.add(makeElementwise(op, real, operands));
+    };
+    const NodeId bits = once(Op::Ceil, once(Op::Log2, graph.add(real)));
+    const NodeId shrink =
+        once(Op::Exp2, once(Op::Sub, {constant(Scalar::ofReal(fold.type, -1)), bits}));
+    const NodeId shrunk = graph.add(makeElementwise(Op::Mul, graph[values], {weights, shrink}));
+    return apply(Op::Div, {addSumExp({values, shrunk}), shrink});
+  }
+
   NodeId addSumExpAsWritten(const Shifted &terms, std::optional<NodeId> weight) {
-    SmallVector<NodeId, 2> operands = {terms.values};
-    if (weight)
-      operands.push_back(graph[*weight].shape.empty()
-                             ? graph.add(makeNode(Node::View, graph[terms.values], *weight))
-                             : *weight);
+    const NodeId sum = weight ? addWeightedSumExp(terms.values, *weight) : addSumExp(terms.values);
     // An infinite maximum is subtracted from itself, and the sum is NaN.
-    return apply(Op::Select, {apply(Op::IsInf, terms.shift),
-                              constant(Scalar::ofReal(fold.type, NAN)), addSumExp(operands)});
+    return apply(Op::Select,
+                 {apply(Op::IsInf, terms.shift), constant(Scalar::ofReal(fold.type, NAN)), sum});
   }
 
   /// `shifts` has the last to be subtracted first.
@@ -171,11 +182,15 @@ private:
     return unlessEmpty(apply(Op::Select, {apply(Op::IsInf, max), largest, scaled}));
   }
 
-  NodeId unlessEmpty(NodeId result) {
+  NodeId countTerms() {
     Node count{Node::Iota, DType::I64};
     count.map = {elementCount(selectAxes(graph[fold.operands[0]].shape, fold, /*reduced=*/true))};
-    const NodeId hasNone = graph.add(makeElementwise(
-        Op::Eq, count, {graph.add(count), constant(Scalar::ofInteger(DType::I64, 0))}));
+    return graph.add(std::move(count));
+  }
+
+  NodeId unlessEmpty(NodeId result) {
+    const NodeId count = countTerms(), zero = constant(Scalar::ofInteger(DType::I64, 0));
+    const NodeId hasNone = graph.add(makeElementwise(Op::Eq, graph[count], {count, zero}));
     return apply(Op::Select, {hasNone, constant(identityOf(fold.reducer, fold.type)), result});
   }
 

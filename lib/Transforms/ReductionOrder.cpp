@@ -1,7 +1,6 @@
 // Takes a reduction over several axes in two steps, where the first then makes a better kernel.
 
-#include "Rewrite.h"
-
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseSet.h"

@@ -1,9 +1,8 @@
 // Those who know the flash kernels write a softmax as `exp2((s - max(s)) * c)`. The other passes
 // look for `exp(t - max(t))`, so the scores are scaled first. That rounds them once more, which is
-// less than a 16-bit matmul's result may be rounded anyway; other values are left as they are.
+// less than the error of a matmul's sum; other values are left as they are.
 
-#include "Rewrite.h"
-
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include <numbers>

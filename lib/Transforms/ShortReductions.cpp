@@ -2,9 +2,8 @@
 // vector of results, as in a pooling. Where the terms are made of broadcasts, as for the distance
 // between every two points, it also needs no kernel and no memory of its own.
 
-#include "Rewrite.h"
-
 #include "tcc/IR/Reducers.h"
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 namespace tcc {

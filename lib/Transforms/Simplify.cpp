@@ -4,10 +4,10 @@
 // Every rule holds for NaN, the infinities and both zeros. That is why `x * 0`, `x - x` and
 // `x + 0.0` stay. Views are not composed: fusion does that, with the whole index in hand.
 
-#include "Rewrite.h"
 #include "ValueTable.h"
 
 #include "tcc/IR/Reducers.h"
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseMap.h"
@@ -96,9 +96,7 @@ private:
         return fill(node, Scalar::ofInteger(node.type, 0));
       return node.operands.size() == 1 ? node.operands[0] : Answer();
     case Node::Gather:
-      return hasEmptyOperand(node)
-                 ? fill(node, Scalar::ofReal(node.type, isFloat(node.type) ? NAN : 0))
-                 : Answer();
+      return hasEmptyOperand(node) ? fill(node, missingValue(node.type)) : Answer();
     }
     llvm_unreachable("unknown kind of node");
   }
@@ -264,8 +262,10 @@ private:
     const Node::Kind kind = graph[id].kind;
     if (kind == Node::Cast && survivesRoundTrip(graph[graph[id].operands[0]].type, graph[id].type))
       narrowTwins[id] = graph[id].operands[0];
-    if ((kind != Node::View && kind != Node::Gather && kind != Node::Concat) ||
-        !narrowTwins.count(graph[id].operands[0]))
+    // What a gather of integers misses depends on their width.
+    const bool moves = kind == Node::View || kind == Node::Concat ||
+                       (kind == Node::Gather && isFloat(graph[id].type));
+    if (!moves || !narrowTwins.count(graph[id].operands[0]))
       return;
     Node twin = graph[id];
     twin.type = graph[narrowTwins[twin.operands[0]]].type;

@@ -1,7 +1,6 @@
 // Fusion bounds a kernel by cutting operands out of it, which cannot help a node with thousands.
 
-#include "Rewrite.h"
-
+#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 namespace tcc {

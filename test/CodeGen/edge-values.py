@@ -14,14 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-NARROW = ["f8e4m3", "f8e5m2", "f16", "bf16"]
+LARGEST = {"f8e4m3": 448, "f8e5m2": 57344, "f16": 65504, "bf16": 3.38e38}
+NARROW = list(LARGEST)
 INTEGERS = {"i8": np.int8, "u8": np.uint8, "i32": np.int32, "i64": np.int64}
 TYPES = ["bool", *INTEGERS, *NARROW, "f32", "f64"]
 CASTS = [f"a.to({name})" for name in TYPES]
 SHARED = "-a, abs(a), sign(a), a + b, a - b, a * b, a // b, a % b, maximum(a, b), minimum(a, b)"
 TESTS = "a == b, a != b, a < b, a <= b, a > b, a >= b, where(a < b, a, b)"
 BITS = "~a, a & b, a | b, a ^ b"
-UNARY = "sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf floor ceil round isnan isinf"
+UNARY = """sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tanh erf floor ceil round isnan
+           isinf"""
 
 
 def ties(dtype):
@@ -48,7 +50,10 @@ def cases():
         operations = [*CASTS, SHARED, TESTS, BITS, "a << b, a >> b, a ** b, a * b + a"]
         yield name, integers(dtype), ", ".join(operations), True
     for name in [*NARROW, "f32", "f64"]:
-        yield name, ties(np.float64 if name == "f64" else np.float32), ", ".join(CASTS), True
+        values = ties(np.float64 if name == "f64" else np.float32)
+        largest = LARGEST.get(name, np.inf)
+        fits = ~(np.abs(values) > largest) | (np.isinf(values) & ("f8" not in name))
+        yield name, values[fits], ", ".join(CASTS), True
     plain = np.array([0.0, -0.0, 0.3, -0.5, 1, -1, 2.5, -7, np.inf, -np.inf, np.nan])
     reals = [SHARED, TESTS, "a / b, a ** b", *(f"{name}(a)" for name in UNARY.split())]
     for name in ("bf16", "f32", "f64"):

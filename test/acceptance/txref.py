@@ -138,7 +138,19 @@ for _name in ("neg", "invert"):
 erf = np.vectorize(math.erf, otypes=[float])
 for _name in ["abs", "sign", "floor", "ceil", "round", "maximum", "minimum"]:
     LIBRARY[_name] = elementwise(getattr(np, _name))
-for _name in ["sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh"]:
+for _name in [
+    "sqrt",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tanh",
+]:
     LIBRARY[_name] = elementwise(getattr(np, _name), "real")
 LIBRARY.update(
     pow=elementwise(operator.pow),
@@ -315,25 +327,35 @@ define("leaky_relu")(lambda x, negative_slope=0.01: where(x > 0, x, x * negative
 define("elu")(lambda x, alpha=1.0: where(x > 0, x, x.expm1() * alpha))
 
 
-def gather(function: Callable[..., Any], x: Tensor, ids: Tensor, axis: int) -> Tensor:
-    """Appends one fill element along the axis and sends every index out of range to it."""
+def missing_value(dtype: str) -> Any:
+    if dtype not in INTS:
+        return math.nan if dtype in FLOATS else False
+    return np.iinfo(INTS[dtype]).min or np.iinfo(INTS[dtype]).max
+
+
+def gather(function: Callable[..., Any], x: Tensor, ids: Tensor, axis: int, fill: Any) -> Tensor:
+    """Appends one fill element along the axis and sends every index out of range to it.
+
+    An index that is computed from such an element is taken as it is.
+    """
     size, index = x.shape[axis], ids.data.astype(np.int64)
     index = np.where(index < 0, index + size, index)
     padding = [(0, int(a == axis % x.ndim)) for a in range(x.ndim)]
-    padded = np.pad(x.data, padding, constant_values=math.nan if x.dtype in FLOATS else 0)
+    fill = missing_value(x.dtype) if fill is None else cast(fill, x.dtype).data
+    padded = np.pad(x.data, padding, constant_values=fill)
     return Tensor(
         function(padded, np.where((index < 0) | (index >= size), size, index), axis), x.dtype
     )
 
 
 @define("take")
-def take(x: Tensor, ids: Tensor, axis: int) -> Tensor:
-    return gather(np.take, x, ids, axis)
+def take(x: Tensor, ids: Tensor, axis: int, fill_value: Any = None) -> Tensor:
+    return gather(np.take, x, ids, axis, fill_value)
 
 
 @define("take_along_axis")
-def take_along_axis(x: Tensor, ids: Tensor, axis: int) -> Tensor:
-    return gather(np.take_along_axis, x, ids, axis)
+def take_along_axis(x: Tensor, ids: Tensor, axis: int, fill_value: Any = None) -> Tensor:
+    return gather(np.take_along_axis, x, ids, axis, fill_value)
 
 
 @define("arange")

@@ -55,7 +55,7 @@ TEST_F(EmitCudaTest, AProductThatReachesASumCannotFuse) {
   Value chosen = apply(Op::Select, {input("c", DType::Bool), apply(Op::Neg, {scaled}), x});
   b.assign(result(DType::F32), apply(Op::Mul, {apply(Op::Sub, {chosen, x}), real(0.1)}));
   EXPECT_TRUE(prints("const float scaled = __fmul_rn(x[thread], 3.0f);"));
-  EXPECT_TRUE(prints("y[thread] = ((c[thread] ? -scaled : x[thread]) - x[thread]) * 0.1f;"));
+  EXPECT_TRUE(prints("y[thread] = ((c[thread] != 0 ? -scaled : x[thread]) - x[thread]) * 0.1f;"));
 }
 
 TEST_F(EmitCudaTest, FloatSumsKeepTheirGrouping) {

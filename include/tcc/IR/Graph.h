@@ -64,7 +64,7 @@ struct Node {
     Concat,
     /// A view of operand 0 whose index along its axis `axes[0]` is the element of operand 1 (I64,
     /// of the node's shape) rather than `map`'s entry, which is 0. A negative one counts from the
-    /// end; one out of range gives NaN, or 0 if the type is no float.
+    /// end; one out of range gives `missingValue`.
     Gather,
   };
 
@@ -83,13 +83,17 @@ struct Node {
   /// Of an Elementwise, or a Contract of 8-bit floats: it feeds only results of 16 bits or fewer,
   /// so the GPU's approximate instructions will do.
   bool approximate = false;
-  /// Of a Contract: the narrow type to which TX allows its result to be rounded before use.
+  /// Of a Contract: the narrow type to which its result may be rounded before use. The front end
+  /// sets it only where that loses no range, and no precision that was asked for.
   std::optional<DType> mayRoundTo;
 
   Location location;
   /// The user's variable that first held the value, if any.
   std::string name;
 };
+
+/// What a read out of range gives: NaN, false, or the integer that is farthest from 0.
+Scalar missingValue(DType type);
 
 /// The extents of the operand's axes that a Reduce folds, or of those that it keeps.
 Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced);

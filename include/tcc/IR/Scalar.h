@@ -19,7 +19,7 @@ namespace tcc {
 enum class Op : uint8_t {
   // clang-format off
   Neg, Not, Abs, Sign, Floor, Ceil, Round,
-  Sqrt, Rsqrt, Exp, Exp2, Expm1, Log, Log2, Log1p, Sin, Cos, Tanh, Erf, IsNan, IsInf,
+  Sqrt, Rsqrt, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tanh, Erf, IsNan, IsInf,
   Add, Sub, Mul, Div, FloorDiv, Mod, Pow, Max, Min, And, Or, Xor, Shl, Shr,
   Eq, Ne, Lt, Le, Gt, Ge,
   Select, Fma,

@@ -40,7 +40,7 @@ void splitGatedProducts(Graph &graph);
 /// Turns a concatenation of very many pieces into a tree of smaller ones.
 void splitWideJoins(Graph &graph);
 
-/// Makes an Fma of each sum with a product that nothing else uses.
+/// Makes an Fma of each sum with a product whose rounding cannot be missed.
 void formFusedMultiplyAdds(Graph &graph);
 
 /// Sets `Node::approximate` wherever the language allows.

@@ -141,12 +141,18 @@ __device__ inline float fastExp2(float x) {
 }
 
 //: fastExp
-__device__ inline float fastExp(float x) { return fastExp2(x * 1.442695f); }
+// The square of its root, because fastExp2 flushes a subnormal result to zero.
+__device__ inline float fastExp(float x) {
+  const float root = fastExp2(x * 0.7213475f);
+  return __fmul_rn(root, root);
+}
 
 //: fastLog2
+// The instruction's error does not shrink with its result, so near 1 a series takes over.
 __device__ inline float fastLog2(float x) {
+  const float t = __fadd_rn(x, -1.0f);
   asm("lg2.approx.f32 %0, %0;" : "+f"(x));
-  return x;
+  return fabsf(t) < 0x1p-6f ? __fmul_rn(t, fmaf(t, fmaf(t, 0.48089835f, -0.7213475f), 1.442695f)) : x;
 }
 
 //: fastLog

@@ -239,11 +239,11 @@ static Value takeAlongAxis(const Call &call) {
 }
 
 void addGathers(Builtins &builtins) {
-  builtins["take"] = [](const Call &call) {
+  builtins["_take"] = [](const Call &call) {
     Tensor x = call.tensor(0);
     return take(call.b, x, call[1], call.axis(2, call.b.shapeOf(x).size()));
   };
-  builtins["take_along_axis"] = takeAlongAxis;
+  builtins["_take_along_axis"] = takeAlongAxis;
 }
 
 } // namespace tcc::frontend

@@ -10,7 +10,7 @@ static Value cast(const Call &call) {
   if (!call[0].getType())
     failKind(call.b, call[0], call.what(0), "a number or a tensor");
   DType type = call.type(1);
-  return Tensor{toNode(call.b, call[0], type), type};
+  return Tensor{call.b.fixType(toNode(call.b, call[0], type)), type};
 }
 
 static Value toReal(const Call &call) {
@@ -27,7 +27,7 @@ static Value toReal(const Call &call) {
 
 static Value pythonFloat(const Call &call) {
   if (const Tensor *x = call[0].getStrong())
-    return Tensor{call.b.cast(x->node, DType::F32), DType::F32};
+    return Tensor{call.b.fixType(call.b.cast(x->node, DType::F32)), DType::F32};
   const auto *text = call[0].getIf<StringRef>();
   if (!text)
     return applyOp(call.b, Op::Mul, {call[0], 1.0}, call.name());
@@ -57,19 +57,20 @@ static Value full(const Call &call) {
   Shape shape = call.shape(0, toOneOrMore(b, call[0]));
   if (!call[1].getType() || (call[1].getStrong() && !b.shapeOf(*call[1].getStrong()).empty()))
     failKind(b, call[1], call.what(1), "a number", "to repeat a tensor, use 'broadcast_to'");
-  DType type = call.type(2);
+  DType type = call[2].isNone() ? DType::F32 : call.type(2);
   checkFits(call[1], type);
-  return Tensor{b.broadcast(toNode(b, call[1], type), shape), type};
+  NodeId value = toNode(b, call[1], type);
+  return Tensor{b.broadcast(call[2].isNone() ? value : b.fixType(value), shape), type};
 }
 
 void addMath(Builtins &builtins) {
   constexpr std::pair<const char *, Op> functions[] = {
-      {"abs", Op::Abs},     {"sign", Op::Sign},   {"sqrt", Op::Sqrt},   {"rsqrt", Op::Rsqrt},
-      {"exp", Op::Exp},     {"exp2", Op::Exp2},   {"expm1", Op::Expm1}, {"log", Op::Log},
-      {"log2", Op::Log2},   {"log1p", Op::Log1p}, {"sin", Op::Sin},     {"cos", Op::Cos},
-      {"tanh", Op::Tanh},   {"erf", Op::Erf},     {"floor", Op::Floor}, {"ceil", Op::Ceil},
-      {"round", Op::Round}, {"isnan", Op::IsNan}, {"isinf", Op::IsInf}, {"pow", Op::Pow},
-      {"maximum", Op::Max}, {"minimum", Op::Min}};
+      {"abs", Op::Abs},   {"sign", Op::Sign},   {"sqrt", Op::Sqrt},   {"rsqrt", Op::Rsqrt},
+      {"exp", Op::Exp},   {"exp2", Op::Exp2},   {"expm1", Op::Expm1}, {"log", Op::Log},
+      {"log2", Op::Log2}, {"log10", Op::Log10}, {"log1p", Op::Log1p}, {"sin", Op::Sin},
+      {"cos", Op::Cos},   {"tanh", Op::Tanh},   {"erf", Op::Erf},     {"floor", Op::Floor},
+      {"ceil", Op::Ceil}, {"round", Op::Round}, {"isnan", Op::IsNan}, {"isinf", Op::IsInf},
+      {"pow", Op::Pow},   {"maximum", Op::Max}, {"minimum", Op::Min}};
   for (auto [name, op] : functions)
     builtins[name] = [op = op](const Call &call) {
       return applyOp(call.b, op, call.arguments, call.name());

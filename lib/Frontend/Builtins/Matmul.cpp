@@ -42,7 +42,8 @@ struct Precision {
 
   Tensor finish(GraphBuilder &b, NodeId sums) const {
     bool staysWide = byteSize(result) == 2 && b[sums].type != result;
-    return {b.cast(sums, staysWide ? DType::F32 : result), result};
+    NodeId node = b.cast(sums, staysWide ? DType::F32 : result);
+    return {result == DType::F32 && rounded != result ? b.fixType(node) : node, result};
   }
 
   /// What the operands are rounded to, what they are multiplied as, and the TX type of the result.

@@ -52,7 +52,7 @@ Value accumulate(const Call &call, Reducer reducer) {
   DType type = isFloat(reduction.x.type) ? reduction.x.type : DType::I64;
   if (!call[3].isNone()) {
     type = call.type(3);
-    reduction.x = {call.b.cast(reduction.x.node, type), type};
+    reduction.x = {call.b.fixType(call.b.cast(reduction.x.node, type)), type};
   }
   if (type == DType::Bool)
     reducer = reducer == Reducer::Sum ? Reducer::Max : Reducer::Min;

@@ -11,6 +11,8 @@ namespace tcc {
 /// `graph` and answers with the node that takes the old one's place.
 void rewriteGraph(Graph &graph, function_ref<NodeId(Node node, NodeId old)> rewrite);
 
+void dropDeadNodes(Graph &graph);
+
 /// How often each node is an operand or a result.
 std::vector<unsigned> countUses(const Graph &graph);
 

@@ -1,6 +1,6 @@
 // Rebuilding a graph, and dropping its dead nodes.
 
-#include "Rewrite.h"
+#include "tcc/IR/Rewrite.h"
 
 namespace tcc {
 namespace {
@@ -32,6 +32,10 @@ void rebuild(Graph &graph, function_ref<NodeId(Node, NodeId)> rewrite) {
 
 void rewriteGraph(Graph &graph, function_ref<NodeId(Node, NodeId)> rewrite) {
   rebuild(graph, rewrite);
+  dropDeadNodes(graph);
+}
+
+void dropDeadNodes(Graph &graph) {
   rebuild(graph, [&](Node node, NodeId) { return graph.add(std::move(node)); });
 }
 

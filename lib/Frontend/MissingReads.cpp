@@ -1,0 +1,100 @@
+// A read out of range gives an integer that is itself out of range, but `table[p] * 16` can wrap
+// that back to 0. So each value on the way from a gather to an index gets a flag for each element,
+// which says that all it is made of was found. A gather's flags are the same gather of its table's,
+// since a missing Bool is false.
+
+#include "WholeGraph.h"
+
+#include "tcc/IR/Rewrite.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+namespace tcc::frontend {
+
+/// The operands that the node's value is made of. A test, a `where`'s condition and a search only
+/// look at theirs, which is how a program deals with a missing read itself.
+static ArrayRef<NodeId> sourcesOf(const Node &node) {
+  const ArrayRef<NodeId> all = node.operands;
+  switch (node.kind) {
+  case Node::Elementwise:
+    return isTest(node.op) ? ArrayRef<NodeId>() : all.drop_front(node.op == Op::Select);
+  case Node::Gather:
+    return all.take_front();
+  case Node::Reduce:
+    return isFloat(node.type) || findsPosition(node.reducer) ? ArrayRef<NodeId>() : all;
+  default:
+    return node.kind == Node::Contract ? ArrayRef<NodeId>() : all;
+  }
+}
+
+namespace {
+
+class Flags {
+public:
+  explicit Flags(Graph &graph) : graph(graph) {}
+
+  NodeId guardIndex(NodeId index) {
+    if (flags.count(index) == 0)
+      return index;
+    const NodeId missing = graph.add(makeConstant(missingValue(DType::I64), graph[index].location));
+    return graph.add(makeElementwise(Op::Select, graph[index], {flags[index], index, missing}));
+  }
+
+  void derive(NodeId id) {
+    Node flag = graph[id];
+    const ArrayRef<NodeId> sources = sourcesOf(flag);
+    if (flag.kind != Node::Gather &&
+        llvm::none_of(sources, [&](NodeId x) { return flags.count(x); }))
+      return;
+    for (NodeId &operand : flag.operands)
+      if (&operand >= sources.begin() && &operand < sources.end())
+        operand = flagOf(operand);
+    flag.type = DType::Bool;
+    flag.reducer = Reducer::Min;
+    flag.name.clear();
+    if (flag.kind == Node::Elementwise && flag.op != Op::Select)
+      flag = makeElementwise(Op::And, flag, {flag.operands.front(), flag.operands.back()});
+    flags[id] = graph.add(std::move(flag));
+  }
+
+private:
+  NodeId flagOf(NodeId id) {
+    if (const auto found = flags.find(id); found != flags.end())
+      return found->second;
+    const NodeId yes =
+        graph.add(makeConstant(Scalar::ofInteger(DType::Bool, 1), graph[id].location));
+    return graph.add(makeView(graph, yes, graph[id].shape, {}));
+  }
+
+  Graph &graph;
+  llvm::DenseMap<NodeId, NodeId> flags;
+};
+
+} // namespace
+
+void spreadMissingReads(Graph &graph) {
+  std::vector<bool> feedsIndex(graph.nodes.size());
+  bool isNeeded = false;
+  for (NodeId id = graph.nodes.size(); id-- > 0;) {
+    if (graph[id].kind == Node::Gather) {
+      isNeeded |= feedsIndex[id];
+      feedsIndex[graph[id].operands[1]] = true;
+    }
+    for (NodeId source : sourcesOf(graph[id]))
+      feedsIndex[source] = feedsIndex[source] || feedsIndex[id];
+  }
+  if (!isNeeded)
+    return;
+
+  Flags flags(graph);
+  rewriteGraph(graph, [&](Node node, NodeId old) {
+    if (node.kind == Node::Gather)
+      node.operands[1] = flags.guardIndex(node.operands[1]);
+    const NodeId id = graph.add(std::move(node));
+    if (feedsIndex[old])
+      flags.derive(id);
+    return id;
+  });
+}
+
+} // namespace tcc::frontend
