@@ -1,100 +1,14 @@
-// The terms of a chain. Two rewrites make one pass over the keys of it. The factors of the weights
-// that are the same for all keys, such as the softmax's denominator, move after the contraction.
-// What is left is `exp(score - max)`, whose sums can be rescaled as the maximum grows.
+// The terms of a chain. It takes one pass over the keys, because what the softmax finds only at the
+// end has moved behind the contraction (Weights.h), and sums of `exp(score - max)` can be rescaled
+// as the maximum grows.
 
 #include "Inliner.h"
 
-#include "tcc/Fusion/Rewriter.h"
+#include "Weights.h"
 
 #include <cmath>
 
 namespace tcc {
-namespace {
-
-/// The weights as `exp(score - max) * perKey * perRow`, but for rows that are set to zero.
-class Factors {
-public:
-  Factors(TermPool &terms, TermRef max, DType narrow)
-      : perRow(terms.f32(1)), terms(terms), max(max), narrow(narrow) {}
-
-  /// Whether `weights` has that form.
-  bool match(TermRef weights) {
-    while (isRounding(weights))
-      weights = weights->operands[0];
-    if (weights->kind == Term::Apply && weights->op == Op::Select &&
-        !weights->operands[0]->variesWith(Axis::Column)) {
-      for (unsigned side : {1, 2}) {
-        if (weights->operands[side] != terms.f32(0))
-          continue;
-        const TermRef test = weights->operands[0];
-        zeroed = side == 1 ? test : terms.apply(Op::Not, {test});
-        weights = weights->operands[3 - side];
-        break;
-      }
-    }
-    return add(weights, Op::Mul) && exponentials == 1;
-  }
-
-  TermRef perKey = nullptr, perRow, zeroed = nullptr;
-  /// Whether the scores were lowered by something other than just their maximum.
-  bool shifted = false;
-
-private:
-  /// Whether it is a cast to or from the type to which the weights are rounded anyway.
-  bool isRounding(TermRef term) const {
-    return term->kind == Term::Cast && (term->type == narrow || term->operands[0]->type == narrow);
-  }
-
-  void combine(TermRef &into, Op op, TermRef factor) {
-    const TermRef one = terms.f32(1);
-    into = op == Op::Mul && (!into || into == one) ? factor
-                                                   : terms.apply(op, {into ? into : one, factor});
-  }
-
-  bool add(TermRef term, Op op) {
-    if (term->type == DType::F32 && !term->variesWith(Axis::Column)) {
-      combine(perRow, op, term);
-      return true;
-    }
-    if (term->type == DType::F32 && llvm::none_of(collect(term), isFold)) {
-      combine(perKey, op, term);
-      return true;
-    }
-    if (isRounding(term))
-      return add(term->operands[0], op);
-    if (term->kind != Term::Apply || term->type != DType::F32 || op == Op::Div)
-      return false;
-    if (term->op == Op::Mul || term->op == Op::Div)
-      return add(term->operands[0], Op::Mul) && add(term->operands[1], term->op);
-    return term->op == Op::Exp && ++exponentials == 1 && addShift(term->operands[0]);
-  }
-
-  /// `exp(score - c)` is `exp(score - max) * exp(max - c)`, which covers `exp(log_softmax(score))`.
-  bool addShift(TermRef exponent) {
-    const TermRef score = max->operands[0];
-    TermRef rest = exponent;
-    while (rest != score && rest->kind == Term::Apply && rest->op == Op::Sub &&
-           !rest->operands[1]->variesWith(Axis::Column))
-      rest = rest->operands[0];
-    if (rest != score || exponent == score)
-      return false;
-    shifted = exponent->operands[0] != score || exponent->operands[1] != max;
-    if (shifted) {
-      const TermRef atMax = rewrite(exponent, terms, [&](TermRef term) {
-        return term == score ? max : term->variesWith(Axis::Column) ? nullptr : term;
-      });
-      combine(perRow, Op::Mul, terms.apply(Op::Exp, {atMax}));
-    }
-    return true;
-  }
-
-  TermPool &terms;
-  const TermRef max;
-  const DType narrow;
-  int exponentials = 0;
-};
-
-} // namespace
 
 TermRef Inliner::foldInChain(NodeId id, Chain &chain) {
   if (id == chain.product)
@@ -131,9 +45,9 @@ TermRef Inliner::attend(Chain &chain) {
                               axisVariable(Axis::Depth, group.keys)));
   const NodeId weights = node.operands[chain.weightSide];
   const TermRef max = foldInChain(chain.statistics[0], chain);
-  Factors factors(terms, max, values->type);
-  if (!factors.match(pull(weights, chain.members[weights])))
-    chain.refuse("its weights are not a multiple of exp(score - max(score))");
+  const WeightFactors factors = factorWeights(pull(weights, chain.members[weights]), max, terms);
+  if (factors.refusal)
+    chain.refuse(factors.refusal);
 
   Term sum{.kind = Term::Attend, .operands = {max->operands[0], values}, .expr = group.keys};
   if (factors.perKey)

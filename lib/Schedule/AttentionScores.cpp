@@ -22,6 +22,33 @@ std::optional<double> constantFactorOf(TermRef term) {
   return term->op == Op::Div ? 1 / value : value;
 }
 
+/// What a term is to the score. The relative error of an addend, or of a factor of one, moves the
+/// score by no more than that share of the addend.
+enum class Role : uint8_t { Addend, Factor, Other };
+
+/// Nothing unless the term is a smooth function of its operands.
+std::optional<Role> roleOfOperands(TermRef term, Role own) {
+  if (term->type < DType::F16 || (term->kind != Term::Apply && term->kind != Term::Cast))
+    return std::nullopt;
+  if (term->kind == Term::Cast || term->op == Op::Select)
+    return own;
+  switch (term->op) {
+  case Op::Add:
+  case Op::Sub:
+    return own == Role::Addend ? own : Role::Other;
+  case Op::Fma:
+    return own == Role::Addend ? Role::Factor : Role::Other;
+  case Op::Mul:
+  case Op::Div:
+    return std::max(own, Role::Factor);
+  case Op::Tanh:
+  case Op::Exp:
+    return Role::Other;
+  default:
+    return std::nullopt;
+  }
+}
+
 class ScoreParts {
 public:
   explicit ScoreParts(TermPool &terms) : terms(terms) {}
@@ -62,35 +89,33 @@ public:
     return terms.get(std::move(rest));
   }
 
-  /// Makes one product of each run of constant factors and divisors. That moves a score by a
-  /// rounding or two. If `approximate`, functions of the product get the GPU's quick instructions.
-  TermRef cheapen(TermRef root, bool approximate) {
-    llvm::DenseMap<TermRef, TermRef> merged;
-    for (TermRef old : collect(root, isFold)) {
-      if (old->kind != Term::Apply && old->kind != Term::Cast) {
-        merged[old] = old;
-        continue;
+  /// Makes one product of each run of constant factors and divisors, and gives functions of the
+  /// product the GPU's quick instructions if that `mayRound` to bf16. Both move the score a little,
+  /// so they stop at any operation that could make a jump of that. The quick `tanh` is also left
+  /// out where its 11 bits could cancel.
+  TermRef cheapen(TermRef old, bool mayRound, Role role = Role::Addend, int depth = 0) {
+    constexpr int Deepest = 10;
+    const std::optional<Role> below = roleOfOperands(old, role);
+    if (depth == Deepest || !below)
+      return old;
+    Term term = *old;
+    for (TermRef &operand : term.operands)
+      operand = cheapen(operand, mayRound, *below, depth + 1);
+    if (std::optional<double> factor = constantFactorOf(old)) {
+      const TermRef inner = term.operands[0];
+      if (auto more = constantFactorOf(inner); more && inner->op == Op::Mul) {
+        term.operands[0] = inner->operands[0];
+        *factor *= *more;
       }
-      Term term = *old;
-      for (TermRef &operand : term.operands)
-        operand = merged[operand];
-      if (std::optional<double> factor = constantFactorOf(old)) {
-        const TermRef inner = term.operands[0];
-        if (auto more = constantFactorOf(inner); more && inner->op == Op::Mul) {
-          term.operands[0] = inner->operands[0];
-          *factor *= *more;
-        }
-        term.op = term.op == Op::Fma ? Op::Fma : Op::Mul;
-        term.operands[1] = terms.f32(*factor);
-      }
-      if (term.kind == Term::Apply && term.op == Op::Mul)
-        term.approximate = false;
-      else if (term.kind == Term::Apply &&
-               (term.op == Op::Tanh || term.op == Op::Div || term.op == Op::Exp))
-        term.approximate |= approximate && llvm::any_of(collect(old, isFold), isFold);
-      merged[old] = terms.get(std::move(term));
+      term.op = term.op == Op::Fma ? Op::Fma : Op::Mul;
+      term.operands[1] = terms.f32(*factor);
     }
-    return merged[root];
+    if (term.op == Op::Mul)
+      term.approximate = false;
+    else if (term.op == Op::Div || term.op == Op::Exp ||
+             (term.op == Op::Tanh && role != Role::Other))
+      term.approximate |= mayRound && llvm::any_of(collect(old, isFold), isFold);
+    return terms.get(std::move(term));
   }
 
   SmallVector<Clause> clauses;
@@ -136,10 +161,8 @@ ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
                             FusedProgram &program) {
   TermPool &terms = *program.terms;
   ScoreParts parts(terms);
-  // Their error is no more than that of rounding the product, or else the results, to 16 bits.
-  const bool approximate =
-      group.getTerms(Term::Contract).front()->mayRoundTo || storesOnlyNarrow(group);
-  ScoreFunction function{parts.cheapen(parts.unmask(scores), approximate)};
+  const bool mayRound = group.getTerms(Term::Contract).front()->mayRoundTo == DType::BF16;
+  ScoreFunction function{parts.cheapen(parts.unmask(scores), mayRound)};
   if (auto factor = constantFactorOf(function.value); factor > 0 && function.value->op == Op::Mul) {
     function.scale = *factor;
     function.value = function.value->operands[0];

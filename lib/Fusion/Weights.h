@@ -1,0 +1,23 @@
+// Takes an attention's weights apart, so that a part of them can be applied after the contraction.
+
+#pragma once
+
+#include "tcc/Fusion/Term.h"
+
+namespace tcc {
+
+/// The weights as `round(exp(score - max) * perKey) * perRow`, and 0 in the rows that are `zeroed`.
+struct WeightFactors {
+  TermRef perRow;
+  /// Either may be null.
+  TermRef perKey = nullptr, zeroed = nullptr;
+  /// Whether the scores were lowered by something other than just their maximum.
+  bool shifted = false;
+  /// Why that form would not give the weights' values; null if it does.
+  const char *refusal = nullptr;
+};
+
+/// `max` is the Reduce of the scores.
+WeightFactors factorWeights(TermRef weights, TermRef max, TermPool &terms);
+
+} // namespace tcc
