@@ -74,6 +74,7 @@ features = {
     "hopper": finds_hopper(),
     "nvcc": shutil.which("nvcc") is not None,
     "nvrtc": finds_nvrtc(),
+    "older-nvrtc": os.path.isdir(os.path.join(config.build_dir, "older-nvrtc")),
     "gpu": os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg"),
     "cuda-headers": os.path.exists(os.path.join(config.build_dir, "lib/mock/libcuda.so.1")),
     "pkg-config": shutil.which("pkg-config") is not None,

@@ -63,6 +63,11 @@ Code KernelPrinter::mma(const Call &call) {
   Helpers::Holes holes = multiplyHoles(type, 4);
   holes["name"] = "mma_" + ptxName(type);
   holes["types"] += isFloat(type) ? ".f32" : ".s32";
+  const bool rounds = type == DType::F32;
+  holes["inputs"] = listOf(6, rounds ? 3 : 6, "\n                 ", [&](int i) {
+    const std::string word = (i < 4 ? "a[" : "b[") + std::to_string(i % 4) + "]";
+    return "\"r\"(" + (rounds ? invoke("toTf32", {{word}}).text : word) + ")";
+  });
   helpers.instantiate("mma", holes);
   return invoke(holes["name"],
                 {pointer(call.addresses[0]), words(call.addresses[1]), words(call.addresses[2])});
@@ -204,6 +209,8 @@ void KernelPrinter::print(const Call &call) {
     return plain("barrierWait");
   case Intrinsic::TensorLoad:
     return statement(tensorLoad(call));
+  case Intrinsic::ProxyFence:
+    return plain("proxyFence");
   case Intrinsic::WarpgroupMma:
     return statement(warpgroupMma(call));
   case Intrinsic::WarpgroupFence:

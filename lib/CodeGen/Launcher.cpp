@@ -168,8 +168,9 @@ Code LauncherPrinter::encode(const kir::TensorMap &map) {
     if (axis + 1 != map.shape.size())
       strides.push_back(print(map.strides[axis] * size));
   }
+  const std::string type = size == 4 ? "TFLOAT32" : "UINT" + std::to_string(8 * size);
   return call("encodeTensorMap", {{"queue"},
-                                  {"CU_TENSOR_MAP_DATA_TYPE_UINT" + std::to_string(8 * size)},
+                                  {"CU_TENSOR_MAP_DATA_TYPE_" + type},
                                   addressIn(map.origin.array->buffer, map.origin.index[0] * size),
                                   braced(shape),
                                   braced(strides),

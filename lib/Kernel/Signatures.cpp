@@ -40,6 +40,7 @@ Traits traitsOf(Intrinsic intrinsic) {
   case Intrinsic::BarrierExpect:    return {"barrier_expect",     90};
   case Intrinsic::BarrierWait:      return {"barrier_wait",       90};
   case Intrinsic::TensorLoad:       return {"tensor_load",        90};
+  case Intrinsic::ProxyFence:       return {"proxy_fence",        90};
   case Intrinsic::WarpgroupMma:     return {"warpgroup_mma",      90, Traits::Warpgroup};
   case Intrinsic::WarpgroupFence:   return {"warpgroup_fence",    90, Traits::Warpgroup};
   case Intrinsic::WarpgroupCommit:  return {"warpgroup_commit",   90, Traits::Warpgroup};
@@ -180,6 +181,7 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
   case Intrinsic::AwaitPriorKernel:
   case Intrinsic::WarpBarrier:
   case Intrinsic::AsyncCommit:
+  case Intrinsic::ProxyFence:
   case Intrinsic::WarpgroupCommit:
     break;
   case Intrinsic::WarpgroupFence:

@@ -37,6 +37,8 @@ public:
       sumBytes = std::max(sumBytes, byteSize(product.term->type));
 
     s.loop = chooseLoop();
+    s.promotes =
+        isF8(s.problem.operands[0].value->type) && (s.loop == Loop::Wgmma || target.sm == 89);
     switch (s.loop) {
     case Loop::Untiled:
       s.threads = 256;
@@ -203,7 +205,6 @@ private:
   void shapeWgmma() {
     const int stagedBytes = byteSize(s.problem.stagedType);
     s.tileDepth = SliceBytes / operandBytes;
-    s.promotes = isF8(s.problem.operands[0].value->type);
     // Two warps can move a tile. They also leave registers for the widest instruction.
     const bool moves =
         s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
@@ -369,6 +370,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
 
   if (std::optional<Group> sums = restateAsSums(asWritten, context))
     return scheduleGroup(std::move(*sums), context, scheduled);
+  if (context.target.sm == 89)
+    widenExactF8(group, *context.program.terms);
   for (Group &copy : repackOperands(group, context))
     scheduleGroup(std::move(copy), context, scheduled);
   std::optional<Group> combining;

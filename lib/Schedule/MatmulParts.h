@@ -32,4 +32,7 @@ int chooseDepthParts(const Group &group, ScheduleContext &context);
 /// pointwise group that adds those in order and runs the epilogue.
 std::pair<Group, Group> splitDepth(const Group &group, int64_t parts, FusedProgram &program);
 
+/// Casts f8 operands to f16, unless their products may be summed to 14 bits.
+void widenExactF8(Group &group, TermPool &terms);
+
 } // namespace tcc

@@ -48,6 +48,21 @@ static std::pair<Group, TermRef> copyOperand(const Group &group, const MatmulOpe
   return {std::move(copy), terms.load(buffer, type, flatten(inMatmul, padded))};
 }
 
+void widenExactF8(Group &group, TermPool &terms) {
+  const SmallVector<TermRef> products = group.getTerms(Term::Contract);
+  if (llvm::all_of(products, std::mem_fn(&Term::approximate)))
+    return;
+  Rewriter rewriter(terms);
+  for (TermRef product : products) {
+    Term term = *product;
+    for (TermRef &operand : term.operands)
+      operand = isF8(operand->type) ? terms.cast(operand, DType::F16) : operand;
+    rewriter.replace(product, terms.get(std::move(term)));
+  }
+  for (Store &store : group.stores)
+    store.value = rewriter.rewrite(store.value);
+}
+
 SmallVector<Group, 0> repackOperands(Group &group, ScheduleContext &context) {
   FusedProgram &program = context.program;
   if (!hasWgmma(context.target) || !fitsTensorCores(group, context) || group.has(Term::Reduce) ||

@@ -128,6 +128,12 @@ static std::vector<std::byte> readBox(Warp &warp, const CallSite &site, int lane
                   accessGlobal(warp, {source, lane, offset + first, last - first}, Use::Read),
                   size_t(last - first) * size);
   }
+  for (size_t i = 0; source.array->type == DType::F32 && i < box.size(); i += size) {
+    const float element = loadElement<DType::F32>(&box[i]);
+    const auto bits = std::bit_cast<uint32_t>(element), isOdd = bits / (BelowTf32 + 1) % 2;
+    if (!std::isnan(element))
+      storeElement<DType::I32>(&box[i], int32_t((bits + BelowTf32 / 2 + isOdd) & ~BelowTf32));
+  }
   return box;
 }
 
@@ -149,6 +155,19 @@ void tensorLoad(Warp &warp, const CallSite &site) {
     Mask ranks = isMulticast ? valueAt(warp, site, 1, lane) : 1 << (warp.block - blocks.data());
     forEachLane(ranks, [&](int rank) { deliver(warp, target, site.places[1], rank, box); });
   });
+}
+
+/// To TMA, the warp's accesses happen here, so that a barrier has to follow the fence.
+void proxyFence(Warp &warp, const CallSite &) {
+  const uint32_t bit = uint32_t(1) << warp.number;
+  for (SharedMemory &memory : warp.block->shared)
+    for (size_t element = 0; element < memory.unfenced.size(); ++element) {
+      if ((memory.unfenced[element] & bit) == 0)
+        continue;
+      memory.unfenced[element] ^= bit;
+      memory.reads[warp.number * memory.elements + element] = warp.stamp(warp.getFirstLane());
+      memory.readers[element] |= bit;
+    }
 }
 
 } // namespace tcc::sim

@@ -81,13 +81,17 @@ struct GlobalMemory {
 struct SharedMemory {
   SharedMemory(const kir::Array &array, int warps)
       : elements(array.getBytes() / byteSize(array.type)), data(array.getBytes()), writes(elements),
-        readers(elements), reads(new Stamp[elements * warps]) {}
+        readers(elements), unfenced(array.swizzled ? elements : 0),
+        reads(new Stamp[elements * warps]) {}
 
   int64_t elements;
   std::vector<std::byte> data;
   std::vector<Stamp> writes;
   /// For each element, a bit for each warp that has read it since it was written.
   std::vector<uint32_t> readers;
+  /// Of an array that TMA can fill: for each element, a bit for each warp whose threads have read
+  /// or written it themselves since their last ProxyFence.
+  std::vector<uint32_t> unfenced;
   /// By warp, then by element. Valid only where `readers` says so.
   std::unique_ptr<Stamp[]> reads;
 };

@@ -37,6 +37,7 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   case Intrinsic::BarrierExpect:    return barrierExpect;
   case Intrinsic::BarrierWait:      return barrierWait;
   case Intrinsic::TensorLoad:       return tensorLoad;
+  case Intrinsic::ProxyFence:       return proxyFence;
   case Intrinsic::WarpgroupMma:     return warpgroupMma;
   case Intrinsic::WarpgroupFence:   return warpgroupFence;
   case Intrinsic::WarpgroupCommit:  return warpgroupCommit;

@@ -15,11 +15,15 @@ IntrinsicFunction blockBarrier, warpBarrier, warpAny, gridBarrier, clusterStart,
     awaitPriorKernel, barrierInit, barrierArrive, barrierExpect, barrierWait;
 
 // Copies.cpp
-IntrinsicFunction clusterStore, atomicAdd, asyncCopy, asyncCommit, asyncWait, tensorLoad;
+IntrinsicFunction clusterStore, atomicAdd, asyncCopy, asyncCommit, asyncWait, tensorLoad,
+    proxyFence;
 
 // Matrices.cpp
 IntrinsicFunction loadMatrices, storeMatrices, mma, warpgroupMma, warpgroupFence, warpgroupCommit,
     warpgroupWait, setRegisters;
+
+/// The low bits of an f32 that TF32 lacks.
+constexpr uint32_t BelowTf32 = 0x1fff;
 
 /// The bytes in a row of a swizzled array, and the rows after which the pattern repeats.
 constexpr int SwizzleBytes = 128, SwizzleRows = 8;

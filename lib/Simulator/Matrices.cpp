@@ -34,13 +34,15 @@ Matrix multiply(Matrix &a, Matrix &b) {
   return product;
 }
 
-/// What a tensor core makes of an element: an f32 is cut to TF32.
+/// What a tensor core makes of an element: an f32 is cut to TF32, unless it `rounds` first.
 template <DType Type>
-double toOperand(Lane<Type> element) {
-  if constexpr (Type == DType::F32)
-    return std::bit_cast<float>(std::bit_cast<uint32_t>(element) & ~uint32_t(0x1fff));
-  else
+double toOperand(Lane<Type> element, bool rounds = false) {
+  if constexpr (Type == DType::F32) {
+    const uint32_t half = rounds && !std::isnan(element) ? (BelowTf32 + 1) / 2 : 0;
+    return std::bit_cast<float>((std::bit_cast<uint32_t>(element) + half) & ~BelowTf32);
+  } else {
     return toReal<Type>(element);
+  }
 }
 
 /// Sets the accumulators to `product`, plus themselves if `accumulate`.
@@ -70,7 +72,7 @@ void forEachInFragment(Warp &warp, const Place &place, int words, int blocks, Vi
       for (int e = 0; e < PerWord; ++e)
         for (int lane = 0; lane < WarpSize; ++lane)
           visit(lane / 4 + word % blocks * 8, (lane % 4 + word / blocks * 4) * PerWord + e,
-                toOperand<Type>(*element++));
+                toOperand<Type>(*element++, /*rounds=*/true));
   });
 }
 
@@ -180,7 +182,7 @@ void finishReading(Warp &warp, const PendingRun &operand) {
       warp.fail(fault::SharedRace, 0,
                 run.name(element) + " was written by " + warp.describe(write) +
                     ", while a wgmma was reading it");
-  readShared(warp, run);
+  readShared(warp, run, /*byTensorCores=*/true);
 }
 
 } // namespace
@@ -208,6 +210,9 @@ void mma(Warp &warp, const CallSite &site) {
   forEachInFragment(warp, site.places[1], 4, 2, [&](int i, int k, double x) { a.at(i, k) = x; });
   forEachInFragment(warp, site.places[2], 2, 1, [&](int j, int k, double x) { b.at(k, j) = x; });
   addProduct(warp, site.places[0], multiply(a, b), true);
+  if (isF8(site.places[1].array->type) && warp.launch.device.plan.target.sm == 89)
+    for (int i = 0; i < 4 * WarpSize; ++i)
+      warp.lanes<uint32_t>(site.places[0].registers)[i] &= ~uint32_t(0) << 10;
 }
 
 void warpgroupMma(Warp &warp, const CallSite &site) {

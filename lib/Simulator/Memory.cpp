@@ -127,7 +127,7 @@ void checkSharedIsReady(Warp &warp, const Run &run, ThreadBlock &owner) {
   }
 }
 
-std::byte *readShared(Warp &warp, const Run &run) {
+std::byte *readShared(Warp &warp, const Run &run, bool byTensorCores) {
   checkSharedIsReady(warp, run, *warp.block);
   SharedMemory &memory = warp.block->shared[run.place.sharedId];
   const Stamp stamp = warp.stamp(run.lane);
@@ -141,6 +141,8 @@ std::byte *readShared(Warp &warp, const Run &run) {
                     (read.byMany || read.thread != stamp.thread);
     read = latest;
     memory.readers[element] |= reader;
+    if (!byTensorCores && !memory.unfenced.empty())
+      memory.unfenced[element] |= reader;
   }
   return &memory.data[run.offset * byteSize(run.place.array->type)];
 }
@@ -152,11 +154,20 @@ std::byte *writeShared(Warp &warp, const Run &run, ThreadBlock &owner, const Sta
       if (earlier.time >= owner.cluster->start && !warp.follows(earlier, run.lane))
         reportRace(warp, run, element, Use::Write, earlier, deed);
     };
+    const bool isStale = memory.writes[element].time < owner.cluster->start;
     follow(memory.writes[element], "written");
     forEachLane(std::exchange(memory.readers[element], 0), [&](int reader) {
       follow(memory.reads[reader * memory.elements + element], "read");
     });
     memory.writes[element] = stamp;
+    if (memory.unfenced.empty())
+      continue;
+    uint32_t &unfenced = memory.unfenced[element];
+    if (stamp.engine && unfenced && !isStale)
+      warp.fail(fault::SharedRace, run.lane,
+                "has TMA write " + run.name(element) + ", which warp " +
+                    Twine(std::countr_zero(unfenced)) + " has used with no proxy fence since");
+    unfenced = stamp.engine ? 0 : uint32_t(1) << warp.number;
   }
   return &memory.data[run.offset * byteSize(run.place.array->type)];
 }
@@ -242,10 +253,12 @@ Handler accessOf(bool isStore) {
 
 } // namespace
 
-/// Only the size matters, and whether a byte has a sign to extend.
+/// Only the size matters, but for how a byte is widened.
 Handler accessHandler(DType type, bool isStore) {
   switch (byteSize(type)) {
   case 1:
+    if (type == DType::Bool)
+      return accessOf<DType::Bool>(isStore);
     return type == DType::I8 ? accessOf<DType::I8>(isStore) : accessOf<DType::U8>(isStore);
   case 2:
     return accessOf<DType::F16>(isStore);

@@ -59,7 +59,7 @@ struct LaunchConfig {
   unsigned attributeCount;
 };
 
-enum class TensorMapType { U8 = 0, U16 = 1, U32 = 2, U64 = 4 };
+enum class TensorMapType { U8 = 0, U16 = 1, TF32 = 11 };
 
 struct alignas(128) TensorMap {
   static constexpr int NoInterleave = 0, Swizzle128 = 3, Promote128 = 2, FillWithZero = 0;

@@ -72,8 +72,7 @@ LaunchStep::LaunchStep(const kir::Kernel &kernel, cu::Kernel handle, Binder &bin
     prepared.offset = binder.addSize(map.origin.index[0] * size);
     prepared.type = size == 1   ? cu::TensorMapType::U8
                     : size == 2 ? cu::TensorMapType::U16
-                    : size == 4 ? cu::TensorMapType::U32
-                                : cu::TensorMapType::U64;
+                                : cu::TensorMapType::TF32;
     for (size_t axis = map.shape.size(); axis-- > 0;) {
       prepared.shape.push_back(binder.addSize(map.shape[axis]));
       prepared.box.push_back(map.box[axis]);

@@ -24,8 +24,7 @@ static_assert(sizeof(cu::TensorMap) == sizeof(CUtensorMap) &&
               alignof(cu::TensorMap) >= alignof(CUtensorMap));
 static_assert(int(cu::TensorMapType::U8) == CU_TENSOR_MAP_DATA_TYPE_UINT8 &&
               int(cu::TensorMapType::U16) == CU_TENSOR_MAP_DATA_TYPE_UINT16 &&
-              int(cu::TensorMapType::U32) == CU_TENSOR_MAP_DATA_TYPE_UINT32 &&
-              int(cu::TensorMapType::U64) == CU_TENSOR_MAP_DATA_TYPE_UINT64);
+              int(cu::TensorMapType::TF32) == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
 static_assert(cu::TensorMap::NoInterleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
               cu::TensorMap::Swizzle128 == CU_TENSOR_MAP_SWIZZLE_128B &&
               cu::TensorMap::Promote128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B &&

@@ -82,7 +82,7 @@ struct ValueNode {
   DType type;
   Op op = Op::Add;
   /// Of an F32 Apply: the GPU's approximate instruction will do. Infinities, NaN and the whole
-  /// range of operands still work; only Exp and Exp2 may flush a subnormal result to zero.
+  /// range of operands still work; only Exp2 may flush a subnormal result to zero.
   bool approximate = false;
   std::vector<Value> operands;
   Scalar constant;
@@ -217,7 +217,8 @@ enum class Intrinsic : uint8_t {
   /// D[16][8] += A[16][8E] * B[8][8E]^T. Element `i` of the 4 in `d` (F32, or I32 for I8 and U8
   /// operands) is D[g + i / 2 * 8][2 * q + i % 2]. Word `j` of the 4 in `a` starts at
   /// A[g + j % 2 * 8][(q + j / 2 * 4) * E], and word `j` of the 2 in `b` at B[g][(q + j * 4) * E].
-  /// A and B have one type. F32 operands lose their low 13 bits (TF32).
+  /// A and B have one type. F32 operands are rounded to TF32, ties away from zero. On sm_89
+  /// a sum of f8 products, with `d`, keeps only 14 bits.
   Mma,
 
   /// (barrier; count): an `mbarrier`, sm_90, is an element of a Shared I64 array. Its phase, 0 at
@@ -238,7 +239,12 @@ enum class Intrinsic : uint8_t {
   /// is zero. The whole box's bytes then count at the barrier; nobody may touch the rows before
   /// that phase ends. `blocks` is the Constant 0 for this block alone, or a mask of the cluster's
   /// ranks that each get the rows, and the bytes at their own barrier.
+  /// F32 elements are rounded to TF32 on the way, ties to even.
   TensorLoad,
+  /// `fence.proxy.async`, sm_90. No barrier orders a TensorLoad after a thread's own accesses to
+  /// its
+  /// rows, unless this comes between those and the barrier.
+  ProxyFence,
 
   /// (Register address d, Shared addresses a, b; N, A_TRANSPOSED, B_TRANSPOSED, accumulate; the
   /// last three Bool): `wgmma`, sm_90a, by the 4 whole warps of a warpgroup. Starts
@@ -311,7 +317,8 @@ struct Description {
 /// launch (tiled, 128-byte swizzle, zero fill). Its Exprs use only the plan's symbols.
 struct TensorMap {
   std::string name;
-  /// The first element, 16-byte aligned, in one of the kernel's Global parameters.
+  /// The first element, 16-byte aligned, in one of the kernel's Global parameters. Its type is F32,
+  /// or of 1 or 2 bytes.
   Address origin;
   /// Two to five axes, outermost first, none empty. Strides are in elements: the last is 1 and the
   /// others are positive multiples of 16 bytes.

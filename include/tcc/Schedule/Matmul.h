@@ -39,7 +39,8 @@ struct MatmulSchedule {
   int cluster = 1, clusterColumns = 1;
   /// Of Wgmma: the warps that run the epilogue.
   int storeWarps = 0;
-  /// Of Wgmma: whether each slice's sums are added up on ordinary cores, in full precision.
+  /// Whether ordinary cores add up the sums of each slice (Wgmma) or instruction, in full
+  /// precision.
   bool promotes = false;
   /// Of a persistent grid; 0 if each tile has a block of its own.
   int mostBlocks = 0;

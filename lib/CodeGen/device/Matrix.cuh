@@ -42,13 +42,20 @@ __device__ void storeMatrices(T *row, const Vec<T, 8> &v) {
                   "r"(v.words[0]), "r"(v.words[1]), "r"(v.words[2]), "r"(v.words[3]) : "memory");
 }
 
+//: toTf32
+// To nearest. The tensor cores would cut the low bits off, which biases every sum.
+__device__ inline unsigned toTf32(unsigned bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
 //: mma
 // D[16][8] += A[16][${k}] * B[${k}][8], by a warp.
 __device__ inline void ${name}(${sum} *d, const unsigned *a, const unsigned *b) {
   asm volatile("mma.sync.aligned.m16n8k${k}.row.col.${types}"
                " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                : ${outputs}
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+               : ${inputs});
 }
 
 //: TensorMap
@@ -66,6 +73,10 @@ __device__ inline void ${name}(void *to, long long *barrier, const TensorMap &ma
                :: "r"(sharedAddress(to)), "r"(sharedAddress(barrier)), "l"(&map),
                   ${inputs} : "memory");
 }
+
+//: proxyFence
+// Puts this thread's accesses to shared memory before those of the copy engine that follow.
+__device__ inline void proxyFence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 //: describeMatrix
 // The wgmma operand that starts `chunk` times 16 bytes into swizzled rows of 128 bytes. A transposed

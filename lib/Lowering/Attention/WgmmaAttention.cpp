@@ -195,6 +195,7 @@ private:
     b.unrolled("k", s.depth / 16, [&](const Expr &k) {
       queries->slices.readFragment({held, {k, 0}}, 0, firstRow, k * 16, lane);
     });
+    b.call(Intrinsic::ProxyFence);
     release(*queries, round);
   }
 

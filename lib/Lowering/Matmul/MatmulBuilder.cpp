@@ -74,6 +74,19 @@ SmallVector<ArrayPtr> MatmulBuilder::makeSums(ArrayRef<int64_t> shape, StringRef
   return sums;
 }
 
+void MatmulBuilder::multiplyFragments(const Address &sums, const Address &left,
+                                      const Address &right) {
+  if (!schedule.promotes)
+    return b.call(Intrinsic::Mma, {sums, left, right});
+  const ArrayPtr step = b.registers("step_sums", DType::F32, {4}, zeroOf(DType::F32));
+  b.call(Intrinsic::Mma, {{step, {0}}, left, right});
+  b.unrolled("e", 4, [&](const Expr &e) {
+    Address sum = sums;
+    sum.index.back() += e;
+    update(b, sum, Op::Add, read({step, {e}}));
+  });
+}
+
 Expr MatmulBuilder::evaluate(const Expr &expr, const Point &point) const {
   return expr.substitute([&](const AtomRef &atom) -> std::optional<Expr> {
     if (std::optional<Axis> axis = getAxis(*atom))

@@ -72,6 +72,9 @@ public:
   int widestSum() const;
   /// Zeroed accumulators for each product.
   SmallVector<kir::ArrayPtr> makeSums(ArrayRef<int64_t> shape, StringRef name = "sums");
+  /// One Mma, which adds to the four sums at that address.
+  void multiplyFragments(const kir::Address &sums, const kir::Address &left,
+                         const kir::Address &right);
 
   /// An expression in the group's axes, at `point`.
   Expr evaluate(const Expr &expr, const Point &point) const;

@@ -51,10 +51,9 @@ private:
       }
       unrolled(b, "i", s.warpRows / 16, "j", s.warpColumns / 8, [&](const Expr &i, const Expr &j) {
         for (size_t p = 0; p < sums.size(); ++p)
-          b.call(Intrinsic::Mma,
-                 {{sums[p], {i, j, 0}},
-                  {fragments[m.products[p].left], {i, 0}},
-                  {fragments[m.products[p].right], {floorDiv(j, 2), floorMod(j, 2) * (step / 4)}}});
+          m.multiplyFragments(
+              {sums[p], {i, j, 0}}, {fragments[m.products[p].left], {i, 0}},
+              {fragments[m.products[p].right], {floorDiv(j, 2), floorMod(j, 2) * (step / 4)}});
       });
     });
   }

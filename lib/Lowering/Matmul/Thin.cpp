@@ -201,9 +201,9 @@ void buildThinMmaLoop(MatmulBuilder &m) {
              [&](const Expr &k, const Expr &j) {
                b.unrolled("i", rows.runs, [&](const Expr &i) {
                  for (size_t p = 0; p < sums.size(); ++p)
-                   b.call(Intrinsic::Mma, {{sums[p], {j, i, 0}},
-                                           gather(m.products[p].right, 4, j * 2, k),
-                                           gather(m.products[p].left, 2, i, k)});
+                   m.multiplyFragments({sums[p], {j, i, 0}},
+                                       gather(m.products[p].right, 4, j * 2, k),
+                                       gather(m.products[p].left, 2, i, k));
                });
              });
   });

@@ -177,7 +177,9 @@ private:
     claimRegisters(&Registers::multiplier);
     const Expr warp = letBelow(b, "multiplier", anyWarp, 4 * multipliers);
     const Expr lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
-    const ArrayPtr sums = b.registers("sums", sumTypeOf(left.array->type), {width / 2});
+    // Nothing reads these zeros, but without them NVRTC 12.8 makes each wgmma wait for the last.
+    const DType type = sumTypeOf(left.array->type);
+    const ArrayPtr sums = b.registers("sums", type, {width / 2}, zeroOf(type));
     // A lane tells the block of its number, if that one loads for this.
     const int64_t down = s.getClusterRows();
     Value tells = allOf({{lane, Condition::Lt, s.cluster}});

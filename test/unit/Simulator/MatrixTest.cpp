@@ -90,14 +90,14 @@ TEST_F(MmaTest, AWaitCoversOnlyTheThreadsOwnCopies) {
   EXPECT_TRUE(stopsWith({"shared-memory race", "with no barrier between"}));
 }
 
-TEST_F(MmaTest, Tf32DropsThirteenBits) {
+TEST_F(MmaTest, Tf32RoundsToNearest) {
   launch(1, 32);
   ArrayPtr a = b->registers("a", F32, {4}, real(1 + 0x1p-10 + 0x1.fp-11));
   ArrayPtr one = b->registers("one", F32, {2}, real(1)), d = b->registers("d", F32, {4}, real(0));
   b->call(Mma, {{d, {0}}, {a, {0}}, {one, {0}}});
   ArrayPtr y = result(32);
   b->assign({y, {thread}}, at(d, 0));
-  EXPECT_TRUE(gives(y, [](int) { return 8 + 0x1p-7; }));
+  EXPECT_TRUE(gives(y, [](int) { return 8 + 0x1p-6; }));
 }
 
 TEST_F(MmaTest, AShortAsyncCopyFillsWithZeros) {
@@ -144,6 +144,9 @@ protected:
     ReleasesEarly,
     ReadsEarly,
     EndsEarly,
+    WritesOperand,
+    PeeksWithNoFence,
+    PeeksAndFences,
   };
   static constexpr int Depth = 150, Pitch = 152, Steps = 3, StageBytes = 3 * 64 * 128;
 
@@ -201,6 +204,12 @@ protected:
     b->loop("step", 0, Steps, 1, [&](const Expr &step) {
       if (flaw != NoWaitForFull)
         b->call(BarrierWait, full, {integer(floorMod(step, 2))});
+      if (flaw == WritesOperand)
+        b->when(equal(thread, 0), [&] { b->assign({a, {0, 0}}, read({a, {0, 1}})); });
+      if (flaw == PeeksWithNoFence || flaw == PeeksAndFences)
+        use(convert(read({a, {0, 0}}), F32));
+      if (flaw == PeeksAndFences)
+        b->call(ProxyFence);
       if (flaw != NoFence)
         b->call(WarpgroupFence);
       b->unrolled("k", 4, [&](const Expr &k) {
@@ -271,6 +280,20 @@ TEST_F(WgmmaTest, TheFenceIsMissing) {
 TEST_F(WgmmaTest, AStageIsReleasedWhileItIsBeingRead) {
   build(ReleasesEarly);
   EXPECT_TRUE(stopsWith({"shared-memory race", "which was read"}));
+}
+
+TEST_F(WgmmaTest, AnOperandComesFromAnOrdinaryStore) {
+  build(WritesOperand);
+  EXPECT_TRUE(stopsWith({"shared-memory race", "a[0, 0]"}));
+}
+
+TEST_F(WgmmaTest, AStageIsRefilledAfterAnOrdinaryLoad) {
+  build(PeeksWithNoFence);
+  EXPECT_TRUE(stopsWith({"shared-memory race", "no proxy fence"}));
+}
+
+TEST_F(WgmmaTest, AProxyFenceOrdersThatLoad) {
+  EXPECT_TRUE(gives(build(PeeksAndFences), [](int n) { return product(n / 128, n % 128, Depth); }));
 }
 
 TEST_F(WgmmaTest, AnAccumulatorIsReadWhileItIsBeingWritten) {
