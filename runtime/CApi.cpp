@@ -144,6 +144,7 @@ void create(Source source, const tcc_options *given, tcc_function **function) {
     require(options.defines, "defines");
   if (options.schedule_count != 0)
     require(options.schedule, "schedule");
+  ForkGuard guard;
   result = new tcc_function(std::move(source), options);
 }
 
@@ -220,6 +221,11 @@ tcc_status tcc_function_from_file(const char *path, const tcc_options *options,
 
 void tcc_function_destroy(tcc_function *function) { delete function; }
 
+void tcc_function_set_cancel_check(tcc_function *function, tcc_cancel_check check, void *context) {
+  if (function)
+    function->cancelCheck = {check, context};
+}
+
 const char *tcc_function_name(const tcc_function *function) {
   return function ? function->definition.name.c_str() : "";
 }
@@ -277,6 +283,7 @@ tcc_status tcc_function_emit(tcc_function *function, const tcc_call *call, tcc_o
   return guarded([&] {
     tcc_text &result = require(text, "text");
     Call checked(require(function, "function").definition, orEmpty(call), Call::Nothing);
+    SlowWork work(function->cancelCheck);
     result = makeText(emit(checked, output, function->counters));
   });
 }
@@ -285,7 +292,7 @@ tcc_status tcc_function_benchmark(tcc_function *function, const tcc_call *call, 
                                   tcc_text *json, tcc_text *roofline) {
   return guarded([&] {
     Call checked(require(function, "function").definition, orEmpty(call), Call::Everything);
-    BenchmarkText report = benchmark(checked, function->counters);
+    BenchmarkText report = benchmark(checked, function->counters, function->cancelCheck);
     for (auto [to, from] : {std::pair(table, &report.table), std::pair(json, &report.json),
                             std::pair(roofline, &report.roofline)})
       if (to)

@@ -1,4 +1,4 @@
-// Prints a program at some stage of its compilation. None of this needs a GPU.
+// Prints a program at some stage of its compilation. None of this starts the driver.
 
 #include "Emit.h"
 
@@ -6,7 +6,7 @@
 #include "Failure.h"
 #include "Specialize.h"
 #include "cuda/Gpu.h"
-#include "cuda/Loader.h"
+#include "cuda/Nvrtc.h"
 #include "tcc/CodeGen/Launcher.h"
 #include "tcc/Explain/Explain.h"
 
@@ -14,9 +14,9 @@ namespace tcc::rt {
 
 static CompileOptions getOptions(const Call &call, tcc_output output) {
   tcc_device device = call.getDevice();
-  CompileOptions options = device.kind == TCC_DEVICE_CUDA && !call.definition.arch
-                               ? getOptionsFor(call.definition, describeGpu(device.index))
-                               : getOfflineOptions(call.definition);
+  CompileOptions options = getOfflineOptions(call.definition);
+  if (device.kind == TCC_DEVICE_CUDA && !call.definition.arch)
+    options.target = findTarget(device.index).value_or(options.target);
   // Code that leaves tcc is whole in itself, unless cuBLAS was asked for by name.
   if (output <= TCC_OUTPUT_CUBIN && options.matmul == MatmulProvider::Auto)
     options.matmul = MatmulProvider::Tcc;

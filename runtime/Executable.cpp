@@ -42,7 +42,7 @@ llvm::Error runPlan(const Plan &plan, const SizeValues &sizes, ArrayRef<void *> 
 
 CompileOptions getOfflineOptions(const Definition &definition) {
   CompileOptions options = definition.options;
-  options.target = definition.arch ? *definition.arch : findPresentTarget().value_or(Target());
+  options.target = definition.arch ? *definition.arch : getDefaultTarget();
   return options;
 }
 

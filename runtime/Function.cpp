@@ -5,45 +5,78 @@
 #include "Failure.h"
 #include "cuda/CudaExecutable.h"
 
+#include "llvm/ADT/ScopeExit.h"
+
+#include <thread>
+#include <unistd.h>
+
 namespace tcc::rt {
 
 bool Function::Specialization::accepts(Purpose wanted, const Call &call, Frame &frame) const {
-  return purpose == wanted && call.getClass() == ArrayRef(callClass) &&
-         executable->getBinder().bindSizes(call, frame);
+  return (purpose == wanted || wanted.kind == Purpose::Describe) &&
+         call.getClass() == ArrayRef(callClass) && executable->getBinder().bindSizes(call, frame);
 }
 
-const Executable &Function::select(Purpose purpose, const Call &call, Frame &frame) {
-  uint64_t salt = purpose.kind + reinterpret_cast<uintptr_t>(purpose.context);
+const Executable &Function::selectForGpu(Context &context, const Call &call, Frame &frame) {
+  Purpose purpose = {Purpose::Launch, &context};
+  uint64_t salt = reinterpret_cast<uintptr_t>(&context);
   auto &hint = hints[(call.hash() + salt) * 0x9E3779B97F4A7C15 >> (64 - HintBits)];
 
   const Specialization *found = hint.load(std::memory_order_acquire);
-  bool compiled = false;
   if (!found || !found->accepts(purpose, call, frame)) {
-    found = search(purpose, call, frame);
+    found = searchGpus(purpose, call, frame);
     if (!found) {
-      std::lock_guard lock(compileMutex);
-      found = search(purpose, call, frame);
-      compiled = !found;
-      if (compiled)
-        found = &specialize(purpose, call, frame);
+      SlowWork work(cancelCheck);
+      return *select(purpose, call, frame)->executable;
     }
     hint.store(found, std::memory_order_release);
   }
-  if (purpose.kind != Purpose::Describe)
-    (compiled ? counters.compiles : counters.hits).fetch_add(1, std::memory_order_relaxed);
+  counters.hits.fetch_add(1, std::memory_order_relaxed);
   return *found->executable;
 }
 
-const Function::Specialization *Function::search(Purpose purpose, const Call &call, Frame &frame) {
+const Function::Specialization *Function::searchGpus(Purpose purpose, const Call &call,
+                                                     Frame &frame) const {
+  const Specialization *found = firstForGpu;
+  while (found && !found->accepts(purpose, call, frame))
+    found = found->next;
+  return found;
+}
+
+Function::Shared Function::search(Purpose purpose, const Call &call, Frame &frame) {
   std::lock_guard lock(listMutex);
-  for (const Specialization &specialization : specializations)
-    if (specialization.accepts(purpose, call, frame))
-      return &specialization;
+  for (const auto *list : {&forHost, &forGpus})
+    for (const auto &specialization : *list)
+      if (specialization->accepts(purpose, call, frame))
+        return specialization;
   return nullptr;
 }
 
-const Function::Specialization &Function::specialize(Purpose purpose, const Call &call,
-                                                     Frame &frame) {
+/// Makes `owner` this thread, unless it is another of this process. A mutex would stay locked in
+/// the child of a fork, and against a signal handler that a poll runs.
+static bool takeTurn(std::atomic<uint64_t> &owner) {
+  uint64_t self = uint64_t(getpid()) << 32 | gettid(), seen = owner;
+  return (seen == self || seen >> 32 != self >> 32) && owner.compare_exchange_strong(seen, self);
+}
+
+Function::Shared Function::select(Purpose purpose, const Call &call, Frame &frame) {
+  Shared found = search(purpose, call, frame);
+  bool compiled = false;
+  if (!found) {
+    for (; !takeTurn(compiler); pollCaller())
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    auto endTurn = llvm::make_scope_exit([&] { compiler = 0; });
+    found = search(purpose, call, frame);
+    compiled = !found;
+    if (compiled)
+      found = specialize(purpose, call, frame);
+  }
+  if (purpose.kind != Purpose::Describe)
+    (compiled ? counters.compiles : counters.hits).fetch_add(1, std::memory_order_relaxed);
+  return found;
+}
+
+Function::Shared Function::specialize(Purpose purpose, const Call &call, Frame &frame) {
   Graph graph = elaborateCall(call);
   // A wrong call is refused before it costs a compilation or enters the history.
   auto executable = std::make_unique<Executable>(definition, graph);
@@ -61,22 +94,32 @@ const Function::Specialization &Function::specialize(Purpose purpose, const Call
   }
   executable->getBinder().requireSizes(call, frame);
 
+  std::shared_ptr<Specialization> added(
+      new Specialization{purpose, call.getClass(), std::move(executable)});
   std::lock_guard lock(listMutex);
-  specializations.push_back({purpose, call.getClass(), std::move(executable)});
-  return specializations.back();
+  if (purpose.kind == Purpose::Launch) {
+    auto &link = forGpus.empty() ? firstForGpu : forGpus.back()->next;
+    link = forGpus.emplace_back(added).get();
+  } else {
+    if (forHost.size() == MostForHost)
+      forHost.pop_front();
+    forHost.push_back(added);
+  }
+  return added;
 }
 
 /// Calls `use(executable, frame)` with the call's device current.
 template <typename Use>
 auto Function::onDevice(const Call &call, Use use) {
-  Purpose purpose = {Purpose::Interpret};
-  std::optional<ContextScope> scope;
-  if (call.getDevice().kind == TCC_DEVICE_CUDA)
-    purpose = {Purpose::Launch, &scope.emplace(call.getDevice().index).get()};
-  else if (call.getDevice().kind == TCC_DEVICE_SIM)
-    purpose = {Purpose::Simulate};
   Frame frame;
-  return use(select(purpose, call, frame), frame);
+  if (call.getDevice().kind == TCC_DEVICE_CUDA) {
+    ContextScope scope(call.getDevice().index);
+    return use(selectForGpu(scope.get(), call, frame), frame);
+  }
+  SlowWork work(cancelCheck);
+  bool simulates = call.getDevice().kind == TCC_DEVICE_SIM;
+  Shared found = select({simulates ? Purpose::Simulate : Purpose::Interpret}, call, frame);
+  return use(*found->executable, frame);
 }
 
 size_t Function::prepare(const tcc_call &raw) {
@@ -98,7 +141,9 @@ size_t Function::describeResults(const tcc_call &raw, llvm::MutableArrayRef<tcc_
   tcc_call arguments = {raw.arguments, raw.argument_count};
   Call call(definition, arguments, Call::Arguments);
   Frame frame;
-  const Binder &binder = select({Purpose::Describe}, call, frame).getBinder();
+  SlowWork work(cancelCheck);
+  Shared found = select({Purpose::Describe}, call, frame);
+  const Binder &binder = found->executable->getBinder();
   for (unsigned i = 0; i < binder.getResultCount() && i < results.size(); ++i)
     results[i] = binder.describeResult(i, frame, call.getDevice());
   return binder.getResultCount();

@@ -1,11 +1,13 @@
 // A function and its specialisations: finds the one that a call needs, or compiles it.
 //
-// A warm call takes no lock. It hashes its class and sizes into a table of hints, and checks the
-// hinted specialisation in full, so a stale or colliding hint costs time and nothing else.
+// A warm call on a GPU takes no lock. It hashes its class and sizes into a table of hints, and
+// checks the hinted specialisation in full, so a stale or colliding hint costs time and nothing
+// else.
 
 #pragma once
 
 #include "Executable.h"
+#include "SlowWork.h"
 #include "Specialize.h"
 
 #include <deque>
@@ -28,6 +30,7 @@ public:
 
   const Definition definition;
   CacheCounters counters;
+  CancelCheck cancelCheck;
 
 private:
   /// What a specialisation is for.
@@ -42,27 +45,35 @@ private:
     Purpose purpose;
     std::vector<OperandClass> callClass;
     std::unique_ptr<const Executable> executable;
+    /// The next one for a GPU.
+    std::atomic<const Specialization *> next = nullptr;
 
     bool accepts(Purpose wanted, const Call &call, Frame &frame) const;
   };
+  using Shared = std::shared_ptr<const Specialization>;
 
   template <typename Use>
   auto onDevice(const Call &call, Use use);
-  /// Each of these binds `frame.sizes` for what it returns.
-  const Executable &select(Purpose purpose, const Call &call, Frame &frame);
-  const Specialization *search(Purpose purpose, const Call &call, Frame &frame);
-  const Specialization &specialize(Purpose purpose, const Call &call, Frame &frame);
+  /// Each of these binds `frame.sizes` for what it returns. The last three need a SlowWork.
+  const Executable &selectForGpu(Context &context, const Call &call, Frame &frame);
+  const Specialization *searchGpus(Purpose purpose, const Call &call, Frame &frame) const;
+  Shared search(Purpose purpose, const Call &call, Frame &frame);
+  Shared select(Purpose purpose, const Call &call, Frame &frame);
+  Shared specialize(Purpose purpose, const Call &call, Frame &frame);
 
   static constexpr unsigned HintBits = 10;
   std::array<std::atomic<const Specialization *>, 1 << HintBits> hints = {};
+  std::atomic<const Specialization *> firstForGpu = nullptr;
 
-  /// Oldest first, which is the most specialised first. They never move and are never removed.
-  std::deque<Specialization> specializations;
+  /// Oldest first, which is the most specialised first. Those for GPUs are never removed, since
+  /// their kernels stay loaded in any case.
+  std::deque<std::shared_ptr<Specialization>> forGpus, forHost;
+  static constexpr size_t MostForHost = 256;
   std::mutex listMutex;
 
   SizeHistory history;
-  /// Held while compiling, so that threads which miss together compile once.
-  std::mutex compileMutex;
+  /// Who is compiling, so that threads which miss together compile once: a process and its thread.
+  std::atomic<uint64_t> compiler = 0;
 };
 
 } // namespace tcc::rt

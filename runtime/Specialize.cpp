@@ -4,6 +4,7 @@
 
 #include "Binder.h"
 #include "Failure.h"
+#include "SlowWork.h"
 #include "tcc/Transforms/Passes.h"
 
 namespace tcc::rt {
@@ -116,15 +117,20 @@ static void applyMemoryClasses(Graph &graph, const Call &call) {
   }
 }
 
-Graph elaborateTypes(const Call &call) {
-  return unwrap(elaborate(*call.definition.program, bindArguments(call)));
+/// The front end meters its own work, and its limits keep that short.
+static Graph runFrontend(const Definition &definition, const Bindings &bindings) {
+  SlowWork::Pause pause;
+  ForkGuard guard;
+  return unwrap(elaborate(*definition.program, bindings));
 }
+
+Graph elaborateTypes(const Call &call) { return runFrontend(call.definition, bindArguments(call)); }
 
 Graph elaborateCall(const Call &call) {
   const Definition &definition = call.definition;
   Bindings bindings = bindArguments(call);
   bindings.ignoreTensorSizes = !definition.specialize;
-  Graph graph = unwrap(elaborate(*definition.program, bindings));
+  Graph graph = runFrontend(definition, bindings);
   if (!definition.exportName.empty())
     graph.name = definition.exportName;
   applyMemoryClasses(graph, call);
@@ -164,6 +170,7 @@ void SizeHistory::bakeSteadySizes(Graph &graph) {
       continue;
     // 0 and 1 change what a program is, and say nothing of how its sizes vary.
     bool isDegenerate = example->second <= 1;
+    std::lock_guard lock(mutex);
     std::set<int64_t> &seen = values[symbol.name];
     if (!isDegenerate && seen.size() <= MostWidths)
       seen.insert(example->second);

@@ -5,6 +5,7 @@
 
 #include "Call.h"
 
+#include <mutex>
 #include <set>
 
 namespace tcc::rt {
@@ -22,6 +23,7 @@ public:
   void bakeSteadySizes(Graph &graph);
 
 private:
+  std::mutex mutex;
   std::map<std::string, std::set<int64_t>> values;
 };
 

@@ -207,6 +207,11 @@ public:
   /// The number that the parameter at `position` takes when it is absent, if there is one.
   tcc_argument defaultOf(size_t position) const { return tcc_function_default(get(), position); }
 
+  /// See `tcc_function_set_cancel_check`.
+  void setCancelCheck(tcc_cancel_check check, void *context = nullptr) {
+    tcc_function_set_cancel_check(get(), check, context);
+  }
+
   /// Queues the call on `stream`, a cudaStream_t or CUstream. Its tensors choose the device.
   void run(Span<Argument> arguments, Span<TensorView> results, void *stream = nullptr,
            Workspace workspace = {}) const {

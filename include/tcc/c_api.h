@@ -33,7 +33,9 @@ typedef enum tcc_status {
   TCC_ERROR_OUT_OF_MEMORY,
   /* CUDA reported an error, or the simulator found a fault. */
   TCC_ERROR_DEVICE,
-  TCC_ERROR_INTERNAL
+  TCC_ERROR_INTERNAL,
+  /* The function's tcc_cancel_check asked for it. */
+  TCC_ERROR_CANCELLED
 } tcc_status;
 
 /* The message of this thread's last failure. Valid until its next one. */
@@ -157,7 +159,7 @@ typedef enum tcc_matmul { TCC_MATMUL_AUTO, TCC_MATMUL_TCC, TCC_MATMUL_CUBLAS } t
 typedef struct tcc_options {
   /* The `def` to compile; NULL is the last. */
   const char *entry;
-  /* `sm_80`, or a card such as `a100`; NULL is the GPU in use, else `sm_90`. */
+  /* `sm_80`, or a card such as `a100`; NULL is the present GPU, else `sm_90`. */
   const char *arch;
   /* Each is `NAME=VALUE` for a symbol, a type variable or a constant parameter. */
   const char *const *defines;
@@ -183,6 +185,15 @@ TCC_API tcc_status tcc_function_from_file(const char *path, const tcc_options *o
                                           tcc_function **function);
 /* Work that is in flight, or captured in a CUDA graph, stays valid. */
 TCC_API void tcc_function_destroy(tcc_function *function);
+
+/* Returns nonzero to cancel. It may call tcc. */
+typedef int32_t (*tcc_cancel_check)(void *context);
+
+/* While a call of the function compiles or runs on the host, its thread calls `check` about 20
+ * times a second. A call that is cancelled may have written part of its results, and touches none
+ * of the caller's memory once it has returned. Set this before threads share the function. */
+TCC_API void tcc_function_set_cancel_check(tcc_function *function, tcc_cancel_check check,
+                                           void *context);
 
 typedef enum tcc_parameter_kind {
   TCC_PARAMETER_TENSOR,

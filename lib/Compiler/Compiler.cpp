@@ -3,6 +3,7 @@
 #include "tcc/Compiler/Compiler.h"
 
 #include "tcc/Fusion/Fuse.h"
+#include "tcc/IR/Poll.h"
 #include "tcc/Lowering/Lower.h"
 #include "tcc/Transforms/Passes.h"
 
@@ -50,6 +51,7 @@ static llvm::Error checkResources(const Plan &plan) {
 static Expected<Plan> run(Graph graph, const CompileOptions &options, Stage stage,
                           raw_ostream *os) {
   auto stopsAt = [&](Stage reached, const auto &program) {
+    pollCaller();
     if (os && stage == reached)
       *os << program;
     return os && stage == reached;

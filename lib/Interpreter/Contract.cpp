@@ -3,6 +3,7 @@
 #include "Operations.h"
 
 #include "tcc/IR/Arithmetic.h"
+#include "tcc/IR/Poll.h"
 
 #include "llvm/Support/MathExtras.h"
 
@@ -45,6 +46,7 @@ template <typename T>
 void multiplyTile(Matrix a, Matrix b, Matrix out, int64_t m, int64_t n, int64_t k, DType type) {
   std::vector<T> sums(m * n), panel(TileK * n);
   for (int64_t start = 0; start < k; start += TileK) {
+    pollCaller();
     const int64_t depth = std::min(TileK, k - start), padded = llvm::alignTo(depth, Unroll);
     for (int64_t p = 0; p < padded; ++p)
       for (int64_t j = 0; j < n; ++j)

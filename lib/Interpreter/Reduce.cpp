@@ -3,6 +3,7 @@
 #include "Operations.h"
 
 #include "tcc/IR/Arithmetic.h"
+#include "tcc/IR/Poll.h"
 #include "tcc/IR/Reducers.h"
 
 namespace tcc::interpreter {
@@ -31,6 +32,8 @@ struct Run {
     Scratch values, weights;
     for (int64_t done = 0; done < size; done += Chunk::MaxSize) {
       const Chunk chunk{first + done, std::min(Chunk::MaxSize, size - done)};
+      if (chunk.first % Chunk::MaxSize < chunk.size)
+        pollCaller();
       use(ArrayRef<Cell>(operands[0].read(chunk, values), chunk.size),
           operands.size() > 1 ? operands[1].read(chunk, weights) : nullptr);
     }

@@ -2,10 +2,12 @@
 
 #include "Tensor.h"
 
-#include "llvm/Support/MathExtras.h"
-#include "llvm/Support/Threading.h"
+#include "tcc/IR/Poll.h"
 
-#include <future>
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/MathExtras.h"
+#include "llvm/Support/SaveAndRestore.h"
+#include "llvm/Support/Threading.h"
 
 namespace tcc::interpreter {
 
@@ -22,20 +24,35 @@ void forEachRange(int64_t count, int64_t cost, function_ref<void(int64_t, int64_
   if (threads <= 1)
     return work(0, count);
   threads = std::min<int64_t>(threads, llvm::hardware_concurrency().compute_thread_count());
+
+  struct Abandoned {};
+  std::atomic<bool> isAbandoned = false;
+  auto stopIfAbandoned = [&] {
+    if (isAbandoned)
+      throw Abandoned();
+  };
+  auto runShare = [&](int64_t i) {
+    llvm::SaveAndRestore<function_ref<void()>> poll(activePoll,
+                                                    activePoll ? activePoll : stopIfAbandoned);
+    work(count * i / threads, count * (i + 1) / threads);
+  };
   // Not llvm::parallelForEach, whose pool would outlive the call and not survive the host's fork.
-  // `deferred` lets a share run on this thread if no other can be started.
+  // `deferred` lets a share run on this thread if no other can be started. Each future waits when
+  // it is destroyed.
   std::vector<std::future<void>> shares;
+  auto abandon = llvm::make_scope_exit([&] { isAbandoned = true; });
   for (int64_t i = 0; i < threads; ++i)
-    shares.push_back(std::async(std::launch::async | std::launch::deferred, work,
-                                count * i / threads, count * (i + 1) / threads));
+    shares.push_back(std::async(std::launch::async | std::launch::deferred, runShare, i));
   for (std::future<void> &share : shares)
-    share.get();
+    awaitPolling(share);
 }
 
 void forEachChunk(int64_t count, function_ref<void(Chunk)> work) {
   forEachRange(count, 1, [&](int64_t begin, int64_t end) {
-    for (; begin < end; begin += Chunk::MaxSize)
+    for (; begin < end; begin += Chunk::MaxSize) {
+      pollCaller();
       work({begin, std::min(Chunk::MaxSize, end - begin)});
+    }
   });
 }
 

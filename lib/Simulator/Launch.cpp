@@ -3,6 +3,7 @@
 
 #include "Launch.h"
 
+#include "tcc/IR/Poll.h"
 #include "tcc/Kernel/Residency.h"
 
 #include "llvm/Support/MathExtras.h"
@@ -137,6 +138,7 @@ void runToEnd(std::vector<Cluster> &clusters) {
       for (Warp &warp : cluster.warps) {
         if (warp.state == Warp::Ended)
           continue;
+        pollCaller();
         hasMoved |= warp.resume();
         if (warp.state == Warp::Ended)
           retire(warp);

@@ -4,6 +4,8 @@
 
 #include "Launch.h"
 
+#include "tcc/IR/Poll.h"
+
 namespace tcc::sim {
 namespace {
 
@@ -38,6 +40,8 @@ private:
     }
     int64_t offset = 0;
     for (int64_t left = device.evaluate(elementCount(buffer.shape)); left > 0; --left) {
+      if (left % 1024 == 0)
+        pollCaller();
       visit(offset);
       for (size_t axis = shape.size(); axis-- > 0; index[axis] = 0) {
         offset += strides[axis];
@@ -124,7 +128,7 @@ private:
     const int64_t first = device.evaluate(matrix.offset) + z * device.evaluate(matrix.batchStride);
     const int64_t pitch = device.evaluate(matrix.pitch);
     const DType type = device.plan.buffers[matrix.buffer].type;
-    for (int64_t i = 0; i < rows; ++i)
+    for (int64_t i = 0; i < rows; ++i, pollCaller())
       for (int64_t j = 0; j < columns; ++j)
         visit(type, access(matrix.buffer,
                            first + (matrix.transposed ? j * pitch + i : i * pitch + j), isWrite));
@@ -142,7 +146,7 @@ private:
         return entries;
       };
       std::vector<double> a = read(matmul.a, m, k), b = read(matmul.b, k, n), c(m * n);
-      for (int64_t i = 0; i < m; ++i)
+      for (int64_t i = 0; i < m; ++i, pollCaller())
         for (int64_t p = 0; p < k; ++p)
           for (int64_t j = 0; j < n; ++j)
             c[i * n + j] += a[i * k + p] * b[p * n + j];

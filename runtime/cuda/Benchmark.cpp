@@ -200,13 +200,15 @@ void printJson(const Results &results, const Report &report, raw_ostream &os) {
 
 } // namespace
 
-BenchmarkText benchmark(const Call &call, CacheCounters &counters) {
+BenchmarkText benchmark(const Call &call, CacheCounters &counters, CancelCheck check) {
   if (call.getDevice().kind != TCC_DEVICE_CUDA)
     throw Failure(TCC_ERROR_ARGUMENT, "a benchmark needs its tensors on a CUDA device, not on " +
                                           describeDevice(call.getDevice()));
   ContextScope scope(call.getDevice().index);
+  std::optional<SlowWork> compiling(check);
   Graph graph = specializeFirstCall(call);
   LoadedPlan loaded = compileAndLoad(call, graph, scope.get(), counters);
+  compiling.reset();
 
   Stopwatch stopwatch;
   SizeValues sizes;

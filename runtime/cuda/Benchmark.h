@@ -3,6 +3,7 @@
 #pragma once
 
 #include "Executable.h"
+#include "SlowWork.h"
 
 namespace tcc::rt {
 
@@ -11,6 +12,6 @@ struct BenchmarkText {
 };
 
 /// Runs on copies of the call's tensors, which it leaves as they are.
-BenchmarkText benchmark(const Call &call, CacheCounters &counters);
+BenchmarkText benchmark(const Call &call, CacheCounters &counters, CancelCheck check);
 
 } // namespace tcc::rt

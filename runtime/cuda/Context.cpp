@@ -3,6 +3,7 @@
 #include "cuda/Context.h"
 
 #include "Failure.h"
+#include "SlowWork.h"
 #include "cuda/Gpu.h"
 
 namespace tcc::rt {
@@ -33,6 +34,8 @@ std::vector<LoadedKernel> Context::load(ArrayRef<CudaSource> sources, ArrayRef<s
 
   std::vector<Cubin> cubins = compileCubins(missing, counters, driver().majorVersion);
 
+  // Loading may wait for the GPU, which a fork need not: its child cannot use the context.
+  SlowWork::Pause pause;
   std::lock_guard lock(mutex);
   for (auto [source, key, cubin] : llvm::zip(missing, missingKeys, cubins)) {
     if (kernels.count(key) != 0)
@@ -135,7 +138,7 @@ Context *findCurrent(int ordinal) {
 
 /// Retains the primary context the first time, and again if the host has reset it.
 std::pair<cu::Context, unsigned long long> getPrimary(int ordinal) {
-  static auto *primaries = new std::atomic<cu::Context>[driver().deviceCount]();
+  auto &primaries = driver().primaries;
   cu::Context handle = primaries[ordinal].load(std::memory_order_acquire);
   unsigned long long id = 0;
   if (!handle || driver().cuCtxGetId(handle, &id) != cu::Success) {

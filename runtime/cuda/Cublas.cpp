@@ -3,6 +3,7 @@
 #include "cuda/Cublas.h"
 
 #include "Failure.h"
+#include "SlowWork.h"
 #include "cuda/Library.h"
 
 namespace tcc::rt {
@@ -80,6 +81,7 @@ bool Cublas::isInstalled() {
 }
 
 void Cublas::prepare() {
+  SlowWork::Pause pause;
   std::lock_guard lock(mutex);
   if (handle)
     return;

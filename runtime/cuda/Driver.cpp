@@ -48,17 +48,27 @@ static std::string load(Driver &api) {
   api.cuDriverGetVersion(&version);
   api.majorVersion = version / 1000;
   api.cuDeviceGetCount(&api.deviceCount);
+  api.primaries = std::vector<std::atomic<Context>>(api.deviceCount);
   return api.deviceCount == 0 ? "the NVIDIA driver sees no GPU" : "";
 }
 
 const Driver &driver() {
-  // Never destroyed: a host's static objects may still call at exit.
-  static const Driver *api = [] {
-    auto *loaded = new Driver;
-    loaded->problem = load(*loaded);
-    return loaded;
-  }();
-  return *api;
+  // Never destroyed: a host's static objects may still call at exit. Threads that come first
+  // together each load it, so that a fork finds no lock held.
+  static std::atomic<const Driver *> loaded = nullptr;
+  const Driver *api = loaded.load(std::memory_order_acquire);
+  if (api)
+    return *api;
+  auto fresh = std::make_unique<Driver>();
+  fresh->problem = load(*fresh);
+  return loaded.compare_exchange_strong(api, fresh.get()) ? *fresh.release() : *api;
+}
+
+bool isDriverStarted() {
+  void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD);
+  void *countDevices = library ? dlsym(library, "cuDeviceGetCount") : nullptr;
+  int count = 0;
+  return countDevices && reinterpret_cast<Result (*)(int *)>(countDevices)(&count) == Success;
 }
 
 void fail(Result result, const Twine &action) {

@@ -7,6 +7,8 @@
 
 #include "tcc/IR/LLVM.h"
 
+#include <atomic>
+
 namespace tcc::rt::cu {
 
 using Result = int;
@@ -134,10 +136,14 @@ struct Driver {
   int deviceCount = 0;
   /// Why there are no devices.
   std::string problem;
+  /// Each device's primary context, once tcc has retained it.
+  mutable std::vector<std::atomic<Context>> primaries;
 };
 
 /// Loads and initialises the driver the first time. Where that fails it has no devices.
 const Driver &driver();
+/// Whether anyone in this process has initialised it. Once that is so, no child can use CUDA.
+bool isDriverStarted();
 
 /// Throws what `result` means, as in "cannot `action`: out of memory".
 [[noreturn]] void fail(Result result, const Twine &action);

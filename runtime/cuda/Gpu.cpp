@@ -1,11 +1,13 @@
-// Asks the driver what a GPU is.
+// Asks the driver or NVML what a GPU is.
 
 #include "cuda/Gpu.h"
 
 #include "DiskCache.h"
 #include "Environment.h"
 #include "Failure.h"
+#include "SlowWork.h"
 #include "cuda/Driver.h"
+#include "cuda/Nvml.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -14,18 +16,7 @@
 
 namespace tcc::rt {
 
-namespace {
-
-/// Plain bytes, so that they can be cached.
-struct Facts {
-  char name[128];
-  int sm, multiprocessors, threads, blocks, registers, shared, sharedPerBlock;
-  int hasClusters, l2Bytes, memoryKilohertz, memoryBusBits;
-};
-
-} // namespace
-
-static Facts askDriver(int ordinal) {
+static GpuFacts askDriver(int ordinal) {
   const cu::Driver &api = cu::driver();
   cu::Device device = 0;
   cu::check(api.cuDeviceGet(&device, ordinal), "open the GPU");
@@ -35,23 +26,24 @@ static Facts askDriver(int ordinal) {
     return value;
   };
   using Attribute = cu::DeviceAttribute;
-  Facts facts = {.sm = get(Attribute::Major) * 10 + get(Attribute::Minor),
-                 .multiprocessors = get(Attribute::Multiprocessors),
-                 .threads = get(Attribute::ThreadsPerMultiprocessor),
-                 .blocks = get(Attribute::BlocksPerMultiprocessor),
-                 .registers = get(Attribute::RegistersPerMultiprocessor),
-                 .shared = get(Attribute::SharedPerMultiprocessor),
-                 .sharedPerBlock = get(Attribute::SharedPerBlock),
-                 .hasClusters = get(Attribute::HasClusters),
-                 .l2Bytes = get(Attribute::L2Bytes),
-                 .memoryKilohertz = get(Attribute::MemoryKilohertz),
-                 .memoryBusBits = get(Attribute::MemoryBusBits)};
+  GpuFacts facts = {.sm = get(Attribute::Major) * 10 + get(Attribute::Minor),
+                    .multiprocessors = get(Attribute::Multiprocessors),
+                    .memoryKilohertz = get(Attribute::MemoryKilohertz),
+                    .memoryBusBits = get(Attribute::MemoryBusBits),
+                    .hasLimits = 1,
+                    .threads = get(Attribute::ThreadsPerMultiprocessor),
+                    .blocks = get(Attribute::BlocksPerMultiprocessor),
+                    .registers = get(Attribute::RegistersPerMultiprocessor),
+                    .shared = get(Attribute::SharedPerMultiprocessor),
+                    .sharedPerBlock = get(Attribute::SharedPerBlock),
+                    .hasClusters = get(Attribute::HasClusters),
+                    .l2Bytes = get(Attribute::L2Bytes)};
   cu::check(api.cuDeviceGetName(facts.name, sizeof facts.name - 1, device), "query the GPU");
   return facts;
 }
 
 /// The known card that is most like the GPU. The driver does not tell arithmetic peaks.
-static Target findNearestCard(const Facts &facts) {
+static Target findNearestCard(const GpuFacts &facts) {
   SmallVector<StringRef> words;
   StringRef(facts.name).split(words, ' ');
   for (StringRef word : words) {
@@ -63,21 +55,24 @@ static Target findNearestCard(const Facts &facts) {
   return unwrap(Target::lookup("sm_" + std::to_string(facts.sm)), TCC_ERROR_UNAVAILABLE);
 }
 
-static Target makeTarget(const Facts &facts) {
+static Target makeTarget(const GpuFacts &facts) {
   Target target = findNearestCard(facts);
-  double scale = double(facts.multiprocessors) / target.multiprocessors;
+  int multiprocessors = facts.multiprocessors ? facts.multiprocessors : target.multiprocessors;
+  double scale = double(multiprocessors) / target.multiprocessors;
   for (double *peak : {&target.f64Flops, &target.f32Flops, &target.tensorFlops16})
     *peak *= scale;
   target.name = facts.name;
-  target.multiprocessors = facts.multiprocessors;
-  target.threadsPerMultiprocessor = facts.threads;
-  target.blocksPerMultiprocessor = facts.blocks;
-  target.registersPerMultiprocessor = facts.registers;
-  target.sharedPerMultiprocessor = facts.shared;
-  target.sharedPerBlock = facts.sharedPerBlock;
-  target.l2Bytes = facts.l2Bytes;
-  if (!facts.hasClusters)
-    target.maxCluster = 1;
+  target.multiprocessors = multiprocessors;
+  if (facts.hasLimits) {
+    target.threadsPerMultiprocessor = facts.threads;
+    target.blocksPerMultiprocessor = facts.blocks;
+    target.registersPerMultiprocessor = facts.registers;
+    target.sharedPerMultiprocessor = facts.shared;
+    target.sharedPerBlock = facts.sharedPerBlock;
+    target.l2Bytes = facts.l2Bytes;
+    if (!facts.hasClusters)
+      target.maxCluster = 1;
+  }
   // Two transfers a clock.
   if (double bandwidth = 2e3 * facts.memoryKilohertz * facts.memoryBusBits / 8; bandwidth > 0)
     target.bandwidth = bandwidth;
@@ -115,36 +110,48 @@ static std::string listDeviceFiles() {
   return joined;
 }
 
-static std::optional<Facts> findPresentFacts() {
+/// Starting NVML takes far longer than compiling, so its answer is kept in the disk cache until the
+/// machine restarts.
+static std::optional<GpuFacts> askNvmlOnce(int ordinal) {
   std::string devices = listDeviceFiles();
-  if (devices.empty())
-    return std::nullopt;
-
   auto boot = llvm::MemoryBuffer::getFileAsStream("/proc/sys/kernel/random/boot_id");
   const char *visible = std::getenv("CUDA_VISIBLE_DEVICES"); // NOLINT(concurrency-mt-unsafe)
-  std::string key = makeCacheKey({"gpu", boot ? (*boot)->getBuffer() : "", devices,
-                                  visible ? visible : "all", getVariable("CUDA_DEVICE_ORDER")});
-  DiskCache cache = boot ? DiskCache::fromEnvironment() : DiskCache("", 0);
-  Facts facts;
-  if (std::optional<std::string> bytes = cache.load(key); bytes && bytes->size() == sizeof facts) {
+  std::string key =
+      makeCacheKey({"nvml", std::to_string(ordinal), boot ? (*boot)->getBuffer() : "", devices,
+                    visible ? visible : "all", getVariable("CUDA_DEVICE_ORDER")});
+  DiskCache cache = boot && !devices.empty() ? DiskCache::fromEnvironment() : DiskCache("", 0);
+  if (std::optional<std::string> bytes = cache.load(key);
+      bytes && bytes->size() == sizeof(GpuFacts)) {
+    GpuFacts facts;
     std::memcpy(&facts, bytes->data(), sizeof facts);
     return facts;
   }
-  if (cu::driver().deviceCount == 0)
-    return std::nullopt;
-  facts = askDriver(0);
-  cache.store(key, StringRef(reinterpret_cast<const char *>(&facts), sizeof facts));
+  std::optional<GpuFacts> facts = askNvml(ordinal);
+  if (facts)
+    cache.store(key, StringRef(reinterpret_cast<const char *>(&*facts), sizeof *facts));
   return facts;
 }
 
-std::optional<Target> findPresentTarget() {
+std::optional<Target> findTarget(int ordinal) {
   try {
-    static const std::optional<Facts> facts = findPresentFacts();
+    // The driver forks while it starts, holding its own lock, so that fork must not wait for this.
+    if (SlowWork::Pause pause; cu::isDriverStarted())
+      return describeGpu(ordinal);
+    std::optional<GpuFacts> facts = askNvmlOnce(ordinal);
     return facts ? std::optional(makeTarget(*facts)) : std::nullopt;
   } catch (const Failure &) {
     // A GPU that is broken or too old must not stop work that needs none.
     return std::nullopt;
   }
+}
+
+const Target &getDefaultTarget() {
+  static std::atomic<const Target *> known = nullptr;
+  const Target *target = known;
+  if (target)
+    return *target;
+  auto found = std::make_unique<Target>(findTarget(0).value_or(Target()));
+  return known.compare_exchange_strong(target, found.get()) ? *found.release() : *target;
 }
 
 } // namespace tcc::rt

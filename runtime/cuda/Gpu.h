@@ -11,8 +11,10 @@ void requireGpu(int ordinal);
 
 Target describeGpu(int ordinal);
 
-/// The first GPU, if there is one. Starting the driver takes far longer than compiling, so the
-/// answer is kept in the disk cache until the machine restarts.
-std::optional<Target> findPresentTarget();
+/// The same where there is such a GPU, but it never starts the driver.
+std::optional<Target> findTarget(int ordinal);
+
+/// The first GPU as `findTarget` first saw it, or else an H100.
+const Target &getDefaultTarget();
 
 } // namespace tcc::rt

@@ -86,25 +86,47 @@ static std::string askLoader(ArrayRef<std::string> names, int flags) {
   return "";
 }
 
-static std::string searchFolders(ArrayRef<std::string> folders, ArrayRef<std::string> names) {
-  for (const std::string &folder : folders)
-    for (const std::string &name : names)
-      if (std::string candidate = (Twine(folder) + "/" + name).str(); fs::exists(candidate))
-        return candidate;
-  return "";
+/// The companions of the library at `file`.
+static Paths findCompanions(const LibrarySpec &spec, StringRef file) {
+  return list(path::parent_path(file),
+              (Twine("lib") + spec.companion + ".so" + path::extension(file)).str());
 }
 
-static std::string locate(ArrayRef<std::string> names) {
+static bool isOld(const LibrarySpec &spec, StringRef file) {
+  // Of `libnvrtc-builtins.so.12`, `.12.1` and `.12.1.105`, the second tells.
+  int newest = -1;
+  for (StringRef companion : findCompanions(spec, file))
+    if (int minor = 0; !companion.rsplit(".so.12.").second.getAsInteger(10, minor))
+      newest = std::max(newest, minor);
+  return newest >= 0 && newest < spec.oldestMinor;
+}
+
+static std::string locate(const LibrarySpec &spec, ArrayRef<std::string> names) {
+  std::string best;
+  auto settlesOn = [&](const std::string &candidate) {
+    if (!fs::exists(candidate))
+      return false;
+    bool isNew = !isOld(spec, candidate);
+    if (isNew || best.empty())
+      best = candidate;
+    return isNew;
+  };
+  auto settlesIn = [&](const Paths &folders) {
+    return llvm::any_of(folders, [&](const std::string &folder) {
+      return llvm::any_of(names,
+                          [&](StringRef name) { return settlesOn((folder + "/" + name).str()); });
+    });
+  };
   if (StringRef chosen = getVariable("TCC_CUDA_PATH"); !chosen.empty()) {
     Paths folders;
     addPrefix(chosen, folders);
-    return searchFolders(folders, names);
+    settlesIn(folders);
+    return best;
   }
   // A copy that the process has already, such as PyTorch's, comes first.
-  std::string found = askLoader(names, RTLD_NOLOAD);
-  if (found.empty())
-    found = searchFolders(getUsualFolders(), names);
-  return found.empty() ? askLoader(names, 0) : found;
+  if (!settlesOn(askLoader(names, RTLD_NOLOAD)) && !settlesIn(getUsualFolders()))
+    settlesOn(askLoader(names, 0));
+  return best;
 }
 
 Library::Library(const LibrarySpec &spec, int newestMajor) : spec(spec) {
@@ -113,7 +135,7 @@ Library::Library(const LibrarySpec &spec, int newestMajor) : spec(spec) {
   for (int major = newestMajor; major >= OldestCuda; --major)
     names.push_back((Twine("lib") + spec.stem + ".so." + Twine(major)).str());
 
-  path = locate(names);
+  path = locate(spec, names);
   fs::file_status status;
   if (path.empty() || fs::status(path, status))
     throw Failure(TCC_ERROR_UNAVAILABLE,
@@ -127,9 +149,7 @@ Library::Library(const LibrarySpec &spec, int newestMajor) : spec(spec) {
 }
 
 void Library::load() {
-  StringRef major = path::extension(path);
-  for (const std::string &companion :
-       list(path::parent_path(path), (Twine("lib") + spec.companion + ".so" + major).str()))
+  for (const std::string &companion : findCompanions(spec, path))
     dlopen(companion.c_str(), RTLD_LAZY | RTLD_LOCAL);
   handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (!handle)

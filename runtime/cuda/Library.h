@@ -13,6 +13,8 @@ struct LibrarySpec {
   const char *title, *stem, *wheel;
   /// The stem of a library beside it that it needs and may not find by itself.
   const char *companion;
+  /// A copy of CUDA 12 whose companion's name has a lower minor version is the last choice.
+  int oldestMinor = 0;
 };
 
 class Library {
@@ -21,6 +23,7 @@ public:
   /// none of CUDA `newestMajor` or older.
   Library(const LibrarySpec &spec, int newestMajor);
 
+  const std::string &getPath() const { return path; }
   /// Changes whenever the file is replaced by another version.
   const std::string &getIdentity() const { return identity; }
   /// It stays loaded for the life of the process.

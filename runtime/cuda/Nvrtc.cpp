@@ -5,14 +5,14 @@
 #include "DiskCache.h"
 #include "Executable.h"
 #include "Failure.h"
+#include "cuda/Background.h"
+#include "tcc/IR/Poll.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <array>
-#include <future>
 #include <mutex>
-#include <thread>
 
 namespace tcc::rt {
 
@@ -23,6 +23,9 @@ enum class Product : uint8_t { Ptx, Cubin };
 /// The options beside the architecture. The assembler's report has the registers and spills.
 constexpr std::array Options = {"--std=c++17", "--ptxas-options=--verbose"};
 
+/// Before 12.4 it lacks some instructions, such as `mma` on f8, but compiles most kernels.
+constexpr int OldestMinor = 4;
+
 class Nvrtc {
 public:
   static Nvrtc &get(int newestMajor);
@@ -32,7 +35,7 @@ public:
     llvm::append_range(parts, Options);
     return makeCacheKey(parts);
   }
-  Cubin compile(const CudaSource &source, Product product);
+  Cubin compile(const CudaSource &source, Product product, const std::atomic<bool> &isAbandoned);
 
 private:
   using Program = struct OpaqueProgram *;
@@ -44,8 +47,12 @@ private:
   };
 
   explicit Nvrtc(int newestMajor)
-      : library({"NVRTC", "nvrtc", "nvidia-cuda-nvrtc", "nvrtc-builtins"}, newestMajor) {}
+      : library({"NVRTC", "nvrtc", "nvidia-cuda-nvrtc", "nvrtc-builtins", OldestMinor},
+                newestMajor) {}
   void load();
+  bool isAtLeast(int minorOf12) const {
+    return std::pair(major, minor) >= std::pair(12, minorOf12);
+  }
 
   Library library;
   std::mutex loading;
@@ -53,6 +60,7 @@ private:
                        const char *const *) = nullptr;
   int (*compileProgram)(Program, int, const char *const *) = nullptr;
   int (*destroyProgram)(Program *) = nullptr;
+  int (*setFlowCallback)(Program, int (*)(void *, void *), const void *) = nullptr;
   const char *(*getErrorString)(int) = nullptr;
   Output log = {}, ptx = {}, cubin = {};
   int major = 0, minor = 0;
@@ -95,6 +103,8 @@ void Nvrtc::load() {
   library.resolve("nvrtcGetSupportedArchs", getArchitectures);
   int count = 0;
   getVersion(&major, &minor);
+  if (isAtLeast(9))
+    library.resolve("nvrtcSetFlowCallback", setFlowCallback);
   countArchitectures(&count);
   architectures.resize(count);
   getArchitectures(architectures.data());
@@ -114,7 +124,8 @@ std::string withoutTerminator(std::string text) {
   return text;
 }
 
-Cubin Nvrtc::compile(const CudaSource &source, Product product) {
+Cubin Nvrtc::compile(const CudaSource &source, Product product,
+                     const std::atomic<bool> &isAbandoned) {
   load();
   int sm = 0;
   StringRef(source.arch).substr(3).take_while(llvm::isDigit).getAsInteger(10, sm);
@@ -127,7 +138,7 @@ Cubin Nvrtc::compile(const CudaSource &source, Product product) {
   SmallVector<const char *> options = {arch.c_str()};
   llvm::append_range(options, Options);
   // NVRTC's own cache would start the driver, and would leave out the assembler's report.
-  if (std::pair(major, minor) >= std::pair(12, 9))
+  if (isAtLeast(9))
     options.push_back("--no-cache");
 
   Program program = nullptr;
@@ -135,8 +146,21 @@ Cubin Nvrtc::compile(const CudaSource &source, Product product) {
   if (result != 0)
     throw Failure(TCC_ERROR_INTERNAL, Twine("NVRTC failed: ") + getErrorString(result));
   auto destroy = llvm::make_scope_exit([&] { destroyProgram(&program); });
+  // It asks only between its phases, each of which may take seconds.
+  auto shouldStop = [](void *flag, void *) -> int {
+    return *static_cast<std::atomic<bool> *>(flag);
+  };
+  if (setFlowCallback)
+    setFlowCallback(program, shouldStop, &isAbandoned);
   result = compileProgram(program, int(options.size()), options.data());
   std::string report = withoutTerminator(log.read(program));
+  if (result != 0 && !isAtLeast(OldestMinor))
+    throw Failure(TCC_ERROR_UNAVAILABLE,
+                  "this program needs NVRTC 12." + Twine(OldestMinor) + " or later, but " +
+                      library.getPath() + " is 12." + Twine(minor) +
+                      "; run `pip install --upgrade nvidia-cuda-nvrtc-cu12`, or set TCC_CUDA_PATH "
+                      "to a newer toolkit. It said: " +
+                      StringRef(report).split('\n').first);
   if (result != 0)
     throw Failure(TCC_ERROR_INTERNAL, Twine("NVRTC could not compile the generated CUDA (") +
                                           getErrorString(result) + "):\n" + report);
@@ -153,22 +177,6 @@ std::optional<int> findCount(StringRef log, StringRef label) {
   return count;
 }
 
-/// Calls `work` on each index, on this thread and as many more as there are cores for.
-void inParallel(ArrayRef<size_t> indices, function_ref<void(size_t)> work) {
-  std::atomic<size_t> next = 0;
-  auto drain = [&] {
-    for (size_t i = next++; i < indices.size(); i = next++)
-      work(indices[i]);
-  };
-  // Each future waits when it is destroyed; with no thread to be had, it runs when it is asked.
-  std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < std::min<size_t>(indices.size(), std::thread::hardware_concurrency()); ++i)
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, drain));
-  drain();
-  for (std::future<void> &helper : helpers)
-    helper.get();
-}
-
 } // namespace
 
 std::optional<int> Cubin::getRegisters() const { return findCount(log, " registers"); }
@@ -180,29 +188,35 @@ std::vector<Cubin> compileCubins(ArrayRef<CudaSource> sources, CacheCounters &co
     return {};
   Nvrtc &nvrtc = Nvrtc::get(newestMajor);
   DiskCache cache = DiskCache::fromEnvironment();
-  std::vector<Cubin> cubins(sources.size());
-  std::vector<std::string> keys;
-  std::vector<size_t> missing;
+  // Shared with the jobs, which may outlive this call.
+  auto cubins = std::make_shared<std::vector<Cubin>>(sources.size());
+  std::vector<Job> jobs;
   for (size_t i = 0; i < sources.size(); ++i) {
-    keys.push_back(nvrtc.getCacheKey(sources[i]));
-    if (std::optional<std::string> entry = cache.load(keys[i])) {
+    pollCaller();
+    std::string key = nvrtc.getCacheKey(sources[i]);
+    if (std::optional<std::string> entry = cache.load(key)) {
       auto [log, code] = StringRef(*entry).split('\0');
-      cubins[i] = {code.str(), log.str()};
+      (*cubins)[i] = {code.str(), log.str()};
       ++counters.diskHits;
-    } else {
-      missing.push_back(i);
+      continue;
     }
+    jobs.emplace_back([&nvrtc, cache, cubins, i, key, source = sources[i]](auto &isAbandoned) {
+      Cubin &cubin = (*cubins)[i] = nvrtc.compile(source, Product::Cubin, isAbandoned);
+      cache.store(key, cubin.log + '\0' + cubin.code);
+    });
   }
-  inParallel(missing, [&](size_t i) {
-    cubins[i] = nvrtc.compile(sources[i], Product::Cubin);
-    cache.store(keys[i], cubins[i].log + '\0' + cubins[i].code);
-    ++counters.nvrtcCompiles;
-  });
-  return cubins;
+  size_t count = jobs.size();
+  runInBackground(std::move(jobs));
+  counters.nvrtcCompiles += count;
+  return std::move(*cubins);
 }
 
 std::string compilePtx(const CudaSource &source) {
-  return Nvrtc::get(NewestCuda).compile(source, Product::Ptx).code;
+  auto ptx = std::make_shared<std::string>();
+  runInBackground({[ptx, source](auto &isAbandoned) {
+    *ptx = Nvrtc::get(NewestCuda).compile(source, Product::Ptx, isAbandoned).code;
+  }});
+  return *ptx;
 }
 
 } // namespace tcc::rt

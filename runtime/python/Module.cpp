@@ -6,6 +6,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <unistd.h>
+
 using namespace nanobind::literals;
 
 namespace tcc::python {
@@ -30,7 +32,7 @@ void defineSpec(nb::module_ &module) {
              std::optional<int> gpu) {
             std::optional<DType> type = parseDType(dtype);
             if (!type)
-              throw nb::value_error(("TX has no type '" + dtype + "'").c_str());
+              throw Error(TCC_ERROR_ARGUMENT, "TX has no type '" + dtype + "'");
             // NOLINTNEXTLINE(performance-no-int-to-ptr)
             new (self) Spec{{reinterpret_cast<void *>(address), *type, shape,
                              strides.value_or(std::vector<int64_t>()),
@@ -44,6 +46,26 @@ void defineSpec(nb::module_ &module) {
       });
 }
 
+/// Python runs the handlers of signals on its first thread only. What one raises stays set.
+int32_t runSignalHandlers(void *) {
+  if (gettid() != getpid())
+    return 0;
+  nb::gil_scoped_acquire locked;
+  return PyErr_CheckSignals();
+}
+
+/// For errors that come from no function, such as a `Spec`'s.
+void translateError(const std::exception_ptr &thrown, void *) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error &error) {
+    nb::object exception =
+        nb::module_::import_("tcc._errors")
+            .attr("make_error")("", nb::tuple(), int(error.status()), nb::bytes(error.what()));
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  }
+}
+
 void construct(PythonFunction *self, const nb::bytes &source, const nb::bytes &name,
                const Options &options, bool simulates, const nb::callable &makeError) {
   std::string text(source.c_str(), source.size()), file(name.c_str(), name.size());
@@ -51,6 +73,7 @@ void construct(PythonFunction *self, const nb::bytes &source, const nb::bytes &n
     nb::gil_scoped_release unlocked;
     return Function::fromSource(text, options, file);
   });
+  function.setCancelCheck(runSignalHandlers);
   new (self) PythonFunction(function, simulates ? Device::sim() : Device::cpu(), makeError);
 }
 
@@ -122,6 +145,7 @@ void defineFunction(nb::module_ &module) {
 NB_MODULE(_core, module) { // NOLINT: the macro takes its parameter by value.
   // Frameworks keep functions and types until the process ends.
   nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(tcc::python::translateError);
   module.attr("version") = tcc_version();
   tcc::python::defineSpec(module);
   tcc::python::defineFunction(module);

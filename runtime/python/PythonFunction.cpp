@@ -9,14 +9,32 @@ namespace tcc::python {
 
 static std::string typeName(nb::handle value) { return nb::inst_name(value).c_str(); }
 
-std::optional<TensorView> PythonFunction::toView(nb::handle value, Access access,
+void PythonFunction::refuseArray(size_t position, const std::string &cause) const {
+  std::string name = position == Out ? "out" : function.parameters().data()[position].name;
+  refuse("cannot use the array given for '" + name + "': " + cause);
+}
+
+std::optional<TensorView> PythonFunction::toView(nb::handle value, size_t position,
                                                  Operands &operands) const {
-  const ArrayType *type = ArrayType::of(value);
-  if (!type)
-    return std::nullopt;
-  auto [view, owner, isReadOnly] = type->view(value);
-  if (isReadOnly && access == Write)
-    refuse("cannot write to a read-only " + typeName(value));
+  const ArrayType *type = nullptr;
+  Array array;
+  try {
+    type = ArrayType::of(value);
+    if (!type)
+      return std::nullopt;
+    array = type->view(value);
+  } catch (const Error &error) {
+    refuseArray(position, error.what());
+  } catch (const nb::python_error &error) {
+    // Each library has its own exceptions for an array that is sparse, deleted or on no device.
+    if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError))
+      throw;
+    std::string cause = nb::str(error.value()).c_str();
+    refuseArray(position, cause.substr(0, cause.find('\n')));
+  }
+  auto &[view, owner, isReadOnly] = array;
+  if (isReadOnly && position == Out)
+    refuseArray(position, "it is read-only");
   operands.owners.push_back(std::move(owner));
   if (view.device.kind == TCC_DEVICE_CPU)
     view.device = host;
@@ -47,7 +65,7 @@ Argument PythonFunction::toArgument(nb::handle value, size_t position, Operands 
       refuseAs("an integer of more than 64 bits");
     return integer;
   }
-  if (std::optional<TensorView> view = toView(value, Read, operands)) {
+  if (std::optional<TensorView> view = toView(value, position, operands)) {
     operands.inputs.append(value);
     return *view;
   }
@@ -65,7 +83,7 @@ void PythonFunction::bindResults(nb::handle out, Operands &operands) const {
   if (nb::len(operands.outputs) == 0)
     refuse("was given no arrays for 'out'");
   for (nb::handle output : operands.outputs) {
-    std::optional<TensorView> view = toView(output, Write, operands);
+    std::optional<TensorView> view = toView(output, Out, operands);
     if (!view)
       refuse("was given a " + typeName(output) + " for 'out', which takes arrays");
     operands.results.push_back(*view);
@@ -148,7 +166,7 @@ std::shared_ptr<const Needs> PythonFunction::findNeeds(const Operands &operands)
 void PythonFunction::run(Operands &operands) const {
   // With no array to follow, the results are NumPy's.
   if (!operands.first)
-    toView(nb::module_::import_("numpy").attr("empty")(0), Read, operands);
+    toView(nb::module_::import_("numpy").attr("empty")(0), Out, operands);
   bool onGpu = operands.device.isCuda(), mayNeedWorkspace = onGpu;
   auto stream = nb::cast<std::optional<uintptr_t>>(operands.type->getBegin()(
       operands.inputs, operands.outputs, onGpu ? operands.device.index : -1));
@@ -158,7 +176,7 @@ void PythonFunction::run(Operands &operands) const {
     mayNeedWorkspace = needs->hasWorkspace;
     for (const nb::object &allocate : needs->allocators) {
       nb::object array = allocate();
-      operands.results.push_back(toView(array, Write, operands).value());
+      operands.results.push_back(toView(array, Out, operands).value());
       operands.outputs.append(array);
     }
   }
@@ -169,7 +187,7 @@ void PythonFunction::run(Operands &operands) const {
   }
   if (workspace.bytes != 0) {
     nb::object allocate = makeAllocator(operands, DType::U8, {int64_t(workspace.bytes)});
-    workspace.data = toView(allocate(), Write, operands).value().data;
+    workspace.data = toView(allocate(), Out, operands).value().data;
   }
 
   nb::gil_scoped_release unlocked;

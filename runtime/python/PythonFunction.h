@@ -58,6 +58,9 @@ public:
     try {
       return body();
     } catch (const Error &error) {
+      // A signal's handler has raised.
+      if (error.status() == TCC_ERROR_CANCELLED)
+        throw nb::python_error();
       std::string_view text = error.what();
       nb::object exception = makeError(int(error.status()), nb::bytes(text.data(), text.size()));
       PyErr_SetObject(exception.type().ptr(), exception.ptr());
@@ -68,14 +71,16 @@ public:
   const Function function;
 
 private:
-  enum Access : uint8_t { Read, Write };
+  /// The position of a result.
+  static constexpr size_t Out = SIZE_MAX;
 
   Operands bind(const nb::tuple &args, const nb::dict &kwargs) const;
   Argument toArgument(nb::handle value, size_t position, Operands &operands) const;
-  std::optional<TensorView> toView(nb::handle value, Access access, Operands &operands) const;
+  std::optional<TensorView> toView(nb::handle value, size_t position, Operands &operands) const;
   void bindResults(nb::handle out, Operands &operands) const;
   std::shared_ptr<const Needs> findNeeds(const Operands &operands) const;
   void run(Operands &operands) const;
+  [[noreturn]] void refuseArray(size_t position, const std::string &cause) const;
   [[noreturn]] void refuse(const std::string &problem) const {
     throw Error(TCC_ERROR_ARGUMENT, "'" + function.name() + "' " + problem);
   }

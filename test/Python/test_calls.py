@@ -20,6 +20,7 @@ def affine(x: T[M, N], bias: T[N] = None, scale: f32 = 2.0, negate: bool = False
     return -y if negate else y
 """
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
+UNALIGNED = np.frombuffer(bytearray(X.nbytes + 1), np.float32, offset=1).reshape(X.shape)
 
 
 @pytest.fixture(params=["cpu", "sim"])
@@ -76,8 +77,14 @@ def test_a_parameter_may_be_called_out():
         ((X,), {"size": 1}, "no parameter 'size'"),
         (([1.0],), {}, "a list, which is neither an array nor a number, for 'x'"),
         ((X, None, 1 << 70), {}, "more than 64 bits"),
-        ((X.astype(np.int16),), {}, "no type for int16"),
-        ((X.astype(">f4"),), {}, "no type for >f4"),
+        ((X.astype(np.int16),), {}, "'x'.*no type for int16"),
+        ((X, X[0].astype(">f4")), {}, "'bias'.*no type for >f4"),
+        ((X.astype(object),), {}, "'x'.*no type for object"),
+        ((UNALIGNED,), {}, "'x'.*not aligned"),
+        ((X,), {"bias": UNALIGNED[0]}, "'bias'.*not aligned"),
+        ((X,), {"out": UNALIGNED}, "'out'.*not aligned"),
+        ((np.zeros((3, 4), "f4,u1")["f0"],), {}, "'x'.*strides must be multiples"),
+        ((np.zeros([1] * 9, np.float32),), {}, "'x'.*rank from 0 to 8"),
         ((np.ma.masked_less(X, 1),), {}, "mask"),
         ((tcc.Spec("f32", [3, 4]),), {}, "no data"),
         ((X,), {"out": np.empty((4, 3), np.float32)}, r"must be f32\[3, 4\]"),
@@ -97,6 +104,15 @@ def test_wrong_calls(args, kwargs, message):
 def test_wrong_options(options):
     with pytest.raises(tcc.ArgumentError):
         tcc.compile(AFFINE, **options)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [("f33", [1]), ("f32", [-1]), ("f32", [1] * 9), ("f32", [2], [1, 1]), ("f32", [2], None, 1)],
+)
+def test_wrong_specs(spec):
+    with pytest.raises(tcc.ArgumentError):
+        tcc.Spec(*spec)
 
 
 def test_a_compile_error_keeps_its_caret():
@@ -196,6 +212,11 @@ def test_a_read_only_dlpack_array_is_only_read(affine):
     y.flags.writeable = False
     with pytest.raises(tcc.ArgumentError, match="read-only"):
         affine(VersionedForeign(X), out=VersionedForeign(y))
+
+
+def test_an_array_that_its_library_cannot_export(affine):
+    with pytest.raises(tcc.ArgumentError, match=r"'x'.*byte order"):
+        affine(Foreign(X.astype(">f4")), out=Foreign(X.copy()))
 
 
 def test_any_dlpack_array(affine):

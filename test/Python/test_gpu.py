@@ -1,5 +1,8 @@
 """Streams, allocators and CUDA graphs, with each library that is installed."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -70,6 +73,25 @@ def test_long_masked_attention_is_taken_and_is_eagers():
 def test_mixed_devices_are_refused():
     with pytest.raises(tcc.ArgumentError, match="is on cpu, but"):
         tcc.compile("def f(x, y): return x + y")(random(3), torch.ones(3))
+
+
+FORK_AFTER_INSPECTING = """
+import os, tcc
+f, x = tcc.compile("def f(x): return x + 1"), tcc.Spec("f32", [64], gpu=0)
+f.cuda_source(x), f.ptx(x)
+name = f.explain_json(tcc.Spec("f32", [64]))["target"]
+if os.fork() == 0:
+    f.prepare(x)
+    print(name, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_child_can_use_cuda_after_the_parent_has_inspected(monkeypatch):
+    monkeypatch.setenv("TCC_CACHE_MAX_MB", "0")
+    name = subprocess.check_output([sys.executable, "-c", FORK_AFTER_INSPECTING], text=True)
+    assert name.strip() == torch.cuda.get_device_name(0)
 
 
 def test_cupy():

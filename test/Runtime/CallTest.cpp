@@ -112,7 +112,7 @@ TEST_F(Call, RefusesAWrongDeviceOrPointer) {
   EXPECT_FAILS(TCC_ERROR_ARGUMENT, "'w' of 'affine' has no data",
                affine.run({x, broken}, {y, sums}));
   broken.data = static_cast<char *>(w.data) + 1;
-  EXPECT_FAILS(TCC_ERROR_ARGUMENT, "not a multiple", affine.run({x, broken}, {y, sums}));
+  EXPECT_FAILS(TCC_ERROR_ARGUMENT, "is not aligned", affine.run({x, broken}, {y, sums}));
   broken.rank = 9;
   EXPECT_FAILS(TCC_ERROR_ARGUMENT, "rank from 0 to 8", affine.run({x, broken}, {y, sums}));
   EXPECT_FAILS(TCC_ERROR_ARGUMENT, "more than 2^48", viewOf(w, 0, {3}, {INT64_MIN}));

@@ -56,6 +56,28 @@ TEST(Specialization, CountsHoldFor16BitRows) {
   EXPECT_LE(byLength.counters().compiles, 30U);
 }
 
+TEST(Specialization, KeepsOnlyTheLatestForTheHost) {
+  Function f = Function::fromSource("def f(x, n: int):\n  return x + n\n");
+  TensorView x(nullptr, DType::F32, {4}, Device::cpu());
+  for (int n = 0; n <= 256; ++n)
+    f.prepare({x, n});
+  f.prepare({x, 1});
+  EXPECT_EQ(f.counters().compiles, 257U);
+  f.prepare({x, 0});
+  EXPECT_EQ(f.counters().compiles, 258U);
+}
+
+TEST(Specialization, ACancelledCompileLeavesTheFunctionUsable) {
+  Function f = Function::fromSource("def f(x, n: int):\n  for i in range(n):\n"
+                                    "    x = softmax(x, i % 2)\n  return x * 2\n");
+  bool cancels = true;
+  f.setCancelCheck([](void *flag) -> int32_t { return *static_cast<bool *>(flag); }, &cancels);
+  Tensor x = patterned({8, 8}, 0, Device::sim());
+  EXPECT_FAILS(TCC_ERROR_CANCELLED, "cancelled", f.prepare({x, 3000}));
+  cancels = false;
+  EXPECT_EQ(download(f({x, 0})[0]), scaled(pattern(64), 2));
+}
+
 TEST(Specialization, LeavesTheBitsAsAFirstCallGivesThem) {
   Function seasoned = Function::fromSource(RmsNorm);
   Floats values = inexactValues(100'000);
