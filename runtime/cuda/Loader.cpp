@@ -34,9 +34,15 @@ CompileOptions getOptionsFor(const Definition &definition, const Target &gpu) {
                                         " cannot run on " + gpu.name + ", which is sm_" +
                                         Twine(gpu.sm));
   // An older target's schedules and instructions, within this GPU's means.
-  options.target = *definition.arch;
-  options.target.multiprocessors = gpu.multiprocessors;
-  options.target.sharedPerBlock = std::min(options.target.sharedPerBlock, gpu.sharedPerBlock);
+  Target &target = options.target = *definition.arch;
+  target.multiprocessors = gpu.multiprocessors;
+  for (auto limit :
+       {&Target::threadsPerMultiprocessor, &Target::blocksPerMultiprocessor,
+        &Target::sharedPerMultiprocessor, &Target::sharedPerBlock, &Target::maxCluster})
+    target.*limit = std::min(target.*limit, gpu.*limit);
+  // The instructions of sm_90a exist nowhere else. For later GPUs tcc uses the rest of sm_90's.
+  if (target.sm == 90)
+    target.sm = gpu.sm;
   return options;
 }
 

@@ -106,7 +106,7 @@ TEST_F(Driver, RunsWhereTheDataIsAndRestoresTheContext) {
   ASSERT_EQ(seen.launchCount, 2);
   EXPECT_EQ(seen.launches[0].device, 0);
   EXPECT_EQ(seen.launches[1].device, 1);
-  EXPECT_FAILS(TCC_ERROR_UNAVAILABLE, "no device cuda:2; the last is cuda:1", onGpu({1}, 2));
+  EXPECT_FAILS(TCC_ERROR_UNAVAILABLE, "no device cuda:3; the last is cuda:2", onGpu({1}, 3));
 }
 
 TEST_F(Driver, RefusesMemoryThatIsNotWhereItsViewSays) {
@@ -183,6 +183,15 @@ TEST_F(Driver, UsesOnlyTheFeaturesOfTheArchitectureAskedFor) {
   EXPECT_FALSE(seen.launches[1].isDependent);
   EXPECT_FAILS(TCC_ERROR_OPTION, "sm_100 cannot run on Mock H100",
                Function::fromSource(Doubling, {.arch = "sm_100"}).run({x}, {y}));
+}
+
+TEST_F(Driver, LeavesHoppersOwnInstructionsOutOnALaterCard) {
+  Function f = Function::fromSource(
+      "def f(q, k, v):\n  return softmax(q @ k.mT) @ v, relu(q @ k.mT)\n", {.arch = "sm_90"});
+  Tensor q(DType::BF16, {8, 1024, 64}, Device::cuda(2));
+  ASSERT_NE(f.emit(TCC_OUTPUT_CUDA, {q, q, q}).find("wgmma"), std::string::npos);
+  f({q, q, q});
+  EXPECT_GT(seen.launchCount, 0);
 }
 
 TEST_F(Driver, CompilesKernelsThatDifferOnlyInNamesOnce) {

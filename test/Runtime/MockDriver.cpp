@@ -22,7 +22,7 @@ struct CUfunc_st {
 
 namespace {
 
-CUctx_st primaries[] = {{0}, {1}};
+CUctx_st primaries[] = {{0}, {1}, {2}};
 thread_local CUcontext stack[8];
 thread_local int depth = 0;
 CUcontext current() { return depth ? stack[depth - 1] : nullptr; }
@@ -58,7 +58,9 @@ CUresult release(CUdeviceptr address) {
   return CUDA_SUCCESS;
 }
 
-CUresult getDeviceAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
+CUresult getDeviceAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  if (device == 2 && attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+    return put(value, 10);
   static const std::map<CUdevice_attribute, int> Values = {
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
@@ -159,7 +161,7 @@ const std::map<std::string, void *> Entries = {
     {"cuGetErrorString", entry([](CUresult result, const char **text) {
        return put(text, result == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "refused");
      })},
-    {"cuDeviceGetCount", entry([](int *count) { return put(count, 2); })},
+    {"cuDeviceGetCount", entry([](int *count) { return put(count, 3); })},
     {"cuDeviceGet", entry([](CUdevice *device, int ordinal) { return put(device, ordinal); })},
     {"cuDeviceGetName", entry([](char *name, int size, CUdevice) {
        std::strncpy(name, "Mock H100", size);
