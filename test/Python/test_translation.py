@@ -217,6 +217,28 @@ def test_an_integer_divisor_of_zero_does_what_it_does_in_eager():
             compiled(f, [])(a, tensor([0, 0, 0]))
 
 
+def test_numbers_beside_16_bits_are_rounded_only_where_aten_rounds_them():
+    def f(x):
+        return [x // 0.1, x.div(0.1, rounding_mode="trunc"), x % 0.1, x == 0.1]
+
+    x = tensor([0.1, -0.1, 0.55, 1.05, 0.7], torch.float16)
+    check(f, x, exact=True)
+    check_gradients(lambda x: [F.hardtanh(x, -0.1, 0.1)], x.requires_grad_())
+
+
+def test_where_pytorchs_decompositions_differ_from_its_kernels():
+    def steps():
+        return [torch.linspace(4.3, 1, 50, dtype=torch.int64, device=DEVICE) + 1]
+
+    def loss(x):
+        return F.smooth_l1_loss(x, torch.zeros_like(x))
+
+    check(steps, exact=True, left=["linspace"])
+    x = tensor([math.nan, 2.0]).requires_grad_()
+    gradients = (torch.autograd.grad(f(x), x) for f in (compiled(loss, []), loss))
+    assert_close(*gradients, equal_nan=True)
+
+
 def test_a_size_that_the_trace_only_guessed():
     def f(x, index, value):
         return [x.index_fill(1, index, value * 2)]

@@ -1,11 +1,15 @@
 """How each ATen operator is translated: by a rule here, or by PyTorch's decomposition."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from tcc.torch._rules import indexing, matmul, pointwise, reductions, views  # noqa: F401
+from tcc.torch._types import HALVES
+
+aten = torch.ops.aten
 
 # Those that come apart into operators with rules. The others are faster as PyTorch's own kernels.
 _DECOMPOSED = """
@@ -20,13 +24,34 @@ _DECOMPOSED = """
     mish_backward mse_loss mse_loss_backward nan_to_num nansum native_batch_norm
     native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward
     native_layer_norm_backward pixel_shuffle pixel_unshuffle select_backward sgn sigmoid_backward
-    silu_backward slice_backward smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward
+    silu_backward slice_backward smooth_l1_loss softplus softplus_backward
     softshrink tanh_backward threshold threshold_backward xlogy
 """
 
 
+def _linspace(decompose: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    """For integers the kernel truncates the bounds first."""
+    is_real = dtype is None or dtype.is_floating_point
+    return decompose(*args, dtype=dtype, **kwargs) if is_real else NotImplemented
+
+
+def _hardtanh_backward(decompose: Any, gradient: Any, x: Any, *bounds: Any, **kwargs: Any) -> Any:
+    """The kernel does not round the bounds to 16 bits."""
+    return decompose(gradient, x.float() if x.dtype in HALVES else x, *bounds, **kwargs)
+
+
+# Where PyTorch's decomposition is not quite what its kernel does.
+_AMENDED: dict[Any, Callable[..., Any]] = {
+    aten.linspace: _linspace,
+    aten.hardtanh_backward: _hardtanh_backward,
+}
+
+
 @functools.cache
 def decompositions() -> dict[Any, Any]:
-    aten = torch.ops.aten
     operators = [getattr(aten, name) for name in _DECOMPOSED.split() if hasattr(aten, name)]
-    return torch._decomp.get_decompositions(operators)
+    table = torch._decomp.get_decompositions(operators)
+    for operator, decompose in table.items():
+        if amend := _AMENDED.get(operator.overloadpacket):
+            table[operator] = functools.partial(amend, decompose)
+    return table

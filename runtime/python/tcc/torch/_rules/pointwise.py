@@ -98,14 +98,17 @@ def _multiply(w: Writer, a: Any, b: Any) -> str:
     return _arithmetic(w, "{} & {}" if w.dtype == torch.bool else "{} * {}", a, b)
 
 
-def _exact_operands(w: Writer, a: Any, b: Any) -> tuple[str, str]:
+def _exact_operands(w: Writer, a: Any, b: Any, dtype: Any) -> tuple[str, str]:
     """Those of a quotient that is rounded to a whole number, or of its remainder."""
     if not w.dtype.is_floating_point and (
         isinstance(b, Value) or not statically_known_true(b != 0)
     ):
         raise Unsupported("an integer divisor may be 0, for which TX and ATen give other results")
     x, y = (
-        f"cast({operand(w, x)}, {w.type})" if isinstance(x, Value) else scalar(w, x) for x in (a, b)
+        f"cast({convert(x, w.dtype)}, {TX_TYPES[dtype]})"
+        if isinstance(x, Value)
+        else scalar(w, x, dtype)
+        for x in (a, b)
     )
     return w.let("a", x), w.let("b", y)
 
@@ -114,11 +117,16 @@ def _exact_operands(w: Writer, a: Any, b: Any) -> tuple[str, str]:
 def _divide(w: Writer, a: Any, b: Any, *, rounding_mode: str | None = None) -> str:
     if rounding_mode is None and w.dtype.is_floating_point:
         return _arithmetic(w, "{} / {}", a, b)
-    x, y = _exact_operands(w, a, b)
+    # Beside 16 bits, ATen divides by a number in f32, and rounds only the whole quotient.
+    dtype = torch.float32 if w.dtype in HALVES and not isinstance(b, Value) else w.dtype
+    x, y = _exact_operands(w, a, b, dtype)
+    if w.dtype.is_floating_point:
+        if rounding_mode == "floor":
+            return f"cast({x} // {y}, {w.type})"
+        quotient = w.let("quotient", f"cast({x} / {y}, {TX_TYPES[dtype]})")
+        return f"cast({_TRUNCATED.format(quotient)}, {w.type})"
     if rounding_mode == "floor":
         return f"{x} // {y}"
-    if w.dtype.is_floating_point:
-        return _TRUNCATED.format(w.let("quotient", f"cast({x} / {y}, {w.type})"))
     return f"{x} // {y} + (({x} % {y} != 0) & (({x} < 0) != ({y} < 0))).to({w.type})"
 
 
@@ -129,7 +137,7 @@ def _floor_divide(w: Writer, a: Any, b: Any) -> str:
 
 @rule(aten.remainder)
 def _remainder(w: Writer, a: Any, b: Any) -> str:
-    return "{} % {}".format(*_exact_operands(w, a, b))
+    return "{} % {}".format(*_exact_operands(w, a, b, w.dtype))
 
 
 @rule(aten.pow)
