@@ -228,7 +228,8 @@ def test_numbers_beside_16_bits_are_rounded_only_where_aten_rounds_them():
 
 def test_where_pytorchs_decompositions_differ_from_its_kernels():
     def steps():
-        return [torch.linspace(4.3, 1, 50, dtype=torch.int64, device=DEVICE) + 1]
+        types = torch.int64, torch.bfloat16
+        return [torch.linspace(50.3, -3, 50, dtype=dtype, device=DEVICE) * 2 for dtype in types]
 
     def loss(x):
         return F.smooth_l1_loss(x, torch.zeros_like(x))

@@ -30,9 +30,9 @@ _DECOMPOSED = """
 
 
 def _linspace(decompose: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
-    """For integers the kernel truncates the bounds first."""
-    is_real = dtype is None or dtype.is_floating_point
-    return decompose(*args, dtype=dtype, **kwargs) if is_real else NotImplemented
+    """The kernel first truncates the bounds to integers, or rounds the step to 16 bits."""
+    is_wide = (dtype or torch.get_default_dtype()) in (torch.float32, torch.float64)
+    return decompose(*args, dtype=dtype, **kwargs) if is_wide else NotImplemented
 
 
 def _hardtanh_backward(decompose: Any, gradient: Any, x: Any, *bounds: Any, **kwargs: Any) -> Any:
