@@ -84,6 +84,15 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         return results
 
 
+def _by_aot_autograd(backend: str, call: Call, inputs: list[Any], **keywords: Any) -> Any:
+    return torch._dynamo.lookup_backend(backend)(call, inputs, **keywords)
+
+
+def _by_dynamo(dynamic: bool, backend: str, call: Call, _: list[Any], **keywords: Any) -> Any:
+    torch._dynamo.reset()
+    return torch.compile(call.forward, backend=backend, dynamic=dynamic, **keywords)
+
+
 def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
 
@@ -94,6 +103,10 @@ class Judge:
         self.device = "cuda" if options.device == "cuda" else "cpu"
         self.operators = {operator.full_name: operator for operator in opinfo.op_db}
         self.samples = functools.lru_cache(1)(self._make_samples)
+        # AOTAutograd alone makes the same graphs in less time, but only Dynamo can break one.
+        self.tracers: list[Callable[..., Any]] = [functools.partial(_by_dynamo, options.dynamic)]
+        if not options.dynamo and not options.dynamic:
+            self.tracers.insert(0, _by_aot_autograd)
         # A trace would not keep this wrapper's seed. `Call.run` sets one.
         opinfo.wrapper_set_seed = lambda operator, *args, **kwargs: operator(*args, **kwargs)
         logging.disable()
@@ -161,22 +174,20 @@ class Judge:
             has_values = not UNINITIALISED.fullmatch(case.operator)
             return differences(actual, eager, exact, has_values=has_values)
 
-        def by_dynamo(call: Call, _: Any, **keywords: Any) -> Any:
-            torch._dynamo.reset()
-            return torch.compile(call.forward, dynamic=self.options.dynamic, **keywords)
-
         reports: list[tcc.torch.Report] = []
         options = {"report": reports.append, "device": self.options.device.replace("cuda", "cpu")}
-        # AOTAutograd alone makes the same graphs in less time, but only Dynamo can break one.
-        by_aot = functools.partial(tcc.torch.backend, options=options)
-        if self.options.dynamo or self.options.dynamic or faults(by_aot):
+        for tracer in self.tracers:
             reports.clear()
-            if found := faults(functools.partial(by_dynamo, backend="tcc", options=options)):
-                excused = faults(functools.partial(by_dynamo, backend="aot_eager"))
-                own = [] if "it raises" in excused else sorted(found.keys() - excused.keys())
-                if own:
-                    return Verdict(FAILED, "; ".join(f"{key}: {found[key]}" for key in own))
-                return Verdict(SKIPPED, f"aot_eager too differs from eager: {excused}")
+            found = faults(functools.partial(tracer, "tcc", options=options))
+            excused = faults(functools.partial(tracer, "aot_eager")) if found else {}
+            if "it raises" not in excused:
+                break
+        else:
+            return Verdict(SKIPPED, f"aot_eager fails: {excused['it raises']}")
+        if own := sorted(found.keys() - excused.keys()):
+            return Verdict(FAILED, "; ".join(f"{key}: {found[key]}" for key in own))
+        if found:
+            return Verdict(SKIPPED, f"aot_eager too differs from eager: {excused}")
         if any(report.functions for report in reports):
             return Verdict(PASSED)
         is_foreign = all(left.reason == NO_RULE for report in reports for left in report.left)
