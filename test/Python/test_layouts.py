@@ -71,10 +71,31 @@ def test_a_tensor_that_was_made_with_strides_keeps_them():
     check(f, lambda: [numbered()])
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_an_operator_in_place_keeps_the_gaps(mode):
+    def made(x):
+        return [torch.empty_strided((4, 12), (30, 2), device=x.device).fill_(1).add_(x)]
+
+    def given(x):
+        return [x.mul_(2).as_strided((3,), (12,), 3) * 1]
+
+    with mode():
+        check(made, lambda: [numbered()])
+        [report] = check(given, lambda: [numbered()[:, :3]])
+    assert "gaps in memory" in str(report)
+
+
+def test_strides_that_lead_to_no_element():
+    def f(x):
+        return [x[:1].clone(), x[:0].clone(), x.new_zeros(3, 0, 2)]
+
+    check(f, lambda: [numbered()[:, :3]])
+
+
 def test_gaps_that_nothing_sees_stay_fused():
     def f(x, y):
         x[:, 0] = y[:, 0] * 2
-        return [x.select_scatter(x[0] + 1, 0, 1) * 2]
+        return [x.select_scatter(x[0] + 1, 0, 1) * 2, (y + 1).relu_()[:, :2].detach() * 2]
 
     assert not left_over(check(f, lambda: [numbered()[1:, :3], numbered()[1:]]))
 

@@ -179,7 +179,7 @@ class _PyTorch(Framework):
         except (RuntimeError, BufferError) as error:
             raise ArgumentError(
                 "a tensor is not a plain array in memory. A sparse, nested or quantized one must "
-                "be converted, and a meta tensor or torch.vmap needs tcc.torch.custom_op"
+                "be converted, and a meta tensor or torch.func needs tcc.torch.custom_op"
             ) from error
 
     def is_in_make_fx(self) -> bool:
@@ -218,7 +218,7 @@ class _PyTorch(Framework):
         kind, device = self.dtypes[dtype], like.device
         if device.type != "cuda":
             return functools.partial(self.torch.empty, shape, dtype=kind, device=device)
-        strides = tuple(math.prod(shape[axis + 1 :]) or 1 for axis in range(len(shape)))
+        strides = tuple(math.prod(n or 1 for n in shape[axis + 1 :]) for axis in range(len(shape)))
         return functools.partial(self.allocate_on_gpu, shape, strides, kind, device.index)
 
     def allocate_on_gpu(self, shape: Any, strides: Any, dtype: Any, gpu: int) -> Any:

@@ -52,6 +52,7 @@ class Call(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, operator: Any, sample: Any) -> None:
         super().__init__()
         self.function = operator.get_op()
+        self.graph = torch.fx.Graph()  # What Dynamo would have given the backend.
         self.leaves, self.tree = pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
         self.places = [i for i, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)]
 
@@ -137,7 +138,7 @@ class Judge:
         if case.done >= len(samples):
             return Verdict(SKIPPED, "there are no samples", 0)
         sample = samples[case.done]
-        verdict = self._judge(case, sample.noncontiguous() if self.options.strided else sample)
+        verdict = self._judge(case, sample)
         verdict.samples = len(samples)
         if verdict.outcome == FAILED:
             verdict.message += f"\n    {sample.summary()}"
@@ -149,8 +150,9 @@ class Judge:
         return verdict
 
     def _judge(self, case: Case, sample: Any) -> Verdict:
-        call = Call(self.operators[case.operator], sample)
         try:
+            sample = sample.noncontiguous() if self.options.strided else sample
+            call = Call(self.operators[case.operator], sample)
             eager = call.run()
             # Under a mode some operators take other paths, so this run's results are not used.
             with Recorder() as recorder:

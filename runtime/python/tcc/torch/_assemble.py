@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._prims_common import is_non_overlapping_and_dense_or_false, make_contiguous_strides_for
 
 from tcc._errors import ArgumentError
 from tcc._function import Function
@@ -82,6 +83,22 @@ class _Assembler:
                 self.graph.call_method("size", (source, symbol.axis)) if is_extent else source
             )
 
+    def laid_out(self, result: Any, like: Any) -> Any:
+        """A contiguous result with its axes in memory's order, as ATen has it."""
+        shape, strides, order = tuple(like.shape), like.stride(), memory_order(like)
+        if all(
+            isinstance(n, int) for n in shape + strides
+        ) and is_non_overlapping_and_dense_or_false(like):
+            if order == sorted(order) and strides == make_contiguous_strides_for(shape):
+                return result
+            # This also gives the strides that lead to no element.
+            return self.graph.call_method("as_strided_", (result, shape, strides))
+        if order == sorted(order):
+            return result
+        result = self.graph.call_method("permute", (result, *map(order.index, sorted(order))))
+        # Autograd would not let the caller write to a view.
+        return self.graph.call_method("detach", (result,))
+
     def add_region(self, step: RegionFunction) -> None:
         region = step.region
 
@@ -103,14 +120,7 @@ class _Assembler:
         count = len(region.outputs) + bool(step.checked)
         results = [self.call(operator.getitem, called, i) for i in range(count) if count > 1]
         for node, result in zip(region.outputs, results or [called]):
-            order = memory_order(node.meta["val"])
-            if order != sorted(order):
-                result = self.graph.call_method(
-                    "permute", (result, *map(order.index, sorted(order)))
-                )
-                # Autograd would not let the caller write to a view.
-                result = self.graph.call_method("detach", (result,))
-            self.made[node] = result
+            self.made[node] = self.laid_out(result, node.meta["val"])
         if step.checked:
             operators = " or ".join(sorted({str(node.target) for node in step.checked}))
             self.call(_require, results[-1], f"index out of range in {operators}")

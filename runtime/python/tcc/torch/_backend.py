@@ -13,7 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from tcc._errors import ArgumentError
 from tcc._function import Options
 from tcc.torch._assemble import assemble
-from tcc.torch._layouts import needing_their_storage
+from tcc.torch._layouts import needing_their_storage, writing_loses_storage
 from tcc.torch._partition import Partition, Region
 from tcc.torch._recompute import divide_passes
 from tcc.torch._region import Refused, RegionFunction
@@ -56,6 +56,13 @@ def _computes(node: Any) -> bool:
         and not is_view(node)
         and bool(tensors_of(node))
     )
+
+
+def _publish(summary: Report, report: Callable[[Report], object] | None) -> None:
+    _log.info("%s", summary)
+    _log.debug("%s", summary.source)
+    if report:
+        report(summary)
 
 
 def compile_graph(
@@ -104,10 +111,7 @@ def compile_graph(
             if n in reasons and _computes(n)
         ],
     )
-    _log.info("%s", summary)
-    _log.debug("%s", summary.source)
-    if report:
-        report(summary)
+    _publish(summary, report)
     return assemble(module, partition, steps)
 
 
@@ -132,7 +136,13 @@ def backend(
     """
     if mode is not None:
         raise ArgumentError(f"tcc has no mode {mode!r}; torch.cuda.graph can capture its calls")
-    chosen = {"tf32": _allows_tf32(), **(options or {})}
+    chosen: dict[str, Any] = {"tf32": _allows_tf32(), **(options or {})}
+    if writing_loses_storage(module.graph):
+        reason = "the graph writes to a tensor whose gaps in memory a trace would lose"
+        calls = [node for node in module.graph.nodes if node.op.startswith("call")]
+        left = [Leftover(node.name, str(node.target), reason) for node in calls]
+        _publish(Report("eager", [], [], 0, left), chosen.get("report"))
+        return module.forward
     return aot_autograd(
         fw_compiler=functools.partial(compile_graph, "forward", **chosen),
         bw_compiler=functools.partial(compile_graph, "backward", **chosen),

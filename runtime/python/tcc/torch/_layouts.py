@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from tcc.torch._translate import aten_name, find_rule, is_view
@@ -29,9 +30,12 @@ _READ_STORAGE = (
 )
 
 
-def _fills_its_storage(node: Any) -> bool:
-    tensor = node.meta.get("val")
-    if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
+def _has_storage(value: Any) -> bool:
+    return isinstance(value, FakeTensor) and value.layout == torch.strided
+
+
+def _fills_its_storage(tensor: Any) -> bool:
+    if not _has_storage(tensor):
         return True
     return guard_or_false(tensor.untyped_storage().nbytes() == tensor.numel() * tensor.itemsize)
 
@@ -59,7 +63,7 @@ def needing_their_storage(graph: Any) -> Iterator[Any]:
     with_gaps = set()
     for node in graph.nodes:
         inherits = _has_its_operands_storage(node) and node.args[0] in with_gaps
-        if inherits or not _fills_its_storage(node):
+        if inherits or not _fills_its_storage(node.meta.get("val")):
             with_gaps.add(node)
 
     seen = with_gaps.intersection(_returned(graph))
@@ -73,3 +77,21 @@ def needing_their_storage(graph: Any) -> Iterator[Any]:
             seen.add(node.args[0])
             if not is_view(node) and find_rule(node.target):
                 yield node
+
+
+def writing_loses_storage(graph: Any) -> bool:
+    """Whether AOTAutograd would make a tensor of Dynamo's graph dense where that can be seen.
+
+    It turns `x.mul_(2)` into `x * 2`, which has none of the gaps of `x`. An input is written back.
+    """
+    is_read = any("as_strided" in str(node.target) for node in graph.nodes)
+    storages = set()
+    for node in graph.nodes:
+        tensor = node.meta.get("example_value")
+        if not _has_storage(tensor) or tensor.untyped_storage() in storages:
+            continue
+        storages.add(tensor.untyped_storage())
+        is_written = not tensor.is_inference() and tensor._version > 0
+        if is_written and (is_read or node.op != "placeholder") and not _fills_its_storage(tensor):
+            return True
+    return False

@@ -21,7 +21,7 @@ class Report:
     """Counts are of compute nodes: views and arithmetic on sizes cost nothing, and are left out."""
 
     kind: str
-    """`inference`, `forward` or `backward`."""
+    """`inference`, `forward` or `backward`; or `eager`, for one that PyTorch runs untraced."""
     functions: list[Function]
     """One for each region."""
     examples: list[list[Spec | float]]
