@@ -8,16 +8,27 @@
 
 namespace tcc::rt {
 
+bool bindNumbers(const NumberProgram &numbers, const Call &call, Frame &frame) {
+  frame.numbers.clear();
+  return numbers.steps.empty() ||
+         numbers.run([&](unsigned parameter) { return *call.getNumber(parameter); }, frame.numbers);
+}
+
 std::vector<unsigned> findOperands(const Definition &definition, ArrayRef<Buffer> buffers) {
+  ArrayRef<Parameter> parameters = definition.parameters;
   std::vector<unsigned> operands;
-  unsigned parameter = 0, result = definition.parameters.size();
+  unsigned parameter = 0, result = parameters.size();
   for (const Buffer &buffer : buffers) {
     if (buffer.role == Buffer::Result) {
       operands.push_back(result++);
     } else if (buffer.role != Buffer::Workspace) {
-      while (definition.parameters[parameter].name != buffer.name)
+      auto isIts = [&](const Parameter &candidate) {
+        return candidate.name == buffer.name &&
+               (buffer.role == Buffer::Input || candidate.kind == Parameter::RuntimeScalar);
+      };
+      while (parameter < parameters.size() && !isIts(parameters[parameter]))
         ++parameter;
-      operands.push_back(parameter);
+      operands.push_back(parameter < parameters.size() ? parameter : ComputedNumber);
     }
   }
   return operands;
@@ -34,7 +45,7 @@ Binder::Binder(const Definition &definition, ArrayRef<Buffer> buffers, ArrayRef<
 
   for (auto [position, buffer] : llvm::zip(positions, buffers)) {
     Operand operand = {position, buffer.type, buffer.role == Buffer::ScalarInput};
-    if (operand.isScalar)
+    if (operand.isScalar && position != ComputedNumber)
       operand.fallback = definition.getDefault(position).value_or(Scalar());
     for (auto [extent, stride] : llvm::zip(buffer.shape, buffer.strides)) {
       operand.shape.push_back(program.add(extent));
@@ -151,13 +162,16 @@ static bool fitsInteger(const Scalar &number, DType type) {
 
 void Binder::bindBuffers(const Call &call, Frame &frame) const {
   frame.buffers.resize_for_overwrite(bufferCount);
+  const Scalar *computed = frame.numbers.begin();
   for (auto [operand, word] : llvm::zip(operands, frame.buffers)) {
     if (!operand.isScalar) {
       word = reinterpret_cast<uintptr_t>(call.getTensor(operand.position)->data);
       continue;
     }
-    Scalar number = call.getNumber(operand.position).value_or(operand.fallback);
-    if (!isFloat(operand.type) && !fitsInteger(number, operand.type))
+    bool isComputed = operand.position == ComputedNumber;
+    Scalar number =
+        isComputed ? *computed++ : call.getNumber(operand.position).value_or(operand.fallback);
+    if (!isComputed && !isFloat(operand.type) && !fitsInteger(number, operand.type))
       call.refuse(operand.position,
                   "is " + printed(number) + ", which does not fit " + nameOf(operand.type));
     word = 0;

@@ -12,6 +12,8 @@ namespace tcc::rt {
 struct Frame {
   /// By Slot.
   SmallVector<int64_t, 1024> sizes;
+  /// What the NumberProgram gives.
+  SmallVector<Scalar, InlineOperands> numbers;
   /// For each buffer, the address of its first element; for a scalar, its bytes.
   SmallVector<uint64_t, InlineOperands> buffers;
   /// The address of the whole workspace.
@@ -22,7 +24,11 @@ inline void *toPointer(uint64_t address) {
   return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
 }
 
-/// For each argument and result among `buffers`, its operand in a call.
+/// Fills `frame.numbers`. False if the call's numbers need another graph.
+bool bindNumbers(const NumberProgram &numbers, const Call &call, Frame &frame);
+
+/// For each input and result among `buffers`, its operand in a call, or else ComputedNumber.
+constexpr unsigned ComputedNumber = ~0U;
 std::vector<unsigned> findOperands(const Definition &definition, ArrayRef<Buffer> buffers);
 
 class Binder {
@@ -34,7 +40,7 @@ public:
   bool bindSizes(const Call &call, Frame &frame) const { return !findMismatch(call, frame); }
   /// The same, but throws the reason.
   void requireSizes(const Call &call, Frame &frame) const;
-  /// Fills `frame.buffers`, but for the workspace.
+  /// Fills `frame.buffers`, but for the workspace. The numbers must be bound.
   void bindBuffers(const Call &call, Frame &frame) const;
 
   /// Has every later binding evaluate `expr` too.

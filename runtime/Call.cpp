@@ -90,10 +90,8 @@ OperandClass Call::classifyArgument(unsigned parameter) const {
     OperandClass number = {.operand = parameter};
     if (definition.parameters[parameter].kind != Parameter::RuntimeScalar)
       number.kind = getKind(parameter);
-    if (number.kind == TCC_ARGUMENT_INTEGER || number.kind == TCC_ARGUMENT_BOOL)
+    if (number.kind != TCC_ARGUMENT_ABSENT && !isVarying(parameter))
       number.constant = raw.arguments[parameter].integer;
-    else if (number.kind == TCC_ARGUMENT_REAL)
-      number.constant = std::bit_cast<int64_t>(raw.arguments[parameter].real);
     return number;
   }
 
@@ -166,6 +164,10 @@ uint64_t Call::hash() const {
   for (const OperandClass &entry : classes) {
     mix(entry.constant ^ entry.layout.getBits());
     mix(entry.kind | entry.type << 8 | entry.misaligned << 16 | uint64_t(entry.sameMemoryAs) << 32);
+    if (entry.kind == TCC_ARGUMENT_INTEGER)
+      mix(raw.arguments[entry.operand].integer);
+    else if (entry.kind == TCC_ARGUMENT_REAL)
+      mix(std::bit_cast<uint64_t>(raw.arguments[entry.operand].real));
     const tcc_tensor *tensor = getTensor(entry.operand);
     for (int axis = 0; tensor && axis < tensor->rank; ++axis)
       mix(tensor->shape[axis] + (uint64_t(tensor->strides[axis]) << 24));

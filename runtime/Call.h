@@ -1,8 +1,8 @@
 // One call, checked against the function's parameters and sorted into a class.
 //
-// Calls of one class differ only in their sizes, addresses and run-time scalars. A specialisation
-// serves one class and no other, so the kernels that a call gets, and so its bits, never depend on
-// which calls came before.
+// Calls of one class differ only in their sizes, addresses, run-time scalars and varying numbers. A
+// specialisation serves one class and no other, so the kernels that a call gets, and so its bits,
+// never depend on which calls came before.
 
 #pragma once
 
@@ -16,7 +16,7 @@ constexpr unsigned InlineOperands = 288;
 
 /// Operands are numbered: the parameters first, then the results.
 struct OperandClass {
-  /// The bits of a compile-time constant.
+  /// The value of an `int` parameter, or of a bool.
   int64_t constant = 0;
   Layout layout;
   uint32_t operand = 0;
@@ -54,13 +54,18 @@ public:
   }
   /// The number given for a parameter, as Bool, I64 or F64.
   std::optional<Scalar> getNumber(unsigned parameter) const;
+  /// Whether it is an integer or a float for a parameter with no annotation.
+  bool isVarying(unsigned parameter) const {
+    return definition.parameters[parameter].kind == Parameter::Any &&
+           (getKind(parameter) == TCC_ARGUMENT_INTEGER || getKind(parameter) == TCC_ARGUMENT_REAL);
+  }
   /// As in `argument 'x'` and `result 0`.
   std::string nameOf(unsigned operand) const;
 
   /// One for each parameter, then one for each result that is not contiguous, aligned and apart:
   /// so a call that leaves its results out has the class of one with ordinary results.
   ArrayRef<OperandClass> getClass() const { return classes; }
-  /// A hash of the class and the sizes.
+  /// A hash of the class, the sizes and the varying numbers.
   uint64_t hash() const;
 
   [[noreturn]] void refuse(unsigned operand, const Twine &problem) const;

@@ -60,9 +60,13 @@ static void printShapes(const Call &call, raw_ostream &os) {
 std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
   std::string text;
   llvm::raw_string_ostream os(text);
-  auto compilePlan = [&] {
-    return unwrap(compile(specializeFirstCall(call), getOptions(call, output)));
+  auto specialize = [&] {
+    // A launcher has no tcc to work out the numbers, so it gets those of the call.
+    bool standsAlone = output == TCC_OUTPUT_LAUNCHER || output == TCC_OUTPUT_HEADER;
+    NumberProgram numbers;
+    return specializeFirstCall(call, standsAlone ? nullptr : &numbers);
   };
+  auto compilePlan = [&] { return unwrap(compile(specialize(), getOptions(call, output))); };
   auto printReport = [&](void (*print)(const Report &, raw_ostream &)) {
     Plan plan = compilePlan();
     // With --no-specialize the kernels take any size, but the report is of the call's.
@@ -86,8 +90,8 @@ std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
   case TCC_OUTPUT_IR_FUSED:
   case TCC_OUTPUT_IR_SCHEDULED:
   case TCC_OUTPUT_IR_KERNEL:
-    check(printStage(specializeFirstCall(call), getOptions(call, output),
-                     Stage(output - TCC_OUTPUT_IR_GRAPH), os));
+    check(printStage(specialize(), getOptions(call, output), Stage(output - TCC_OUTPUT_IR_GRAPH),
+                     os));
     return text;
   case TCC_OUTPUT_EXPLAIN:
     return printReport(printText);

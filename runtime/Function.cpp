@@ -14,7 +14,8 @@ namespace tcc::rt {
 
 bool Function::Specialization::accepts(Purpose wanted, const Call &call, Frame &frame) const {
   return (purpose == wanted || wanted.kind == Purpose::Describe) &&
-         call.getClass() == ArrayRef(callClass) && executable->getBinder().bindSizes(call, frame);
+         call.getClass() == ArrayRef(callClass) && bindNumbers(numbers, call, frame) &&
+         executable->getBinder().bindSizes(call, frame);
 }
 
 const Executable &Function::selectForGpu(Context &context, const Call &call, Frame &frame) {
@@ -77,7 +78,9 @@ Function::Shared Function::select(Purpose purpose, const Call &call, Frame &fram
 }
 
 Function::Shared Function::specialize(Purpose purpose, const Call &call, Frame &frame) {
-  Graph graph = elaborateCall(call);
+  NumberProgram numbers;
+  Graph graph = elaborateCall(call, &numbers);
+  bindNumbers(numbers, call, frame);
   // A wrong call is refused before it costs a compilation or enters the history.
   auto executable = std::make_unique<Executable>(definition, graph);
   executable->getBinder().requireSizes(call, frame);
@@ -95,7 +98,7 @@ Function::Shared Function::specialize(Purpose purpose, const Call &call, Frame &
   executable->getBinder().requireSizes(call, frame);
 
   std::shared_ptr<Specialization> added(
-      new Specialization{purpose, call.getClass(), std::move(executable)});
+      new Specialization{purpose, call.getClass(), std::move(numbers), std::move(executable)});
   std::lock_guard lock(listMutex);
   if (purpose.kind == Purpose::Launch) {
     auto &link = forGpus.empty() ? firstForGpu : forGpus.back()->next;

@@ -44,6 +44,7 @@ private:
   struct Specialization {
     Purpose purpose;
     std::vector<OperandClass> callClass;
+    NumberProgram numbers;
     std::unique_ptr<const Executable> executable;
     /// The next one for a GPU.
     std::atomic<const Specialization *> next = nullptr;
@@ -54,7 +55,8 @@ private:
 
   template <typename Use>
   auto onDevice(const Call &call, Use use);
-  /// Each of these binds `frame.sizes` for what it returns. The last three need a SlowWork.
+  /// Each of these binds the frame's sizes and numbers for what it returns. The last three need a
+  /// SlowWork.
   const Executable &selectForGpu(Context &context, const Call &call, Frame &frame);
   const Specialization *searchGpus(Purpose purpose, const Call &call, Frame &frame) const;
   Shared search(Purpose purpose, const Call &call, Frame &frame);

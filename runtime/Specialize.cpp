@@ -18,6 +18,8 @@ static Bindings bindArguments(const Call &call) {
                                           {tensor->shape, tensor->shape + tensor->rank}};
     else if (auto number = call.getNumber(i); number && parameter.kind != Parameter::RuntimeScalar)
       bindings.constants[parameter.name] = *number;
+    if (call.isVarying(i))
+      bindings.varying.push_back(parameter.name);
   }
   return bindings;
 }
@@ -118,19 +120,20 @@ static void applyMemoryClasses(Graph &graph, const Call &call) {
 }
 
 /// The front end meters its own work, and its limits keep that short.
-static Graph runFrontend(const Definition &definition, const Bindings &bindings) {
+static Graph runFrontend(const Definition &definition, const Bindings &bindings,
+                         NumberProgram *numbers = nullptr) {
   SlowWork::Pause pause;
   ForkGuard guard;
-  return unwrap(elaborate(*definition.program, bindings));
+  return unwrap(elaborate(*definition.program, bindings, numbers));
 }
 
 Graph elaborateTypes(const Call &call) { return runFrontend(call.definition, bindArguments(call)); }
 
-Graph elaborateCall(const Call &call) {
+Graph elaborateCall(const Call &call, NumberProgram *numbers) {
   const Definition &definition = call.definition;
   Bindings bindings = bindArguments(call);
   bindings.ignoreTensorSizes = !definition.specialize;
-  Graph graph = runFrontend(definition, bindings);
+  Graph graph = runFrontend(definition, bindings, numbers);
   if (!definition.exportName.empty())
     graph.name = definition.exportName;
   applyMemoryClasses(graph, call);
@@ -180,8 +183,8 @@ void SizeHistory::bakeSteadySizes(Graph &graph) {
   bakeSizes(graph, steady);
 }
 
-Graph specializeFirstCall(const Call &call) {
-  Graph graph = elaborateCall(call);
+Graph specializeFirstCall(const Call &call, NumberProgram *numbers) {
+  Graph graph = elaborateCall(call, numbers);
   SizeHistory().bakeSteadySizes(graph);
   return graph;
 }

@@ -14,7 +14,8 @@ namespace tcc::rt {
 Graph elaborateTypes(const Call &call);
 
 /// The graph of a call's class. Its sizes are symbols, but for those that the defines bind.
-Graph elaborateCall(const Call &call);
+/// With no `numbers`, the call's varying numbers are constants.
+Graph elaborateCall(const Call &call, NumberProgram *numbers);
 
 /// Remembers the values that each symbol was compiled for, and stops making a constant of one that
 /// keeps changing. The schedule is the same either way.
@@ -28,6 +29,6 @@ private:
 };
 
 /// The graph as it is compiled if `call` is the first.
-Graph specializeFirstCall(const Call &call);
+Graph specializeFirstCall(const Call &call, NumberProgram *numbers);
 
 } // namespace tcc::rt

@@ -19,6 +19,9 @@ std::string describe(ArrayRef<Expr> shape) {
 std::string describe(DType type, ArrayRef<Expr> shape) { return nameOf(type) + describe(shape); }
 
 std::string describe(const GraphBuilder &b, const Value &value) {
+  // What finds fault with a Varying may take a constant.
+  if (const auto *varying = value.getIf<Varying>())
+    b.varyings.needConstant(*varying);
   if (const auto *tensor = value.getIf<Tensor>()) {
     if (!tensor->isWeak())
       return describe(tensor->type, b.shapeOf(*tensor));
@@ -60,6 +63,8 @@ void failKind(const GraphBuilder &b, const Value &value, const Twine &what, cons
 NodeId toNode(GraphBuilder &b, const Value &value, DType type) {
   if (std::optional<Scalar> number = value.getNumber())
     return b.constant(*number, type);
+  if (const auto *varying = value.getIf<Varying>())
+    return b.varyings.toNode(b, *varying, type);
   const auto *size = value.getIf<Expr>();
   return b.cast(size ? b.iota({}, *size) : value.getIf<Tensor>()->node, type);
 }
@@ -128,6 +133,8 @@ static Scalar evaluateNow(GraphBuilder &b, NodeId root, const Twine &what) {
       pending.pop_back();
       continue;
     }
+    if (node.kind == Node::Input)
+      b.varyings.needConstant(node);
     SmallVector<Scalar, 3> operands;
     for (NodeId operand : node.operands) {
       if (known.count(operand))
@@ -148,6 +155,8 @@ static Scalar evaluateNow(GraphBuilder &b, NodeId root, const Twine &what) {
 Scalar toNumber(GraphBuilder &b, const Value &value, const Twine &what) {
   if (std::optional<Scalar> number = value.getNumber())
     return *number;
+  if (const auto *varying = value.getIf<Varying>())
+    return b.varyings.fix(*varying);
   if (const auto *size = value.getIf<Expr>())
     return Scalar::ofInteger(DType::I64, b.sizes.pin(*size, what));
   const auto *tensor = value.getIf<Tensor>();
@@ -188,6 +197,8 @@ int64_t toInteger(GraphBuilder &b, const Value &value, const Twine &what) {
 bool toTruth(GraphBuilder &b, const Value &value, const Twine &what) {
   if (const auto *truth = value.getIf<bool>())
     return *truth;
+  if (const auto *varying = value.getIf<Varying>())
+    return b.varyings.ask(Op::Ne, *varying, 0);
   if (value.isRunTime())
     failKind(b, value, what, "known at compile time",
              "choose at run time with 'where(condition, a, b)', and combine masks with '&', '|' "

@@ -42,7 +42,8 @@ public:
   /// These two need `runModule` to have run on the entry's file.
   std::vector<Parameter> describeParameters(const Function &entry, llvm::StringSet<> &symbols,
                                             bool &hasBatch);
-  Graph buildEntry(const Function &entry, const Bindings &bindings);
+  Graph buildEntry(const Function &entry, const Bindings &bindings, ArrayRef<NumberUse> uses,
+                   NumberProgram *numbers);
 
   /// Adds what only the state at the time of a fault can tell: its place, and the calls that led
   /// there.

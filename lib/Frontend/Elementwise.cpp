@@ -25,7 +25,10 @@ DType promote(ArrayRef<Value> values) {
   return strong == DType::Bool ? weak : strong;
 }
 
-void checkFits(const Value &value, DType type) {
+void checkFits(GraphBuilder &b, const Value &value, DType type) {
+  if (const auto *varying = value.getIf<Varying>();
+      varying && varying->type == DType::I64 && isInteger(type))
+    b.varyings.truncate(*varying, type);
   const auto *literal = value.getIf<int64_t>();
   if (literal && isInteger(type) && Scalar::ofInteger(type, *literal).integer != *literal)
     fail("the literal " + Twine(*literal) + " does not fit " + nameOf(type),
@@ -158,6 +161,8 @@ static NodeId compute(GraphBuilder &b, Op op, ArrayRef<Value> operands, DType ty
 static bool isSingle(const GraphBuilder &b, const Value &value) {
   if (const auto *real = value.getIf<double>())
     return double(float(*real)) == *real;
+  if (value.is<Varying>())
+    return value.getType() != DType::F64;
   const auto *tensor = value.getIf<Tensor>();
   return !tensor || !isFloat(tensor->type) || b[tensor->node].kind == Node::Cast;
 }
@@ -187,6 +192,27 @@ static std::optional<NodeId> computeInSingle(GraphBuilder &b, Op op, ArrayRef<Va
   return b.apply(Op::Sub, {zero, b.apply(Op::Expm1, exponent)});
 }
 
+/// Has the right operand made a constant, if it varies and is one that `op` treats apart.
+static void watchRightOperand(GraphBuilder &b, Op op, ArrayRef<Value> operands, DType type) {
+  const auto *right = operands.back().getIf<Varying>();
+  if (!right)
+    return;
+  auto is = [&](double value) { return b.varyings.ask(Op::Eq, *right, value); };
+  bool isOfIntegers = !isFloat(type), isOnSize = operands[0].is<Expr>();
+  if ((isOfIntegers && op == Op::Pow && b.varyings.ask(Op::Lt, *right, 0)) ||
+      (isOfIntegers && isOnSize && (op == Op::FloorDiv || op == Op::Mod) && is(0)))
+    b.varyings.needConstant(*right);
+}
+
+/// A varying exponent of a tensor, or the constant that it is if `expandPower` has a use for that.
+static Value settleExponent(GraphBuilder &b, const Value &exponent) {
+  if (const auto *varying = exponent.getIf<Varying>())
+    for (double power : {1.0, 2.0, 3.0, 4.0, 0.5, -1.0})
+      if (b.varyings.ask(Op::Eq, *varying, power))
+        return castTo(Scalar{DType::F64, power}, varying->type);
+  return exponent;
+}
+
 static Value applyToWeak(GraphBuilder &b, Op op, ArrayRef<Value> operands, DType type) {
   if (isFloat(type))
     type = DType::F64;
@@ -197,6 +223,9 @@ static Value applyToWeak(GraphBuilder &b, Op op, ArrayRef<Value> operands, DType
   if (llvm::all_of(operands, std::mem_fn(&Value::getNumber)))
     return foldNumbers(op, operands, type);
   b.spend(8 * operands.size());
+  if (llvm::all_of(operands, [](const Value &v) { return v.getNumber() || v.is<Varying>(); }))
+    return b.varyings.apply(op, operands, type);
+  watchRightOperand(b, op, operands, type);
   if (std::optional<Value> size = isFloat(type) ? std::nullopt : foldSizes(op, operands))
     return *size;
   if (const auto *exponent = operands.back().getIf<int64_t>(); op == Op::Pow && exponent)
@@ -242,8 +271,8 @@ Value applyOp(GraphBuilder &b, Op op, ArrayRef<Value> operands, const Twine &wha
     if (isIdentity)
       return operands[0];
     // Python's ~True is -2.
-    return applyToWeak(b, op, operands,
-                       op == Op::Not && operands[0].is<bool>() ? DType::I64 : type);
+    bool isPythons = operands[0].is<bool>() || operands[0].is<Varying>();
+    return applyToWeak(b, op, operands, op == Op::Not && isPythons ? DType::I64 : type);
   }
 
   if (promoted == DType::Bool && isArithmetic(op))
@@ -251,7 +280,7 @@ Value applyOp(GraphBuilder &b, Op op, ArrayRef<Value> operands, const Twine &wha
          "masks combine with '&', '|', '^' and '~'; to count, cast one with '.to(i32)'");
   for (const Value &operand : operands) {
     checkComputable(*operand.getType(), what);
-    checkFits(operand, type);
+    checkFits(b, operand, type);
   }
   if (const auto *exponent = operands.back().getIf<int64_t>();
       op == Op::Pow && exponent && *exponent < 0 && !isFloat(type))
@@ -259,6 +288,11 @@ Value applyOp(GraphBuilder &b, Op op, ArrayRef<Value> operands, const Twine &wha
          "write " + Twine(*exponent) + ".0, which gives f32");
   if (isIdentity || (op == Op::Abs && type == DType::Bool))
     return toTensor(b, operands[0], what);
+  watchRightOperand(b, op, operands, type);
+  if (op == Op::Pow)
+    return Tensor{
+        compute(b, op, {operands[0], settleExponent(b, operands[1])}, computeType(type), what),
+        type};
   return Tensor{compute(b, op, operands, computeType(type), what), isTest(op) ? DType::Bool : type};
 }
 
@@ -267,8 +301,8 @@ Tensor select(GraphBuilder &b, const Value &condition, const Value &chosen,
   Value operands[] = {condition, chosen, otherwise};
   checkNumeric(b, operands, "where");
   DType type = promote({chosen, otherwise});
-  checkFits(chosen, type);
-  checkFits(otherwise, type);
+  checkFits(b, chosen, type);
+  checkFits(b, otherwise, type);
   NodeId nodes[] = {toNode(b, condition, DType::Bool), toNode(b, chosen, computeType(type)),
                     toNode(b, otherwise, computeType(type))};
   broadcastAll(b, operands, nodes, "where");

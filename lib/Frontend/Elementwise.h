@@ -10,7 +10,7 @@ namespace tcc::frontend {
 /// The type of an operation on these numbers and tensors. Weak floats alone give `f32`.
 DType promote(ArrayRef<Value> values);
 /// Fails if `value` is a literal that the integer type `type` cannot hold.
-void checkFits(const Value &value, DType type);
+void checkFits(GraphBuilder &b, const Value &value, DType type);
 /// Fails on the `f8` types, which have no arithmetic.
 void checkComputable(DType type, const Twine &what);
 

@@ -12,9 +12,9 @@ static std::string describe(const TensorType &type) {
 /// Binds the entry's parameters, in the elaborator's current frame, from what is known of a call.
 class EntryBinder {
 public:
-  EntryBinder(Elaborator &elaborator, const Bindings &bindings)
+  EntryBinder(Elaborator &elaborator, const Bindings &bindings, ArrayRef<NumberUse> uses)
       : e(elaborator), b(e.b), sizes(b.graph.sizes), locals(e.frame().locals),
-        parameters(e.frame().function->parameters), bindings(bindings) {}
+        parameters(e.frame().function->parameters), bindings(bindings), uses(uses) {}
 
   void run() {
     Values defaults;
@@ -81,7 +81,9 @@ private:
       fail(what(i) + " is a compile-time constant, and has no value",
            "give -D " + name + "=..., or a default");
     }
-    Value value = given == bindings.constants.end() ? defaultValue : Value(given->second);
+    Value value = given == bindings.constants.end()
+                      ? defaultValue
+                      : b.varyings.addArgument(i, name, given->second, uses[i]);
     locals[name] = e.checkScalar(annotation, value, what(i));
     annotation = {};
   }
@@ -279,6 +281,7 @@ private:
   llvm::StringMap<Value> &locals;
   ArrayRef<ParameterDecl> parameters;
   const Bindings &bindings;
+  ArrayRef<NumberUse> uses;
   std::vector<Annotation> annotations;
   /// For each parameter and one more: how many buffers come before it.
   std::vector<unsigned> buffers;
@@ -332,10 +335,11 @@ static StringRef returnedName(const Statement &statement, size_t i, size_t count
   return value->kind == Expression::Name ? value->text : "";
 }
 
-Graph Elaborator::buildEntry(const Function &entry, const Bindings &bindings) {
+Graph Elaborator::buildEntry(const Function &entry, const Bindings &bindings,
+                             ArrayRef<NumberUse> uses, NumberProgram *numbers) {
   b.location = {};
   enter(entry);
-  EntryBinder(*this, bindings).run();
+  EntryBinder(*this, bindings, uses).run();
   llvm::StringSet<> taken;
   for (StringRef name : frame().locals.keys())
     taken.insert(name);
@@ -344,11 +348,16 @@ Graph Elaborator::buildEntry(const Function &entry, const Bindings &bindings) {
   Values results = returned.getSequence() ? returned.getSequence()->items : Values{returned};
   if (results.empty())
     fail("the entry must return at least one tensor");
+  for (Value &result : results) {
+    if (!result.getType())
+      failKind(b, result, "each result", "a tensor",
+               result.getSequence() ? "'*' spreads a tuple: 'return *parts, y'" : "");
+    result = toTensor(b, result, "");
+  }
+  for (const Buffer &input : b.graph.buffers)
+    taken.insert(input.name);
   for (size_t i = 0; i < results.size(); ++i) {
-    if (!results[i].getType())
-      failKind(b, results[i], "each result", "a tensor",
-               results[i].getSequence() ? "'*' spreads a tuple: 'return *parts, y'" : "");
-    Tensor result = toTensor(b, results[i], "");
+    const Tensor &result = *results[i].getStrong();
     std::string name = returnedName(*frame().returnedAt, i, results.size()).str();
     if (name.empty() || taken.count(name))
       name = results.size() == 1 ? "out" : "out" + std::to_string(i);
@@ -359,6 +368,8 @@ Graph Elaborator::buildEntry(const Function &entry, const Bindings &bindings) {
     b.countOperation(0);
   }
   b.graph.name = entry.name.str();
+  if (numbers)
+    *numbers = std::move(b.varyings.program);
   return b.finish();
 }
 

@@ -77,15 +77,37 @@ StringRef getEntryName(const Program &program) { return program.entry->name; }
 
 ArrayRef<Parameter> getParameters(const Program &program) { return program.parameters; }
 
-Expected<Graph> elaborate(const Program &program, const Bindings &bindings) {
-  try {
-    Graph graph = withElaborator(program, [&](Elaborator &elaborator) {
-      return elaborator.buildEntry(*program.entry, bindings);
-    });
-    graph.source = program.source;
-    return graph;
-  } catch (const Diagnostic &diagnostic) {
-    return render(diagnostic, *program.source);
+Expected<Graph> elaborate(const Program &program, const Bindings &bindings,
+                          NumberProgram *numbers) {
+  // Each try leaves fewer numbers free, until what remains is only computed with.
+  std::vector<NumberUse> uses(program.parameters.size(), NumberUse::Constant);
+  for (auto [parameter, use] : llvm::zip(program.parameters, uses))
+    if (numbers && llvm::is_contained(bindings.varying, parameter.name))
+      use = NumberUse::Free;
+  auto fixAll = [&](DType type) {
+    bool found = false;
+    for (auto [parameter, use] : llvm::zip(program.parameters, uses))
+      if (use == NumberUse::Free && bindings.constants.at(parameter.name).type == type) {
+        use = NumberUse::Fixed;
+        found = true;
+      }
+    return found;
+  };
+  while (true) {
+    try {
+      Graph graph = withElaborator(program, [&](Elaborator &elaborator) {
+        return elaborator.buildEntry(*program.entry, bindings, uses, numbers);
+      });
+      graph.source = program.source;
+      return graph;
+    } catch (const NeedsConstants &need) {
+      for (unsigned parameter : need.parameters)
+        uses[parameter] = NumberUse::Fixed;
+    } catch (const Diagnostic &diagnostic) {
+      // Only constants show whether the program is wrong, and how.
+      if (!fixAll(DType::I64) && !fixAll(DType::F64))
+        return render(diagnostic, *program.source);
+    }
   }
 }
 

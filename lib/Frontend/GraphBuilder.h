@@ -6,6 +6,7 @@
 #include "Diagnostic.h"
 #include "SizeRules.h"
 #include "Value.h"
+#include "Varyings.h"
 
 #include "tcc/IR/ExprMeter.h"
 
@@ -24,9 +25,10 @@ public:
   /// Everything but the nodes, until `finish`.
   Graph graph;
   SizeRules sizes{graph.sizes};
+  Varyings varyings;
   /// The place in the user's file that is being evaluated.
   Location location;
-  /// The buffers of the parameters that are declared as `float`.
+  /// The scalar buffers that are f32 only by default: a `float` parameter's, or a Varying's.
   SmallVector<unsigned> pythonFloats;
 
   /// References to nodes stay valid as more are made.

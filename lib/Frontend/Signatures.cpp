@@ -163,7 +163,7 @@ Value Elaborator::checkScalar(const Annotation &annotation, const Value &value, 
       failKind(b, value, what, "a scalar");
     if (isFloat(*type) && !isFloat(*annotation.type))
       failKind(b, value, what, "an integer");
-    checkFits(value, *annotation.type);
+    checkFits(b, value, *annotation.type);
     if (!isFloat(*type) && isFloat(*annotation.type))
       return applyOp(b, Op::Mul, {value, 1.0}, what);
     break;

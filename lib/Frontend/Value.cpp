@@ -62,6 +62,8 @@ bool Value::isRunTime() const {
 std::optional<DType> Value::getType() const {
   if (const auto *tensor = getIf<Tensor>())
     return tensor->type;
+  if (const auto *varying = getIf<Varying>())
+    return varying->type;
   if (is<Expr>())
     return DType::I64;
   std::optional<Scalar> number = getNumber();

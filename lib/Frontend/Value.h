@@ -38,6 +38,14 @@ struct Tensor {
   bool isWeak() const { return strength != Strong; }
 };
 
+/// A number that depends on constants and on those given for parameters with no annotation.
+struct Varying {
+  /// In the NumberProgram.
+  unsigned step;
+  /// Bool, I64 or F64.
+  DType type;
+};
+
 class Value {
 public:
   // NOLINTBEGIN(google-explicit-constructor)
@@ -53,6 +61,7 @@ public:
   Value(DType value) : data(value) {}
   Value(Progression value) : data(value) {}
   Value(std::shared_ptr<const Sequence> value) : data(std::move(value)) {}
+  Value(Varying value) : data(value) {}
   Value(Tensor value) : data(value) {}
   Value(const Function *value) : data(value) {}
   // NOLINTEND(google-explicit-constructor)
@@ -86,7 +95,7 @@ public:
 
 private:
   std::variant<NoneValue, EllipsisValue, bool, int64_t, double, Expr, StringRef, DType, Progression,
-               std::shared_ptr<const Sequence>, Tensor, const Function *>
+               std::shared_ptr<const Sequence>, Varying, Tensor, const Function *>
       data;
 };
 

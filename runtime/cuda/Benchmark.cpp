@@ -20,7 +20,8 @@ namespace {
 /// Replays the steps of a call on rotating copies of its tensors.
 class Replayer {
 public:
-  Replayer(const Call &call, const LoadedPlan &loaded, Context &context, Stopwatch &stopwatch);
+  Replayer(const Call &call, const NumberProgram &numbers, const LoadedPlan &loaded,
+           Context &context, Stopwatch &stopwatch);
 
   SizeValues getSizes() const { return executable.getBinder().getSymbolValues(frame); }
   double timeCall();
@@ -44,9 +45,10 @@ private:
   std::optional<DeviceMemory> workspace;
 };
 
-Replayer::Replayer(const Call &call, const LoadedPlan &loaded, Context &context,
-                   Stopwatch &stopwatch)
+Replayer::Replayer(const Call &call, const NumberProgram &numbers, const LoadedPlan &loaded,
+                   Context &context, Stopwatch &stopwatch)
     : plan(loaded.plan), executable(call.definition, loaded, context), stopwatch(stopwatch) {
+  bindNumbers(numbers, call, frame);
   executable.getBinder().requireSizes(call, frame);
   executable.getBinder().bindBuffers(call, frame);
   workspace.emplace(context, executable.getWorkspaceBytes(frame));
@@ -206,7 +208,8 @@ BenchmarkText benchmark(const Call &call, CacheCounters &counters, CancelCheck c
                                           describeDevice(call.getDevice()));
   ContextScope scope(call.getDevice().index);
   std::optional<SlowWork> compiling(check);
-  Graph graph = specializeFirstCall(call);
+  NumberProgram numbers;
+  Graph graph = specializeFirstCall(call, &numbers);
   LoadedPlan loaded = compileAndLoad(call, graph, scope.get(), counters);
   compiling.reset();
 
@@ -215,7 +218,7 @@ BenchmarkText benchmark(const Call &call, CacheCounters &counters, CancelCheck c
   double seconds = 0;
   std::vector<Observed> observed;
   {
-    Replayer replayer(call, loaded, scope.get(), stopwatch);
+    Replayer replayer(call, numbers, loaded, scope.get(), stopwatch);
     sizes = replayer.getSizes();
     seconds = replayer.timeCall();
     bool isOneKernel = loaded.plan.steps.size() == 1 && loaded.kernels.size() == 1;

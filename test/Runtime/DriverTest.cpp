@@ -72,7 +72,10 @@ TEST_F(Driver, SkipsAnEmptyGrid) {
 TEST_F(Driver, WarmCallsLeaveTheHeapAlone) {
   if (!CountsAllocations)
     GTEST_SKIP() << "a sanitizer owns malloc";
+  Function decay = Function::fromSource("def f(x, step):\n  return x * (1 - 0.999**step)\n");
+  int step = 0;
   auto call = [&] {
+    decay.run({x, ++step}, {y}, stream);
     twice.run({x}, {y}, stream);
     twice.run({viewOf(x, 1, {200, 100}, {1, 300})}, {viewOf(y, 0, {200, 100})}, stream);
     twice.run({x}, {x}, stream);

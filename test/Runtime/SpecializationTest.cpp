@@ -56,6 +56,25 @@ TEST(Specialization, CountsHoldFor16BitRows) {
   EXPECT_LE(byLength.counters().compiles, 30U);
 }
 
+TEST(Specialization, ChangingNumbersCostOneCompileForEachOutcome) {
+  Function update = Function::fromSource("def update(x, rate, step, decay):\n"
+                                         "  x = x * decay if decay > 0 else x\n"
+                                         "  return x * (rate / (1 - 0.999**step))\n");
+  Tensor x = patterned({8});
+  for (int step = 1; step <= 100; ++step) {
+    double rate = 1.0 / step, decay = step % 2 ? 0 : step;
+    Floats expected = scaled(pattern(8), decay > 0 ? float(decay) : 1);
+    expected = scaled(expected, float(rate / (1 - std::pow(0.999, step))));
+    EXPECT_EQ(download(update({x, rate, step, decay})[0]), expected) << step;
+  }
+  EXPECT_EQ(update.counters().compiles, 2U);
+}
+
+TEST(Specialization, ALauncherHasItsCallsNumbersAsConstants) {
+  Function f = Function::fromSource("def f(x, rate):\n  return x * (rate + 1)\n");
+  EXPECT_NE(f.emit(TCC_OUTPUT_LAUNCHER, {patterned({8}), 76.5}).find("77.5f"), std::string::npos);
+}
+
 TEST(Specialization, KeepsOnlyTheLatestForTheHost) {
   Function f = Function::fromSource("def f(x, n: int):\n  return x + n\n");
   TensorView x(nullptr, DType::F32, {4}, Device::cpu());

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "tcc/Frontend/NumberProgram.h"
 #include "tcc/IR/Graph.h"
 
 namespace tcc {
@@ -16,7 +17,7 @@ struct Parameter {
     RuntimeScalar,
     /// An `int` or a `bool`, fixed at compile time.
     Constant,
-    /// Not annotated: a tensor if it is given one, else a scalar or a constant by its value.
+    /// Not annotated: a tensor if it is given one, else a number.
     Any,
   };
   std::string name;
@@ -42,6 +43,8 @@ struct Bindings {
   std::map<std::string, DType, std::less<>> types;
   /// Values of constant parameters, and of `Any` parameters that are no tensors.
   std::map<std::string, Scalar, std::less<>> constants;
+  /// Those of `constants` that the next call may change. Each is an I64 or an F64.
+  std::vector<std::string> varying;
   /// The extents of `...`. They become the examples of symbols named `batch0`, `batch1`, ...
   std::optional<SmallVector<int64_t, 4>> batch;
   /// Real arguments, by parameter name.
@@ -61,7 +64,8 @@ llvm::Error define(const Program &program, StringRef name, StringRef value, Bind
 
 /// Inlines and types the entry. Every size in the graph is symbolic, with an example where
 /// `bindings` gives one, and whatever was decided from an example is guarded. Its buffers are
-/// contiguous and aligned.
-Expected<Graph> elaborate(const Program &program, const Bindings &bindings);
+/// contiguous and aligned. With `numbers`, the graph may serve other values of `bindings.varying`.
+Expected<Graph> elaborate(const Program &program, const Bindings &bindings,
+                          NumberProgram *numbers = nullptr);
 
 } // namespace tcc

@@ -135,6 +135,8 @@ static Values expandKey(GraphBuilder &b, const Tensor &x, const Value &key) {
 }
 
 Tensor indexTensor(GraphBuilder &b, const Tensor &x, const Value &key) {
+  if (const auto *varying = key.getIf<Varying>(); varying && x.pair)
+    b.varyings.needConstant(*varying);
   const auto *literal = key.getIf<int64_t>();
   if (x.pair && literal && (*literal == 0 || *literal == 1))
     failPair();

@@ -106,7 +106,7 @@ static NodeId padding(const Call &call, const Tensor &x) {
   if (!value.getType() || (value.getStrong() && !b.shapeOf(*value.getStrong()).empty()))
     failKind(b, value, call.what(2), "a number",
              value.is<StringRef>() ? "pad only fills with a constant: write 'value=...'" : "");
-  checkFits(value, x.type);
+  checkFits(b, value, x.type);
   std::optional<Scalar> number = value.getNumber();
   bool isExact = number && castTo(castTo(*number, x.type), number->type) == *number;
   if (!isFloat(x.type) && isFloat(*value.getType()) && !isExact)

@@ -58,7 +58,7 @@ static Value full(const Call &call) {
   if (!call[1].getType() || (call[1].getStrong() && !b.shapeOf(*call[1].getStrong()).empty()))
     failKind(b, call[1], call.what(1), "a number", "to repeat a tensor, use 'broadcast_to'");
   DType type = call[2].isNone() ? DType::F32 : call.type(2);
-  checkFits(call[1], type);
+  checkFits(b, call[1], type);
   NodeId value = toNode(b, call[1], type);
   return Tensor{b.broadcast(call[2].isNone() ? value : b.fixType(value), shape), type};
 }

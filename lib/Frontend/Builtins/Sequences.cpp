@@ -77,6 +77,8 @@ static bool areEqual(GraphBuilder &b, const Value &x, const Value &y) {
 }
 
 static bool areIdentical(GraphBuilder &b, const Value &x, const Value &y) {
+  if (x.is<Varying>() || y.is<Varying>())
+    return x.getType() == y.getType() && !x.is<Tensor>() && !y.is<Tensor>() && areEqual(b, x, y);
   if (!x.hasSameKind(y))
     return false;
   const auto *tensor = x.getIf<Tensor>();
@@ -94,7 +96,7 @@ static std::optional<Value> combineSequences(GraphBuilder &b, Op op, const Value
   }
   const Value &count = p ? right : left;
   const Sequence *part = p ? p : q;
-  if (op != Op::Mul || !part || !count.getSize())
+  if (op != Op::Mul || !part || (!count.getSize() && !count.is<Varying>()))
     return std::nullopt;
   uint64_t times = std::max<int64_t>(toInteger(b, count, "repeating a sequence"), 0);
   if (part->items.empty())
@@ -148,6 +150,8 @@ static Value truncate(const Call &call) {
     fail("TX has no 'int' of a tensor", "write 'x.to(i32)'");
   if (call[0].getSize())
     return call[0];
+  if (const auto *varying = call[0].getIf<Varying>())
+    return call.b.varyings.truncate(*varying, DType::I64);
   Scalar number = toNumber(call.b, call[0], "int");
   if (!(number.real >= -0x1p63 && number.real < 0x1p63))
     fail(IntegerMessage);
