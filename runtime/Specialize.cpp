@@ -173,11 +173,12 @@ void SizeHistory::bakeSteadySizes(Graph &graph) {
       continue;
     // 0 and 1 change what a program is, and say nothing of how its sizes vary.
     bool isDegenerate = example->second <= 1;
+    size_t mostValues = isLeading(graph, symbol) ? 1 : MostWidths;
     std::lock_guard lock(mutex);
     std::set<int64_t> &seen = values[symbol.name];
     if (!isDegenerate && seen.size() <= MostWidths)
       seen.insert(example->second);
-    if (isDegenerate || seen.size() <= (isLeading(graph, symbol) ? 1 : MostWidths))
+    if (isDegenerate || seen.size() <= mostValues)
       steady.push_back(symbol.name);
   }
   bakeSizes(graph, steady);
