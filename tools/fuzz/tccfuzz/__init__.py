@@ -1,1 +1,1 @@
-"""Differential testing: random valid programs, run as kernels and by the reference."""
+"""Differential testing: random valid programs, run as kernels and checked element by element."""

@@ -1,5 +1,6 @@
-"""Runs random TX programs as generated kernels and on the reference interpreter, and prints a
-reduced program for each kind of disagreement. A seed always gives the same program."""
+"""Runs random TX programs as generated kernels, compares them with the reference interpreter or
+with NumPy, and prints a reduced program for each kind of disagreement. A seed always gives the
+same program."""
 
 from __future__ import annotations
 

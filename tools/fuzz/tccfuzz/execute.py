@@ -1,4 +1,4 @@
-"""Runs one program on the reference and on the device under test, and compares."""
+"""Runs one program on the device under test, and compares with the reference or the oracle."""
 
 from __future__ import annotations
 
@@ -7,22 +7,20 @@ import ctypes
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import tccrt
 
+from . import oracle
+from .bounds import Bounds
+from .operations import SCALARS
 from .program import DENSE, TILED, Input, Program
-from .values import NARROW, SMALLEST, ULP, Value
+from .values import NARROW, NUMPY_TYPES, SMALLEST, ULP, Unsuitable, Value
 
-NUMPY_TYPES: dict[str, Any] = {
-    "bool": np.bool_, "i8": np.int8, "u8": np.uint8, "i32": np.int32, "i64": np.int64,
-    "f8e4m3": ml_dtypes.float8_e4m3fn, "f8e5m2": ml_dtypes.float8_e5m2, "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64,
-}  # fmt: skip
 #: Bytes around each tensor that no kernel may write, and what they hold.
 MARGIN, UNTOUCHED = 256, 0x5A
 PASSED, SKIPPED, FAILED = "passed", "skipped", "failed"
@@ -85,6 +83,11 @@ class Buffer:
         strides = [stride // self.array.itemsize for stride in self.array.strides]
         return tccrt.view(base + offset, device, self.dtype, self.shape, strides)
 
+    def read(self) -> Any:
+        if self.dtype == "bool":
+            return self.array.view(np.uint8) != 0
+        return self.array.astype(np.float64) if self.dtype in ULP else self.array
+
     def was_overrun(self) -> bool:
         expected = np.full_like(self.bytes, UNTOUCHED)
         bits = f"u{self.array.itemsize}"
@@ -94,7 +97,12 @@ class Buffer:
 
 def draw(spec: Input, value: Value, seed: Sequence[int]) -> Buffer:
     random, shape = np.random.default_rng(seed), [extent.size for extent in value.shape]
-    if value.is_float:
+    if spec.draw:
+        names = {
+            name: partial(getattr(random, name), size=shape) for name in ("uniform", "integers")
+        }
+        data = np.asarray(eval(spec.draw, {"np": np, "shape": shape, **names}))
+    elif value.is_float:
         data = np.asarray(random.integers(-16, 17, shape) / 4)
     else:
         low, high = {"bool": (0, 2), "u8": (0, 9)}.get(spec.dtype, (-4, 5))
@@ -106,24 +114,31 @@ def draw(spec: Input, value: Value, seed: Sequence[int]) -> Buffer:
     return buffer
 
 
-def draw_inputs(program: Program, values: dict[int, Value]) -> list[Buffer]:
+def draw_inputs(program: Program) -> list[Buffer]:
+    values = program.values()
     return [draw(spec, values[i], (program.seed, i)) for i, spec in program.inputs().items()]
 
 
-def compare(got: Any, want: Any, value: Value) -> None:
-    if value.is_float:
-        got, want = got.astype(np.float64), want.astype(np.float64)
-        relative = value.relative + ULP[value.dtype] * (1 + value.relative)
-        absolute = 1.5 * value.error + SMALLEST[value.dtype]
-        rtol, atol = (1.2 * relative, absolute) if value.slack else (0, 0)
-        wrong = ~np.isclose(got, want, rtol, atol, equal_nan=True)
-    else:
-        wrong = got != want
+def vary_true_bytes(buffer: Buffer, seed: int) -> None:
+    if buffer.dtype == "bool":
+        others = np.random.default_rng(seed).choice([1, 2, 128, 254, 255], buffer.shape)
+        buffer.array.view(np.uint8)[...] = buffer.array * others
+
+
+def within_tolerance(want: Buffer, value: Value) -> Bounds:
+    exact = Bounds.of(want.read(), want.dtype)
+    if not value.is_float or not value.slack:
+        return exact
+    relative = value.relative + ULP[value.dtype] * (1 + value.relative)
+    return exact.widened(1.2 * relative, 1.5 * value.error + SMALLEST[value.dtype])
+
+
+def refuse(wrong: Any, what: str, got: Any, want: Bounds) -> None:
     if wrong.any():
         at = tuple(int(i) for i in np.argwhere(wrong)[0])
         raise Mismatch(
-            f"wrong values\n{wrong.sum()} of {wrong.size}; at {at} got {got[at]}, "
-            f"expected {want[at]} within {value.slack:.2g}"
+            f"{what}\n{wrong.sum()} of {wrong.size}; at {at} got {got[at]}, "
+            f"expected from {want.low[at]} to {want.high[at]}"
         )
 
 
@@ -160,26 +175,51 @@ class Executor:
 
     def emit(self, program: Program, output: int) -> bytes:
         # Nothing is read through these addresses. Only their alignment counts.
-        buffers = draw_inputs(program, program.values())
+        buffers = draw_inputs(program)
         call = tccrt.make_call([b.describe(self.device, b.bytes.ctypes.data) for b in buffers])
         return self.compile(program).emit(call, output)
 
-    def check(self, function: tccrt.Function, program: Program) -> None:
+    def expect(self, program: Program) -> list[Bounds]:
+        """From NumPy for a formula, and else from the reference interpreter."""
+        inputs = draw_inputs(program)
+        if program.is_formula:
+            given = {
+                f"v{i}": Bounds.of(x.read(), x.dtype) for i, x in zip(program.inputs(), inputs)
+            }
+            arguments = {**SCALARS, **program.sizes, **given}
+            return oracle.evaluate(program.body(), arguments, [f"v{i}" for i in program.results])
         values, rough = program.values(), program.values(approximate=True)
-        inputs, returned = draw_inputs(program, values), [values[i] for i in program.results]
-        specs = [(value.dtype, [extent.size for extent in value.shape]) for value in returned]
-        expected = [Buffer(*spec, DENSE) for spec in specs]
-        self.run(tccrt.Function(self.library, program.source()), "cpu", inputs, expected)
+        returned = [(rough if values[i].dtype in NARROW else values)[i] for i in program.results]
+        results = [Buffer(x.dtype, [extent.size for extent in x.shape], DENSE) for x in returned]
+        self.run(tccrt.Function(self.library, program.source()), "cpu", inputs, results)
+        return [within_tolerance(*pair) for pair in zip(results, returned)]
 
-        results = [Buffer(*spec, program.result_layout) for spec in specs]
-        for buffer in inputs if program.in_place else []:
-            if (buffer.dtype, list(buffer.shape)) == specs[0] and buffer.layout != "repeated":
+    def observe(
+        self, function: tccrt.Function, program: Program, expected: list[Bounds]
+    ) -> list[Any]:
+        inputs = draw_inputs(program)
+        results = [Buffer(x.dtype, np.shape(x.low), program.result_layout) for x in expected]
+        for buffer in inputs:
+            vary_true_bytes(buffer, program.seed)
+            fits = (buffer.dtype, buffer.shape) == (results[0].dtype, results[0].shape)
+            if program.in_place and fits and buffer.layout != "repeated":
                 results[0] = buffer
         self.run(function, self.device, inputs, results)
-        for position, got, want in zip(program.results, results, expected):
-            if got.was_overrun():
-                raise Mismatch("memory outside a result was written")
-            compare(got.array, want.array, (rough if got.dtype in NARROW else values)[position])
+        if any(result.was_overrun() for result in results):
+            raise Mismatch("memory outside a result was written")
+        return [result.read() for result in results]
+
+    def check(self, function: tccrt.Function, program: Program) -> None:
+        expected = self.expect(program)
+        fused = unfused = self.observe(function, program, expected)
+        if program.also_unfused:
+            apart = self.compile(replace(program, settings=(*program.settings, "fuse=0")))
+            unfused = self.observe(apart, program, expected)
+        for got, other, want in zip(fused, unfused, expected):
+            differs = (np.isfinite(got) != np.isfinite(other)) & ~want.may_overflow
+            refuse(differs, "fusion changes what is finite", got, want)
+            refuse(~want.holds(got), "wrong values", got, want)
+            refuse(~want.holds(other), "wrong values with fuse=0", other, want)
 
     def judge(self, program: Program) -> Verdict:
         try:
@@ -191,6 +231,8 @@ class Executor:
                 self.emit(program, tccrt.OUTPUT_CUBIN)
         except Mismatch as error:
             return Verdict(FAILED, str(error))
+        except Unsuitable as error:
+            return Verdict(FAILED, f"the oracle cannot evaluate it: {error}")
         except tccrt.TccError as error:
             forced = any("=" in word and word not in TILED for word in program.settings)
             unbound = tccrt.NO_SPECIALIZE in program.settings
@@ -215,4 +257,4 @@ class Executor:
                 )
                 forced.append(f"{name}={random.choice(others)}")
             forced += [f"{name}={random.choice(g)}" for g in ALTERNATIVES if value in g]
-        return replace(program, settings=program.settings + tuple(forced))
+        return replace(program, settings=program.settings + tuple(forced), also_unfused=False)

@@ -9,6 +9,7 @@ from random import Random
 from tccrt import DTYPES, NO_SPECIALIZE
 
 from .attention import HEAD_SIZES, KEY_COUNTS, QUERY_COUNTS
+from .formulas import Chain, Doubles, Gathers
 from .operations import OPERATIONS
 from .program import (
     DENSE,
@@ -110,6 +111,13 @@ class Generator:
         return position
 
     def pick_partner(self, kind: str, operands: list[int]) -> int:
+        if kind == "twin":
+            return self.add(self.steps[operands[-1]])
+        if kind == "fine":  # With every bit of the significand in use, so that products round.
+            x = self.values[operands[0]]
+            draw = f"np.random.default_rng({len(self.steps)}).uniform(-4, 4, shape)"
+            shape = tuple(self.partner_shape("broadcast", x, x))
+            return self.add(Input("f64" if x.dtype == "f64" else "f32", shape, draw=draw))
         if self.random.random() < 0.6:
             return self.random.choice([self.pick_value(), self.random.randrange(len(self.values))])
         x, previous = self.values[operands[0]], self.values[operands[-1]]
@@ -167,9 +175,25 @@ def add_calls(program: Program, random: Random) -> Program:
     return program
 
 
+def generate_formula(seed: int, random: Random) -> Program:
+    formula = random.choices([Chain, Doubles, Gathers], [6, 1, 1])[0](random)
+    results = formula.draw()
+    return Program(
+        seed,
+        formula.sizes,
+        tuple(formula.steps),
+        tuple(results),
+        settings=(NO_SPECIALIZE,) * (random.random() < 0.2) + TILED * (seed % 2),
+        arch=random.choice(ARCHES),
+        also_unfused=True,
+    )
+
+
 def generate(seed: int, large: bool, attention: bool) -> Program:
     generator = Generator(seed, large)
     random = generator.random
+    if not large and not attention and random.random() < 0.4:
+        return generate_formula(seed, random)
     if attention:
         made, more = [generator.add_attention()], random.choice([0, 0, 1, 3])
     else:
@@ -188,5 +212,6 @@ def generate(seed: int, large: bool, attention: bool) -> Program:
         arch=random.choice(ARCHES),
         result_layout=generator.pick_layout(0.1).replace("repeated", DENSE),
         in_place=random.random() < 0.15,
+        also_unfused=random.random() < 0.1,
     )
     return add_calls(program, random) if program.sizes and random.random() < 0.15 else program

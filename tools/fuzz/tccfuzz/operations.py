@@ -28,8 +28,8 @@ from .values import (
     unit,
 )
 
-#: A run-time scalar, which the programs that use it have as a parameter with a default.
-SCALAR, SCALAR_VALUE = "factor", 0.75
+#: Run-time scalars, which the programs that use them have as parameters with these defaults.
+SCALARS = {"factor": 0.75, "dt": 0.1, "tiny": 1e-8, "huge": 1e5, "steps": 7}
 
 
 class Choices(Random):
@@ -110,10 +110,11 @@ def binary(choices: Choices, a: Value, b: Value) -> Value:
 
 @operation(3)
 def with_scalar(choices: Choices, x: Value) -> Value:
-    number = choices.choice([1, 2, 3, 0.5, SCALAR_VALUE, -1.5, 0.1])
+    number = choices.choice([1, 2, 3, 0.5, SCALARS["factor"], -1.5, 0.1])
     dtype = real(x.dtype) if isinstance(number, float) else x.dtype
     grid = {0.1: 0}.get(number, 1 if isinstance(number, int) else 0.25)
-    scalar = Value(SCALAR if number == SCALAR_VALUE else str(number), dtype, (), abs(number), grid)
+    code = "factor" if number == SCALARS["factor"] else str(number)
+    scalar = Value(code, dtype, (), abs(number), grid)
     return arithmetic(choices.choice("+-*"), *choices.sample([x, scalar], 2))
 
 
@@ -452,10 +453,13 @@ def pad_or_mask(choices: Choices, x: Value) -> Value:
 @operation(4, "indices")
 def gather(choices: Choices, x: Value, ids: Value) -> Value:
     require(ids.dtype in INTEGERS and ids.dtype != "bool")
-    x = replace(x, may_be_nan=True)
+    fill = choices.choice(["", ", fill_value=True"])
+    bound = max(x.bound, 1) if fill or x.is_float else INTEGERS[x.dtype]
+    x = replace(x, bound=bound, grid=min(x.grid, 1), may_be_nan=not fill)
     differing = [i for i, (a, b) in enumerate(zip(x.shape, ids.shape)) if a != b]
     if x.rank == ids.rank and len(differing) <= 1:
         axis = differing[0] if differing else choices.axis(x)
-        return x.moved(f"take_along_axis({x}, {ids}, axis={axis})", ids.shape)
+        return x.moved(f"take_along_axis({x}, {ids}, axis={axis}{fill})", ids.shape)
     axis = choices.axis(x)
-    return x.moved(f"take({x}, {ids}, axis={axis})", with_extent(x.shape, axis, *ids.shape))
+    shape = with_extent(x.shape, axis, *ids.shape)
+    return x.moved(f"take({x}, {ids}, axis={axis}{fill})", shape)

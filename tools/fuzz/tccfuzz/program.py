@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .operations import OPERATIONS, SCALAR, SCALAR_VALUE, Choices
-from .values import Extent, Value, count, require
+from . import attention, identities  # noqa: F401 (they add to OPERATIONS)
+from .operations import OPERATIONS, SCALARS, Choices
+from .values import Extent, Value, count, require, unit
 
 DENSE = "dense"
 LAYOUTS = ("offset", "padded", "transposed", "reversed", "strided", "repeated")
@@ -21,6 +23,8 @@ class Input:
     shape: tuple[str, ...]
     layout: str = DENSE
     has_nan: bool = False
+    #: In NumPy, as in an acceptance case. Without it, the elements are small multiples of 1/4.
+    draw: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,21 +35,33 @@ class Apply:
     seed: int
 
 
-Step = Input | Apply
+@dataclass(frozen=True)
+class Line:
+    """A step of a formula. Nothing is known of its value until the oracle has the inputs."""
+
+    template: str
+    operands: tuple[int, ...]
+
+
+Step = Input | Apply | Line
 
 
 def evaluate_step(
     step: Step, earlier: Sequence[Value], sizes: Mapping[str, int], approximate: bool = False
 ) -> Value:
     """`earlier` holds the values of the steps before, each as its variable."""
+    if isinstance(step, Line):
+        return Value(step.template.format(*(earlier[i] for i in step.operands)), "", (), 0)
     if isinstance(step, Input):
         shape = tuple(Extent.parse(text, sizes) for text in step.shape)
         value = Value("", step.dtype, shape, 8 if step.dtype == "u8" else 4)
         value = replace(value, grid=0.25 if value.is_float else 1, may_be_nan=step.has_nan)
+        if step.draw:
+            value = replace(value, grid=0, error=4 * unit(step.dtype), draw=step.draw)
     else:
         operands = [earlier[i] for i in step.operands]
         value = OPERATIONS[step.operation].build(Choices(step.seed, approximate), *operands)
-        value = replace(value, may_be_nan=any(x.may_be_nan for x in (value, *operands)))
+        value = replace(value, draw="", may_be_nan=any(x.may_be_nan for x in (value, *operands)))
     require(value.rank <= MAX_RANK and count(value.shape) <= MAX_ELEMENTS)
     require(all(extent.size >= 0 for extent in value.shape))
     require(not value.is_float or value.bound <= (6e4 if value.dtype == "f16" else 1e9))
@@ -68,8 +84,14 @@ class Program:
     result_layout: str = DENSE
     #: Whether the first result overwrites an input, if one has its type and shape.
     in_place: bool = False
+    #: Whether it also runs with `fuse=0`.
+    also_unfused: bool = False
     #: Changes to `sizes` for further calls of the same function, which may reuse its kernels.
     later_sizes: tuple[Mapping[str, int], ...] = ()
+
+    @property
+    def is_formula(self) -> bool:
+        return any(isinstance(step, Line) for step in self.steps)
 
     def calls(self) -> list[Program]:
         """Raises Unsuitable unless the program reads the same at all its sizes."""
@@ -80,7 +102,7 @@ class Program:
     def live_steps(self) -> list[int]:
         live = set(self.results)
         for position, step in reversed(list(enumerate(self.steps))):
-            if position in live and isinstance(step, Apply):
+            if position in live and not isinstance(step, Input):
                 live.update(step.operands)
         # A symbol has to stand alone in some parameter, even one that is otherwise unused.
         shapes = {i: step.shape for i, step in enumerate(self.steps) if isinstance(step, Input)}
@@ -101,14 +123,19 @@ class Program:
             variables[i] = as_variable(values[i], i)
         return values
 
-    def source(self) -> str:
+    def body(self) -> list[str]:
         inputs = self.inputs()
+        return [f"v{i} = {value}" for i, value in self.values().items() if i not in inputs]
+
+    def source(self) -> str:
+        inputs, lines = self.inputs(), self.body()
         parameters = [f"v{i}: {x.dtype}[{', '.join(x.shape) or '()'}]" for i, x in inputs.items()]
-        lines = [f"    v{i} = {value}" for i, value in self.values().items() if i not in inputs]
-        if SCALAR in "".join(lines):
-            parameters.append(f"{SCALAR}: f32 = {SCALAR_VALUE}")
-        lines.insert(0, f"def f({', '.join(parameters)}):")
-        return "\n".join([*lines, f"    return {', '.join(f'v{i}' for i in self.results)}\n"])
+        words = re.findall(r"\w+", " ".join(lines))
+        for name, value in SCALARS.items():
+            if name in words:
+                parameters.append(f"{name}: {'i32' if type(value) is int else 'float'} = {value}")
+        lines.append(f"return {', '.join(f'v{i}' for i in self.results)}")
+        return f"def f({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
 
     def describe(self) -> str:
         """An acceptance case, with notes on how it was run."""
@@ -127,6 +154,7 @@ class Program:
             "flags": " ".join(flags),
             "memory": ", ".join(layouts),
             "NaN in": ", ".join(with_nan),
+            **{f"input v{i}": x.draw for i, x in self.inputs().items()},
         }
         header = "".join(f"# {name}: {text}\n" for name, text in notes.items() if text)
         return checks + header + source

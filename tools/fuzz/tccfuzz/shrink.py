@@ -18,7 +18,7 @@ def bypass(program: Program, old: int, new: int) -> Program:
         return tuple(new if position == old else position for position in positions)
 
     steps = tuple(
-        replace(step, operands=redirect(step.operands)) if isinstance(step, Apply) else step
+        step if isinstance(step, Input) else replace(step, operands=redirect(step.operands))
         for step in program.steps
     )
     return replace(program, steps=steps, results=redirect(program.results))
@@ -30,11 +30,12 @@ def edits(program: Program) -> Iterator[Program]:
         yield replace(program, results=program.results[:i] + program.results[i + 1 :])
     for position, value in reversed(program.values().items()):
         step = program.steps[position]
-        if isinstance(step, Apply):
+        if not isinstance(step, Input):
             yield from (bypass(program, position, operand) for operand in step.operands)
+        if isinstance(step, Apply):
             shape = tuple(extent.text for extent in value.shape)
             yield with_step(program, position, Input(value.dtype, shape))
-        else:
+        if isinstance(step, Input):
             yield with_step(program, position, replace(step, layout=DENSE))
             yield with_step(program, position, replace(step, has_nan=False))
             yield with_step(program, position, replace(step, dtype="f32"))

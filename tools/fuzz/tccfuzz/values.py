@@ -12,8 +12,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import ml_dtypes
+import numpy as np
+
 from tccrt import DTYPES
 
+NUMPY_TYPES: dict[str, Any] = {
+    "bool": np.bool_, "i8": np.int8, "u8": np.uint8, "i32": np.int32, "i64": np.int64,
+    "f8e4m3": ml_dtypes.float8_e4m3fn, "f8e5m2": ml_dtypes.float8_e5m2, "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64,
+}  # fmt: skip
 INTEGERS = {"bool": 1, "i8": 128, "u8": 255, "i32": 2**31, "i64": 2**63}
 #: One unit in the last place, as a share of the value.
 ULP = {"f8e4m3": 2**-3, "f8e5m2": 2**-2, "f16": 2**-10, "bf16": 2**-7, "f32": 2**-23, "f64": 2**-52}
@@ -92,6 +100,8 @@ class Value:
     error: float = 0
     relative: float = 0
     may_be_nan: bool = False
+    #: Of an input that is not drawn as usual. Inputs that are drawn alike are equal.
+    draw: str = ""
 
     def __str__(self) -> str:
         return self.code
