@@ -180,6 +180,26 @@ def test_attention_gives_zero_for_a_row_that_is_masked_out(dtype):
     assert not actual[0][:, :, 3].any() and not left_over(reports)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_whole_results_do_not_fall_short(dtype):
+    def f(n, tens, twos):
+        exact = tens.log10(), twos.log2(), n.exp2(), (n * n).sqrt(), (1 / twos).reciprocal()
+        return [y.floor() for y in exact]
+
+    n = torch.arange(11, dtype=dtype, device=DEVICE)
+    tens, twos = (tensor([base**i for i in range(11)], dtype) for base in (10.0, 2.0))
+    assert_close(compiled(f, [])(n, tens, twos), [n, n, twos, n, twos], rtol=0, atol=0)
+
+
+def test_f64_keeps_all_the_bits_of_numbers_and_integers():
+    def f(x, i, scale):
+        n = x.shape[0]
+        return [x * scale, x / n * 0.1, x + i, x * (n / 7), x.clamp(max=0.1), F.leaky_relu(x, 0.3)]
+
+    x, i = tensor([1, -1, 0.5], torch.float64), tensor([(1 << 40) + 1, 3, -5])
+    assert_close(compiled(f, [], dynamic=True)(x, i, 0.1), f(x, i, 0.1), rtol=1e-15, atol=0)
+
+
 def test_a_wide_mask_is_not_narrowed():
     q, mask = random(1, 2, 16, 16, dtype=torch.float16), torch.zeros(16, 16, device=DEVICE)
     mask[3], mask[4, :8], mask[5], mask[5, 2] = -1e9, 1e5, 4096, 4097

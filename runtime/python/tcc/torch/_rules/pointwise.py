@@ -48,14 +48,15 @@ def _by_form(form: str) -> Callable[..., str]:
     return lambda w, *operands: _arithmetic(w, form, *operands)
 
 
-_NAMESAKES = "sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf sigmoid silu mish relu abs"
+_NAMESAKES = """
+    abs cos erf exp exp2 expm1 log log10 log1p log2 mish relu rsqrt sigmoid silu sin sqrt tanh
+"""
 for _name in _NAMESAKES.split():
     RULES[getattr(aten, _name)] = _by_form(_name + "({})")
 
 for _operator, _form in {
     aten.neg: "-{}",
     aten.reciprocal: "1 / {}",
-    aten.log10: f"log({{}}) * {1 / math.log(10)}",
     aten.maximum: "maximum({}, {})",
     aten.minimum: "minimum({}, {})",
     aten.max.other: "maximum({}, {})",
