@@ -258,6 +258,9 @@ def test_where_pytorchs_decompositions_differ_from_its_kernels():
     x = tensor([math.nan, 2.0]).requires_grad_()
     gradients = (torch.autograd.grad(f(x), x) for f in (compiled(loss, []), loss))
     assert_close(*gradients, equal_nan=True)
+    x = tensor(1.0, torch.float64).requires_grad_()
+    gradients = (torch.autograd.grad(f(x), x) for f in (compiled(F.hardsigmoid, []), F.hardsigmoid))
+    assert_close(*gradients, rtol=0, atol=0)
 
 
 def test_a_size_that_the_trace_only_guessed():

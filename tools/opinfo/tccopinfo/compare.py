@@ -1,5 +1,6 @@
 """How one run's results differ from eager's."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ def _values(tensor: Any) -> Any:
     return torch.view_as_real(dense) if dense.is_complex() else dense
 
 
-def _wrong_values(actual: Any, eager: Any, exact: Callable[[], Any]) -> str:
+def _wrong_values(actual: Any, eager: Any, exact: Callable[[], Any], terms: list[Any]) -> str:
     """A float may be near eager's, or as near to the result in f64 as a few times eager's worst."""
     actual, eager = _values(actual), _values(eager)
     if eager.dtype not in TOLERANCES:
@@ -35,6 +36,11 @@ def _wrong_values(actual: Any, eager: Any, exact: Callable[[], Any]) -> str:
             worst = (eager - truth).abs().nan_to_num(0, 0).max().item()
             for near in (truth, truth.to(eager.dtype).double()):
                 right |= torch.isclose(actual.double(), near, rtol, atol + 4 * worst, True)
+        if not right.all() and eager.itemsize == 2:
+            # Two terms that eager rounds alike cancel. tcc may have kept one of them in f32.
+            sizes = (_values(term).double().abs().nan_to_num(0, 0).max().item() for term in terms)
+            rounding = max(sizes, default=0) * torch.finfo(eager.dtype).eps / 2
+            right |= (eager == 0) & (actual.abs() <= rounding)
     if right.all():
         return ""
     wrong = ~right
@@ -50,9 +56,17 @@ def _layout(tensor: Any) -> Any:
 
 
 def differences(
-    actual: Results, eager: Results, exact: Callable[[], Results], *, has_values: bool
+    actual: Results,
+    eager: Results,
+    exact: Callable[[], Results],
+    terms: list[Any],
+    *,
+    has_values: bool,
 ) -> dict[str, str]:
-    """A message for each aspect of each result that differs. `exact` is eager's run in f64."""
+    """A message for each aspect of each result that differs.
+
+    `exact` is eager's run in f64, and `terms` are the tensors that eager added or subtracted.
+    """
     found = {}
     for name, expected in eager.items():
         given = actual.get(name)
@@ -65,8 +79,7 @@ def differences(
             # Autograd promises no layout for a gradient.
             if not name.startswith("gradient") and _layout(given) != _layout(expected):
                 found[f"the layout of {name}"] = f"{_layout(given)}, not {_layout(expected)}"
-            if has_values and (
-                wrong := _wrong_values(given, expected, lambda name=name: exact().get(name))  # type: ignore[misc]
-            ):
+            truth = functools.partial(lambda name: exact().get(name), name)
+            if has_values and (wrong := _wrong_values(given, expected, truth, terms)):
                 found[f"the values of {name}"] = wrong
     return found

@@ -28,9 +28,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.operators: set[str] = set()
+        self.terms: list[Any] = []
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.operators.add(str(operator))
+        if operator in (torch.ops.aten.add.Tensor, torch.ops.aten.sub.Tensor):
+            self.terms += [x for x in args if isinstance(x, torch.Tensor) and x.numel()]
         return operator(*args, **(kwargs or {}))
 
 
@@ -174,7 +177,7 @@ class Judge:
             except Exception as error:
                 return {"it raises": _describe(error)}
             has_values = not UNINITIALISED.fullmatch(case.operator)
-            return differences(actual, eager, exact, has_values=has_values)
+            return differences(actual, eager, exact, recorder.terms, has_values=has_values)
 
         reports: list[tcc.torch.Report] = []
         options = {"report": reports.append, "device": self.options.device.replace("cuda", "cpu")}

@@ -40,9 +40,16 @@ def _hardtanh_backward(decompose: Any, gradient: Any, x: Any, *bounds: Any, **kw
     return decompose(gradient, x.float() if x.dtype in HALVES else x, *bounds, **kwargs)
 
 
+def _hardsigmoid_backward(decompose: Any, gradient: Any, *args: Any, **kwargs: Any) -> Any:
+    """The CPU's kernel has its slope in f32."""
+    is_wide = gradient.dtype == torch.float64
+    return NotImplemented if is_wide else decompose(gradient, *args, **kwargs)
+
+
 # Where PyTorch's decomposition is not quite what its kernel does.
 _AMENDED: dict[Any, Callable[..., Any]] = {
     aten.linspace: _linspace,
+    aten.hardsigmoid_backward: _hardsigmoid_backward,
     aten.hardtanh_backward: _hardtanh_backward,
 }
 
