@@ -20,6 +20,8 @@ from .values import INTEGERS, NARROW, NUMPY_TYPES, ULP, promote, require
 WEAK = "weak"
 #: The error of a quotient or a real function, in units in the last place.
 FUNCTION_ULPS = 16
+#: How large an attention's weights may be before it divides them by their sum.
+LAZY_MAXIMUM = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,14 +194,14 @@ def accumulated(exact: Bounds, size: Any, ulps: float) -> Bounds:
 
 
 def matmul_operand(x: Bounds, dtype: str, axis: int) -> Bounds:
-    """It may be rounded before a factor is applied, which must not change what overflows and which
-    rows vanish."""
+    """It may be rounded before a factor of its row is applied, but that hides no overflow."""
     result = cast(replace(x, unrounded=None), dtype)
     if not x.computed or dtype not in ("f16", "bf16"):
         return result
-    peak = np.max(np.nan_to_num(result.magnitude, posinf=0), axis, keepdims=True)
+    peak = np.max(np.nan_to_num(x.magnitude, posinf=0), axis, keepdims=True)
     step = 2.0**-24 if dtype == "f16" else 2.0**-126
-    return result.widened(ULP[dtype], step * np.maximum(peak, peak > 0))
+    vanishes = peak * LAZY_MAXIMUM * x.low.shape[axis] < step / 2
+    return result.widened(ULP[dtype], step * np.maximum(peak, 1) * ~vanishes)
 
 
 def sum_products(a: Bounds, b: Bounds, dtype: str) -> tuple[Bounds, Any]:
@@ -223,13 +225,13 @@ def matmul(a: Bounds, b: Bounds, dtype: str | None = None) -> Bounds:
     result, size = sum_products(a, b, dtype or ("f32" if common.startswith("f8") else common))
     if common.startswith("f8"):  # Each of 128 terms may be cut to 13 bits.
         result = result.widened(0, size * 2**-6)
-    if a.computed and common == "f16":  # An attention only sees that its largest weight is too big.
+    if a.computed and common in ("f16", "bf16"):  # Weights that overflow may give inf or NaN.
         overflows = np.any(np.isinf(a.low) & (a.low == a.high), -1, keepdims=True)
         result = result.unless(np.any(np.isinf(a.magnitude), -1, keepdims=True))
         result = replace(result, overflows=overflows)
     if a.computed and common == "bf16":  # A limit in docs/attention.md: it sums, then divides.
-        largest = np.fmax(size, np.fmax.reduce(b.magnitude, -2, keepdims=True))
-        result = result.unless(largest * 1024 * a.low.shape[-1] > limits_of("f32").max.item())
+        largest = np.fmax(size, np.fmax.reduce(b.magnitude, -2, keepdims=True)) * LAZY_MAXIMUM
+        result = result.unless(largest * a.low.shape[-1] > limits_of("f32").max.item())
     if result.dtype != "bf16":
         return result
     return replace(result.widened(ULP["bf16"] / 2, 2.0**-133 * (size > 0)), unrounded=result)
