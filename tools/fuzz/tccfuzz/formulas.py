@@ -90,7 +90,7 @@ class Chain(Formula):
 
     def disturb(self, x: int, shape: tuple[str, str] | None = None, share: float = 0) -> int:
         while self.chance(max(share, self.disturbed_share)):
-            x = self.cast(x) if self.chance(0.5) else self.factor(x, shape)
+            x = self.cast(x) if self.chance(0.4) else self.factor(x, shape)
             share /= 3
         if self.inverses and not shape and self.chance(0.6):
             template, operands = self.inverses.pop()
@@ -107,18 +107,18 @@ class Chain(Formula):
     def factor(self, x: int, shape: tuple[str, str] | None) -> int:
         """A number, or one for each row or column. `shape` is that of a value beside the chain."""
         rows, columns = shape or (self.rows, self.columns)
-        dtype = self.random.choice(["f32", "f32", self.dtype])
-        size = self.random.choice([0.3, 200, 1e-8, 1e5, 1e-8, 1e5] if dtype != "f16" else [200])
-        size = self.random.choice(EXTREMES[dtype]) if self.chance(0.4) else size
-        sign, inverse = self.random.choice([("*", "/"), ("*", "/"), ("/", "*")])
-        if self.chance(0.3):
-            number = self.random.choice([f"{size:.1e}", f"{size:.1e}", "tiny", "huge"])
-            whole = number
-            operands: tuple[int, ...] = ()
-        else:
-            extents = self.random.choice([(columns,), (columns,), (rows, "1")])
+        dtype = self.dtype if self.chance(0.25) else "f32"
+        usual = (0.3, 200) if dtype == "f16" else (1e-8, 1e-8, 1e-8, 1e-8, 200, 1e5, 1e8)
+        size = self.random.choice(EXTREMES[dtype] if self.chance(0.3) else usual)
+        sign, inverse = ("*", "/") if self.chance(0.75) else ("/", "*")
+        operands: tuple[int, ...] = ()
+        number = whole = self.random.choice([f"{size:.1e}", f"{size:.1e}", "tiny", "huge"])
+        if self.chance(0.75):
+            extents = (columns,) if self.chance(0.75) else (rows, "1")
             operands = (self.input(dtype, f"uniform(0.5, 1) * {size:g}", *extents),)
             number, whole = "{1}", "amax({1})"
+        if self.chance(0.5):
+            return self.line(f"{{0}} {sign} {number} {inverse} {whole}", x, *operands)
         if self.chance(0.7):
             self.inverses.append((f"{{0}} {inverse} {whole}", operands))
         return self.line(f"{{0}} {sign} {number}", x, *operands)
@@ -150,7 +150,7 @@ class Chain(Formula):
 
     def softmax(self, x: int) -> int:
         if self.chance(0.6):
-            return self.disturb(self.line("softmax({0})", x), share=0.7)
+            return self.disturb(self.line("softmax({0})", x), share=0.85)
         shifted = self.disturb(self.line("{0} - amax({0}, -1, True)", x))
         e = self.line("exp({0})", shifted)
         total = self.disturb(self.line("sum({0}, -1, True)", self.disturb(e)), (self.rows, "1"))
