@@ -56,7 +56,12 @@ void GraphBuilder::spend(size_t steps) {
 }
 
 void GraphBuilder::countOperation(NodeId before) {
-  if (size() != before && ++operations > MaxOperations)
+  if (size() == before)
+    return;
+  const Node &last = nodes.back();
+  const bool onlyFixesType =
+      size() == before + 1 && last.kind == Node::Cast && last.type == nodes[last.operands[0]].type;
+  if (!onlyFixesType && ++operations > MaxOperations)
     failTooManyOperations();
 }
 

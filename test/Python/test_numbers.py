@@ -1,4 +1,4 @@
-"""Values that a rewrite, a fusion or a cheaper instruction could change, against their right ones."""
+"""Values that a rewrite, a fusion or a cheaper instruction could change."""
 
 import math
 
@@ -243,7 +243,7 @@ STEPS = torch.arange(1000, dtype=F64)
         ("(arange(N) / 7).to(f64)", STEPS / 7),
         ("u * sqrt(arange(N))[::-1]", STEPS.sqrt().flip(0)),
         ("u * mean(arange(N) * arange(N) % 7)", (STEPS * STEPS % 7).mean().expand(1000)),
-        ("u * where(arange(N) < 1, 0.1, 0.3)", torch.full_like(STEPS, 0.3).index_fill(0, STEPS[:1].long(), 0.1)),
+        ("u * where(arange(N) < 1, 0.1, 0.3)", STEPS.new_tensor([0.1] + [0.3] * 999)),
         ("where(arange(N) + 1e-9 > arange(N), u, 0)", torch.ones_like(STEPS)),
         ("u * full((N,), 0.1)", torch.full_like(STEPS, 0.1)),
         ("cat([u[:1], arange(1, N) * dt])", (STEPS * 0.1).index_fill(0, STEPS[:1].long(), 1)),

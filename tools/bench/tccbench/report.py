@@ -91,11 +91,12 @@ def extremes(
     if not ratios:
         return []
     mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+    median = statistics.median(ratio for ratio, _ in ratios)
     low, row = min(ratios, key=lambda pair: pair[0])
     count = f"{len(ratios)}" if len(ratios) == len(rows) else f"{len(ratios)} of {len(rows)}"
     return [
         f"- {what}, over {count} sizes: geometric mean {mean:{spec}}, "
-        f"lowest {low:{spec}} (`{row.workload} {row.size}`)."
+        f"median {median:{spec}}, lowest {low:{spec}} (`{row.workload} {row.size}`)."
     ]
 
 
