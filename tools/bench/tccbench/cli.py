@@ -54,6 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--peers", help=f"all, none, or some of {','.join(suites.PEERS)}; for tune, copy")
     add("-o", "--json", type=Path, default=ROOT / "build" / "bench.json", help="the results")
     add("--library", type=Path, default=tccrt.DEFAULT_LIBRARY)
+    add("--against", type=Path, metavar="LIBRARY", help="another build of tcc, timed in turns")
     add("--device", choices=("cpu", "sim"), default="sim", help="for dry-run")
     add("--docs", type=Path, default=ROOT / "docs", help="the folder that `report` rewrites")
     add("--budget", type=float, metavar="MS", help="replay each graph about this long (10; tune 5)")
@@ -80,9 +81,9 @@ def select_jobs(options: argparse.Namespace) -> list[Job]:
             job.case.inputs()  # Names a missing size before any GPU time is spent.
             default = DEFAULT_PEERS.get(job.suite, "all")
             wanted = parse_peers(options.peers or default)
-            selected.append(
-                dataclasses.replace(job, peers=tuple(p for p in job.peers if p in wanted))
-            )
+            peers = tuple(p for p in job.peers if p in wanted)
+            settings = job.settings + ((suites.OTHER_BUILD,) if options.against else ())
+            selected.append(dataclasses.replace(job, settings=settings, peers=peers))
     if not selected:
         raise ValueError("nothing to run")
     return selected
@@ -149,12 +150,14 @@ def benchmark(options: argparse.Namespace) -> bool:
         os.environ.update(TCC_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")
         warm_caches(jobs, Path(folder))
         budget = options.budget or (5 if jobs[0].suite == "tune" else 10)
-        settings = Settings(options.library, device, options.json, Path(folder), budget)
+        settings = Settings(
+            options.library, options.against, device, options.json, Path(folder), budget
+        )
         finished = supervise(jobs, settings, options.patience)
     results = Results.load(options.json)
     failures = report.list_failures(results)
     print(*report.summarize(results), *failures, f"Wrote {options.json}", sep="\n")
-    if finished and not (options.words or options.filter or options.peers):
+    if finished and not (options.words or options.filter or options.peers or options.against):
         report.rewrite_docs(results, options.docs)
     return finished and not failures
 

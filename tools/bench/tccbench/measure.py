@@ -23,7 +23,7 @@ from .formulas import FORMULAS
 from .peers import make_peer
 from .report import describe_timing
 from .results import TCC, Results, Row, Timing
-from .suites import COPY, Job, Settings
+from .suites import COPY, OTHER_BUILD, Job, Settings
 from .workloads import Case
 
 
@@ -91,6 +91,7 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.results = settings, Results.load(settings.output)
         self.library = tccrt.Library(settings.library)
+        self.other_library = tccrt.Library(settings.other_library or settings.library)
         self.on_gpu = settings.device == "cuda"
         self.compiled: dict[tuple[Case, str], Compiled] = {}
 
@@ -99,7 +100,9 @@ class Session:
             defines = [f"{name}={value}" for name, value in case.constants().items()]
             call = tensors.make_call(self.settings.device, tensors.describe_inputs(case))
             start = time.perf_counter()
-            function = tccrt.Function(self.library, case.path.read_text(), words.split(), defines)
+            is_other = words == OTHER_BUILD
+            library, choices = (self.other_library, "") if is_other else (self.library, words)
+            function = tccrt.Function(library, case.path.read_text(), choices.split(), defines)
             size = function.prepare(call)
             milliseconds = 1e3 * (time.perf_counter() - start)
             # Asked now, since explaining finds the same kernels in the cache.

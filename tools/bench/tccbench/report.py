@@ -26,6 +26,7 @@ from .suites import (
     FLEX,
     LIGER,
     MMA_SYNC,
+    OTHER_BUILD,
     RIVALS,
 )
 from .workloads import FAMILIES
@@ -113,6 +114,8 @@ def summarize(results: Results) -> list[str]:
     shapes = results.select("shapes")
     lines += extremes("Speed against cuBLAS on random bf16 matmuls", shapes, [EAGER], ".2f")
     lines += extremes("The same on `mma.sync`", shapes, [EAGER], ".2f", f"{TCC} {MMA_SYNC}")
+    compared = [row for row in results.rows if f"{TCC} {OTHER_BUILD}" in row.timings]
+    lines += extremes("Speed against the other build", compared, [f"{TCC} {OTHER_BUILD}"], ".3f")
     ours = [(row, row.timings[TCC]) for row in results.select("workloads") if TCC in row.timings]
     if known := [(row, n) for row, t in ours if (n := total(t, "spill_bytes")) is not None]:
         spilled = ", ".join(f"`{row.workload} {row.size}` ({n} B)" for row, n in known if n)

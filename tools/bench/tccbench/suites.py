@@ -28,6 +28,8 @@ PEER_LENGTHS = [8, 127, 1024, 4097, 16384, 50257, 262144]
 SHAPE_COUNT = 40
 LAYOUTS = sorted((Path(__file__).parents[1] / "matmul").glob("*.tx"))
 MMA_SYNC = "loop=mma"
+#: The setting that stands for the default schedule of the library that --against names.
+OTHER_BUILD = "other-build"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Job:
 @dataclass(frozen=True)
 class Settings:
     library: Path
+    other_library: Path | None
     #: `cuda`; or `cpu` or `sim`, to check without timing.
     device: str
     output: Path
