@@ -1,6 +1,7 @@
 // The weights are a product, rounded to 16 bits. A factor that moves out of that rounding changes
-// the size of what is rounded, which must neither cause nor hide an overflow. bf16 has the range of
-// f32, so only f16 needs care. There, one of two things must hold:
+// the size of what is rounded, which must neither cause nor hide an overflow. Factors for each key
+// meet each other before the exponential, so either their product is bounded or only one can exceed
+// 1. That is enough for bf16, which has the range of f32. For f16, one of two things must hold:
 //
 // - Every factor has a known bound, so that nothing overflows, moved or not.
 // - All factors are the same for every key. What is rounded is then at most 1, and their product is
@@ -10,6 +11,7 @@
 
 #include "tcc/Fusion/Rewriter.h"
 
+#include <cfloat>
 #include <cmath>
 
 namespace tcc {
@@ -56,8 +58,7 @@ public:
     result.perRow = terms.f32(1);
     for (const Factor &factor : factors)
       combine(hasPerKey && !needsFold(factor.term) ? result.perKey : result.perRow, factor);
-    if (narrow == DType::F16)
-      keepRangeOfF16(hasPerKey);
+    keepRange(hasPerKey);
     return result;
   }
 
@@ -150,19 +151,27 @@ private:
            llvm::any_of(operands, isTotal);
   }
 
-  void keepRangeOfF16(bool hasPerKey) {
+  void keepRange(bool hasPerKey) {
     // What a rounding on the way flushes to zero must stay about as small.
     constexpr double LargestAfterRounding = 16;
     double bound = 1;
+    int large = 0;
     bool onlyNormalizes = true;
     for (const Factor &factor : factors) {
       if ((factor.op == Op::Div && isTotal(factor.term)) || factor.term == terms.f32(1))
         continue;
       onlyNormalizes = false;
-      bound *= std::max(boundOf(terms.apply(factor.op, {terms.f32(1), factor.term})), 1.0);
+      if (const double own = boundOf(terms.apply(factor.op, {terms.f32(1), factor.term}));
+          !(own <= 1)) {
+        bound *= own;
+        ++large;
+      }
     }
-    if ((hasPerKey || roundsEarly) &&
-        !(bound <= (roundsEarly ? LargestAfterRounding : LargestF16))) {
+    if (narrow != DType::F16) {
+      if (hasPerKey && large > 1 && !(bound <= FLT_MAX))
+        result.refusal = "the factors of its weights could overflow when they meet";
+    } else if ((hasPerKey || roundsEarly) &&
+               !(bound <= (roundsEarly ? LargestAfterRounding : LargestF16))) {
       result.refusal = "a factor of its weights could take them out of the range of f16";
     } else if (!hasPerKey && !onlyNormalizes) {
       const TermRef rounded = terms.cast(terms.cast(result.perRow, narrow), DType::F32);

@@ -87,6 +87,14 @@ def test_weights_leave_the_range_of_f16_only_as_written(result, size, want):
     assert_exact(got, torch.full_like(got, want))
 
 
+@pytest.mark.parametrize("weights", ["p * g * g", "p * g * 1e30", "p / (1 / g) * g"])
+def test_large_factors_meet_a_masked_weight_first(weights):
+    q, v = equal_scores(BF16)
+    g = torch.where(torch.arange(64) < 32, 1e-30 if "1e30" in weights else 1, 1e30)
+    mask = "p = softmax(where(arange(64) < 32, q @ k.mT, -inf))"
+    assert_close(tx("q, k, v, g", mask, f"({weights}).to(bf16) @ v")(q, q, v, g), v)
+
+
 @pytest.mark.parametrize("weights", ["p * keep / 0.9", "where(keep, 2, 0) * p.to(f16)", "p * 3"])
 def test_bounded_factors_still_fuse(weights):
     q, v = equal_scores()
