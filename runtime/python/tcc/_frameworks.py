@@ -165,6 +165,9 @@ class _PyTorch(Framework):
 
         self.torch = torch
         self.dtypes = [getattr(torch, name) for name in _NAMES]
+        # Every call asks these, and has no time to look them up.
+        self.is_in_jit_trace = torch._C._is_tracing
+        self.is_grad_enabled, self.forward_ad = torch.is_grad_enabled, torch.autograd.forward_ad
         self.is_in_mode = torch.utils._python_dispatch.is_in_torch_dispatch_mode
         # Inside torch.compile a plain call breaks the graph, and Dynamo would compile these next.
         frames = torch._C._dynamo.eval_frame
@@ -189,16 +192,16 @@ class _PyTorch(Framework):
 
     def begin(self, inputs: list[Any], outputs: list[Any], gpu: int) -> int | None:
         torch = self.torch
-        if torch._C._is_tracing() or (self.is_in_mode() and self.is_in_make_fx()):
+        if self.is_in_jit_trace() or (self.is_in_mode() and self.is_in_make_fx()):
             raise ArgumentError(
                 "a trace would record nothing of a plain call: make an operator with "
                 "tcc.torch.custom_op"
             )
-        records = torch.is_grad_enabled()
-        has_tangents = torch.autograd.forward_ad._current_level >= 0
+        records = self.is_grad_enabled()
+        has_tangents = self.forward_ad._current_level >= 0
         for tensor in inputs + outputs:
             if (records and tensor.requires_grad) or (
-                has_tangents and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+                has_tangents and self.forward_ad.unpack_dual(tensor).tangent is not None
             ):
                 raise ArgumentError(
                     "a tensor requires grad, and a plain call records none: make an operator with "
