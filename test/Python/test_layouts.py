@@ -92,6 +92,13 @@ def test_strides_that_lead_to_no_element():
     check(f, lambda: [numbered()[:, :3]])
 
 
+def test_a_result_that_the_trace_lays_out_wrongly():
+    check(
+        lambda a, b: [a // b, a.xlogy(b), b.xlogy(a + 1)],
+        lambda: [numbered().T, numbered().view(12, 4) + 1],
+    )
+
+
 def test_gaps_that_nothing_sees_stay_fused():
     def f(x, y):
         x[:, 0] = y[:, 0] * 2

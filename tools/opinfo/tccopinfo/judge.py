@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._prims_common import is_integer_dtype
 from torch.testing._internal import common_methods_invocations as opinfo
 from torch.testing._internal.common_utils import set_rng_seed
 from torch.utils import _pytree as pytree
@@ -29,12 +30,18 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.operators: set[str] = set()
         self.terms: list[Any] = []
+        self.is_undefined = False
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.operators.add(str(operator))
         if operator in (torch.ops.aten.add.Tensor, torch.ops.aten.sub.Tensor):
             self.terms += [x for x in args if isinstance(x, torch.Tensor) and x.numel()]
-        return operator(*args, **(kwargs or {}))
+        result = operator(*args, **(kwargs or {}))
+        if operator is torch.ops.aten._to_copy.default and is_integer_dtype(result.dtype):
+            limit = 2.0**63 if result.dtype == torch.int64 else 2.0**31
+            if args[0].is_floating_point():
+                self.is_undefined |= not (args[0].to_dense().double().abs() < limit).all()
+        return result
 
 
 def _copy(tensor: Any, widen: bool) -> Any:
@@ -162,6 +169,8 @@ class Judge:
                 call.run()
         except Exception as error:
             return Verdict(SKIPPED, f"eager fails: {_describe(error)}")
+        if recorder.is_undefined:
+            return Verdict(SKIPPED, "a cast of a float that no integer holds is undefined")
         if (operators := frozenset(recorder.operators)) in case.foreign:
             return Verdict(UNTOUCHED)
 

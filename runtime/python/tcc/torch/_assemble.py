@@ -10,8 +10,9 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false, make_cont
 from tcc._errors import ArgumentError
 from tcc._function import Function
 from tcc.torch._partition import Partition
-from tcc.torch._region import RegionFunction, memory_order
+from tcc.torch._region import RegionFunction
 from tcc.torch._translate import is_host_scalar
+from tcc.torch._types import memory_order
 
 aten = torch.ops.aten
 

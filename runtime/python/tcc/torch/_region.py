@@ -9,7 +9,7 @@ from tcc._function import Function, Options
 from tcc.torch._partition import Partition, Region
 from tcc.torch._sizes import Symbol
 from tcc.torch._translate import is_host_scalar, name_of
-from tcc.torch._types import TX_TYPES, example, example_spec
+from tcc.torch._types import TX_TYPES, example_spec, memory_order
 
 
 class Refused(Exception):
@@ -17,17 +17,6 @@ class Refused(Exception):
 
     def __init__(self, nodes: list[Any], reason: str) -> None:
         self.nodes, self.reason = nodes, reason
-
-
-def memory_order(tensor: Any) -> list[int]:
-    """The axes from the slowest in memory to the fastest.
-
-    Those of one element count too, since ATen tells a memory format by their strides.
-    """
-    return sorted(
-        range(tensor.ndim),
-        key=lambda axis: (-example(tensor.stride(axis)), example(tensor.shape[axis]) <= 1),
-    )
 
 
 class RegionFunction:

@@ -20,3 +20,14 @@ def example(number: Any) -> Any:
 
 def example_spec(tensor: Any) -> Spec:
     return Spec(TX_TYPES[tensor.dtype], [example(extent) for extent in tensor.shape])
+
+
+def memory_order(tensor: Any) -> list[int]:
+    """The axes from the slowest in memory to the fastest.
+
+    Those of one element count too, since ATen tells a memory format by their strides.
+    """
+    return sorted(
+        range(tensor.ndim),
+        key=lambda axis: (-example(tensor.stride(axis)), example(tensor.shape[axis]) <= 1),
+    )

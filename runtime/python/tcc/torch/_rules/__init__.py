@@ -46,11 +46,18 @@ def _hardsigmoid_backward(decompose: Any, gradient: Any, *args: Any, **kwargs: A
     return NotImplemented if is_wide else decompose(gradient, *args, **kwargs)
 
 
+def _xlogy(decompose: Any, a: Any, b: Any, **kwargs: Any) -> Any:
+    """The kernel lays its result out as any other of two operands does. The sum is never run."""
+    result = decompose(a, b, **kwargs)
+    return aten.copy(torch.empty_like(a + b, dtype=result.dtype), result)
+
+
 # Where PyTorch's decomposition is not quite what its kernel does.
 _AMENDED: dict[Any, Callable[..., Any]] = {
     aten.linspace: _linspace,
     aten.hardsigmoid_backward: _hardsigmoid_backward,
     aten.hardtanh_backward: _hardtanh_backward,
+    aten.xlogy: _xlogy,
 }
 
 

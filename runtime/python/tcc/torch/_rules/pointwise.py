@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import RULES, Value, Writer, rule
-from tcc.torch._types import HALVES, TX_TYPES, example
+from tcc.torch._types import HALVES, TX_TYPES, example, memory_order
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -118,6 +118,10 @@ def _exact_operands(w: Writer, a: Any, b: Any, dtype: Any) -> tuple[str, str]:
 def _divide(w: Writer, a: Any, b: Any, *, rounding_mode: str | None = None) -> str:
     if rounding_mode is None and w.dtype.is_floating_point:
         return _arithmetic(w, "{} / {}", a, b)
+    if isinstance(a, Value) and isinstance(b, Value):
+        traced, real = w.node.meta["val"], a.fake / b.fake
+        if memory_order(traced) != memory_order(real):
+            raise Unsupported("the trace gives it other strides than ATen's kernel does")
     # Beside 16 bits, ATen divides by a number in f32, and rounds only the whole quotient.
     dtype = torch.float32 if w.dtype in HALVES and not isinstance(b, Value) else w.dtype
     x, y = _exact_operands(w, a, b, dtype)
