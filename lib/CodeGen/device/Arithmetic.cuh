@@ -141,10 +141,11 @@ __device__ inline float fastExp2(float x) {
 }
 
 //: fastExp
-// The square of its root, because fastExp2 flushes a subnormal result to zero.
+// The square of its root, because fastExp2 flushes a subnormal result to zero. The free fabsf
+// shows the assembler that `1 + fastExp(x)` is at least 1.
 __device__ inline float fastExp(float x) {
   const float root = fastExp2(x * 0.7213475f);
-  return __fmul_rn(root, root);
+  return fabsf(__fmul_rn(root, root));
 }
 
 //: fastLog2
