@@ -280,6 +280,7 @@ Graph GraphBuilder::finish() {
   dropDeadNodes(graph);
   limitProductRounding(graph);
   widenBesideF64(graph, pythonFloats);
+  dropTypeMarks(graph);
   spreadMissingReads(graph);
   return std::move(graph);
 }

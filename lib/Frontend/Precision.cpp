@@ -106,4 +106,14 @@ void widenBesideF64(Graph &graph, ArrayRef<unsigned> pythonFloats) {
   });
 }
 
+void dropTypeMarks(Graph &graph) {
+  rewriteGraph(graph, [&](Node node, NodeId) {
+    if (node.kind != Node::Cast || graph[node.operands[0]].type != node.type)
+      return graph.add(std::move(node));
+    if (std::string &name = graph.nodes[node.operands[0]].name; name.empty())
+      name = node.name;
+    return node.operands[0];
+  });
+}
+
 } // namespace tcc::frontend

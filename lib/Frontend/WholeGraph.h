@@ -13,6 +13,9 @@ void limitProductRounding(Graph &graph);
 /// parameters in the buffers `pythonFloats`. Rounds the constants that stay f32.
 void widenBesideF64(Graph &graph, ArrayRef<unsigned> pythonFloats);
 
+/// Removes the casts that only marked a type for those two, and that must not round.
+void dropTypeMarks(Graph &graph);
+
 /// Puts an index out of range if it was computed from a read that was.
 void spreadMissingReads(Graph &graph);
 

@@ -5,7 +5,8 @@
 //
 // - Every factor has a known bound, so that nothing overflows, moved or not.
 // - All factors are the same for every key. What is rounded is then at most 1, and their product is
-//   the row's largest weight, whose rounding is checked as the kernel runs.
+//   the row's largest weight, whose rounding is checked as the kernel runs. If that can exceed 1,
+//   what is rounded is scaled to the top of the range, so that small weights survive as written.
 
 #include "Weights.h"
 
@@ -178,6 +179,10 @@ private:
       const TermRef isLost = terms.apply(Op::Or, {terms.apply(Op::IsInf, {rounded}),
                                                   terms.apply(Op::Eq, {rounded, terms.f32(0)})});
       result.perRow = terms.apply(Op::Select, {isLost, rounded, result.perRow});
+      if (large != 0) {
+        result.perKey = terms.f32(0x1p15);
+        result.perRow = terms.apply(Op::Mul, {result.perRow, terms.f32(0x1p-15)});
+      }
     }
   }
 

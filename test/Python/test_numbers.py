@@ -87,6 +87,16 @@ def test_weights_leave_the_range_of_f16_only_as_written(result, size, want):
     assert_exact(got, torch.full_like(got, want))
 
 
+@pytest.mark.parametrize("weights", ["p * 1024", "p * g[:, None]", "exp(log_softmax(s) - -7)"])
+def test_a_large_factor_saves_small_f16_weights(weights):
+    q, k, v = (torch.full((64, 16), value, dtype=F16) for value in (0, 0, 1000))
+    q[:, 0], k[1:, 0], v[0] = 1, -18, 0
+    f = tx("q, k, v, g", "s = q @ k.mT", "p = softmax(s)", f"({weights}).to(f16) @ v")
+    factor = math.exp(7) if "exp" in weights else 1024
+    want = torch.full_like(v, 63000 * math.exp(-18) * factor)
+    assert_close(f(q, k, v, torch.full((64,), 1024.0)), want, rtol=4e-3, atol=0)
+
+
 @pytest.mark.parametrize("weights", ["p * g * g", "p * g * 1e30", "p / (1 / g) * g"])
 def test_large_factors_meet_a_masked_weight_first(weights):
     q, v = equal_scores(BF16)
@@ -237,6 +247,12 @@ def test_a_16_bit_result_hides_the_quick_instructions(formula, start, stop):
 def test_log10_of_powers_of_ten(dtype, count):
     x = torch.tensor([10.0**n for n in range(count)], dtype=dtype)
     assert_exact(tx("x", "log10(x)")(x), torch.arange(count, dtype=dtype))
+
+
+def test_the_reference_does_not_round_at_a_cast_to_the_same_type():
+    a = torch.rand(64, device="cpu")
+    f = tcc.compile("def f(a, b): return a * a - (b * b).float()", device="cpu")
+    assert_exact(f(a, a.clone()), torch.zeros_like(a))
 
 
 # f64

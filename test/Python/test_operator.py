@@ -45,7 +45,7 @@ def test_a_gradient_is_never_dropped():
             call()
     with torch.no_grad():
         assert_close(double(x), x * 2)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(tcc.ArgumentError, match="grad"):
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(tcc.ArgumentError, match="forward"):
         double(torch.autograd.forward_ad.make_dual(random(4), random(4)))
 
 

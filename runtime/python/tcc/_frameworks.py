@@ -200,9 +200,9 @@ class _PyTorch(Framework):
         records = self.is_grad_enabled()
         has_tangents = self.forward_ad._current_level >= 0
         for tensor in inputs + outputs:
-            if (records and tensor.requires_grad) or (
-                has_tangents and self.forward_ad.unpack_dual(tensor).tangent is not None
-            ):
+            if has_tangents and self.forward_ad.unpack_dual(tensor).tangent is not None:
+                raise ArgumentError("a tensor has a tangent, and tcc has no forward mode")
+            if records and tensor.requires_grad:
                 raise ArgumentError(
                     "a tensor requires grad, and a plain call records none: make an operator with "
                     "tcc.torch.custom_op, or use torch.no_grad() or detach()"

@@ -37,8 +37,9 @@ def _describe_unusable(value: object) -> str:
         return "a module, and TX has none: write 'exp(x)' or 'pi' alone, and name other constants"
     if callable(value):
         return (
-            "a Python function or object, which TX cannot call: decorate its 'def' with @tcc.jit. "
-            "The library's own functions are always there as methods, as in 'x.gelu()'"
+            "a Python function or object, which TX cannot call. If it is yours, decorate its 'def' "
+            "with @tcc.jit. TX's own functions, which may differ from another library's, are "
+            "always there as methods, as in 'x.gelu()'"
         )
     return f"of type {type(value).__name__}, which is no constant of TX: pass it as an argument"
 
