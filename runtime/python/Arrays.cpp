@@ -78,9 +78,10 @@ const ArrayType *ArrayType::of(nb::handle object) {
 Array ArrayType::view(nb::handle array) const {
   if (exchange && exchange->borrow) {
     DLTensorStorage tensor;
-    if (exchange->borrow(array.ptr(), &tensor) != 0)
-      throw nb::python_error();
-    return {viewDLTensor(&tensor), nb::borrow(array)};
+    if (exchange->borrow(array.ptr(), &tensor) == 0)
+      return {viewDLTensor(&tensor), nb::borrow(array)};
+    // The framework's `export` says why not, in tcc's terms.
+    PyErr_Clear();
   }
   nb::object exported = framework.attr("export")(array);
   if (nb::isinstance<Spec>(exported))

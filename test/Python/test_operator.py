@@ -76,6 +76,20 @@ def test_tensors_that_are_not_their_memory_are_refused():
             call()
 
 
+def test_tensors_that_are_no_plain_arrays_are_refused():
+    x = random(2, 4)
+    for call in (
+        lambda: double(x.to("meta")),
+        lambda: double(x.to_sparse()),
+        lambda: double(torch.nested.nested_tensor([x[0], x[1, :2]])),
+        lambda: torch.vmap(lambda x: double(x))(x),
+        lambda: torch.func.jvp(lambda x: double(x), (x,), (x,)),
+        lambda: torch.func.grad(lambda x: double(x).sum())(x),
+    ):
+        with pytest.raises(tcc.ArgumentError, match="not a plain array"):
+            call()
+
+
 @pytest.mark.parametrize(
     "trace",
     [
