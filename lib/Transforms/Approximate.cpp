@@ -3,6 +3,8 @@
 // something on the way turns a small change into a jump. `tanh.approx` has only 11 bits, of which
 // `1 + tanh(x)` leaves none, so it is not among them.
 
+#include "Rules.h"
+
 #include "tcc/Transforms/Passes.h"
 
 namespace tcc {
@@ -13,6 +15,7 @@ std::vector<bool> findNonNegative(const Graph &graph) {
   constexpr Op Always[] = {Op::Abs, Op::Exp, Op::Exp2, Op::Sqrt, Op::Rsqrt};
   constexpr Op IfOperandsAre[] = {Op::Add, Op::Mul, Op::Div, Op::Min, Op::Select};
   std::vector<bool> found(graph.nodes.size());
+  Capture x;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node &node = graph[id];
     auto holds = [&](NodeId operand) { return found[operand]; };
@@ -27,8 +30,7 @@ std::vector<bool> findNonNegative(const Graph &graph) {
                   (node.reducer == Reducer::SumExp && node.operands.size() == 1);
     else
       found[id] =
-          isTest(node.op) || llvm::is_contained(Always, node.op) ||
-          (node.op == Op::Mul && node.operands[0] == node.operands[1]) ||
+          isTest(node.op) || llvm::is_contained(Always, node.op) || match(graph, node, x * x) ||
           (node.op == Op::Max && llvm::any_of(node.operands, holds)) ||
           (llvm::is_contained(IfOperandsAre, node.op) && llvm::all_of(node.operands, holds));
   }
@@ -50,13 +52,9 @@ bool hasEdge(const Node &node) {
 
 /// A mean is divided once a row, where the exact quotient costs nothing.
 bool dividesReduction(const Graph &graph, const Node &node) {
-  if (node.op != Op::Div)
-    return false;
-  const Node *dividend = &graph[node.operands[0]];
-  if (dividend->kind == Node::View)
-    dividend = &graph[dividend->operands[0]];
-  return dividend->kind == Node::Reduce &&
-         elementCount(dividend->shape) == elementCount(node.shape);
+  Capture x, count;
+  return match(graph, node, (view(x) | x) / count) && graph[x].kind == Node::Reduce &&
+         elementCount(graph[x].shape) == elementCount(node.shape);
 }
 
 bool hasApproximateForm(const Graph &graph, const Node &node) {

@@ -4,7 +4,8 @@
 // the product must have no second use, as in `x * s - max(x * s)`, and the addend must not be made
 // of products, as in `a * a - b * b`.
 
-#include "tcc/IR/Rewrite.h"
+#include "Rules.h"
+
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -37,16 +38,16 @@ void formFusedMultiplyAdds(Graph &graph) {
   const std::vector<unsigned> uses = countUses(graph);
   llvm::DenseSet<NodeId> loneProducts, madeOfProducts;
   rewriteGraph(graph, [&](Node node, NodeId old) {
-    const bool onFloats = node.kind == Node::Elementwise && isFloat(node.type);
-    const bool multiplies = onFloats && node.op == Op::Mul;
+    Capture a, b;
+    const bool multiplies = isFloat(node.type) && match(graph, node, a * b);
     const bool inherits =
         llvm::any_of(node.operands, [&](NodeId id) { return madeOfProducts.contains(id); });
-    for (unsigned side : {0, 1})
-      if (onFloats && (node.op == Op::Add || node.op == Op::Sub) &&
-          loneProducts.contains(node.operands[side]) &&
-          !madeOfProducts.contains(node.operands[1 - side]) &&
-          graph[node.operands[side]].shape.size() == node.shape.size())
-        absorbProduct(graph, node, side);
+    auto fuses = [&] {
+      return loneProducts.contains(a) && !madeOfProducts.contains(b) &&
+             graph[a].shape.size() == node.shape.size();
+    };
+    if (match(graph, node, (a + b) | (a - b) | (b - a), fuses))
+      absorbProduct(graph, node, /*side=*/node.operands[0] != a);
     if (multiplies && uses[old] == 1)
       loneProducts.insert(graph.nodes.size());
     if (multiplies || (inherits && isFloat(node.type)))

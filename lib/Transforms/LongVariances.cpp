@@ -6,8 +6,9 @@
 // A kernel can hold a chunk, so one pass gives the chunks' three sums, and the rest is small. Every
 // square is taken about a mean, so nothing cancels. `sum(d)` makes up for the rounding of `s`.
 
+#include "Rules.h"
+
 #include "tcc/IR/Reducers.h"
-#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseMap.h"
@@ -26,38 +27,28 @@ bool isPlainReduction(const Node &node) {
 }
 
 std::optional<Squares> matchSquares(const Graph &graph, const Node &sum) {
-  if (!isPlainReduction(sum) || sum.reducer != Reducer::Sum)
+  Capture d, x, centre;
+  if (!isPlainReduction(sum) || !match(graph, sum, reduce(Reducer::Sum, named(d, x - centre) * d)))
     return std::nullopt;
-  const Node &square = graph[sum.operands[0]];
-  if (square.kind != Node::Elementwise || square.op != Op::Mul ||
-      square.operands[0] != square.operands[1])
-    return std::nullopt;
-  const Node &deviation = graph[square.operands[0]];
-  if (deviation.kind != Node::Elementwise || deviation.op != Op::Sub)
-    return std::nullopt;
-  const Node &centre = graph[deviation.operands[1]];
-  for (const Expr &axis : selectAxes(axesOf(square.shape), sum, /*reduced=*/true))
-    if (!centre.shape.empty() &&
-        (centre.kind != Node::View ||
-         llvm::any_of(centre.map, [&](const Expr &at) { return axis != 0 && at.uses(axis); })))
+  const Node &node = graph[centre];
+  for (const Expr &axis : selectAxes(axesOf(graph[sum.operands[0]].shape), sum, /*reduced=*/true))
+    if (!node.shape.empty() &&
+        (node.kind != Node::View ||
+         llvm::any_of(node.map, [&](const Expr &at) { return axis != 0 && at.uses(axis); })))
       return std::nullopt;
-  return Squares{deviation.operands[0], deviation.operands[1]};
+  return Squares{x, centre};
 }
 
 /// Whether the centre is a multiple of a sum of `x`. An infinite element then makes the result NaN,
 /// as it does its chunk's squares.
 bool isAboutMean(const Graph &graph, const Squares &squares) {
   constexpr int MostSteps = 8;
+  Capture x, factor;
   NodeId id = squares.centre;
-  for (int step = 0; step < MostSteps; ++step) {
-    const Node &node = graph[id];
-    const bool sums = node.kind == Node::Reduce && node.reducer == Reducer::Sum;
-    const bool scales =
-        node.kind == Node::Elementwise && (node.op == Op::Div || node.op == Op::Mul);
-    if (!sums && !scales && node.kind != Node::View)
+  for (int step = 0; step < MostSteps; ++step, id = x) {
+    if (!match(graph, id, reduce(Reducer::Sum, x) | x * factor | x / factor | view(x)))
       return false;
-    id = node.operands[0];
-    if (sums && id == squares.x)
+    if (graph[id].kind == Node::Reduce && x == squares.x)
       return true;
   }
   return false;
@@ -177,10 +168,10 @@ void chunkLongVariances(Graph &graph) {
     return;
 
   // What each makes of its chunks is the same for all, and `simplify` merges it.
-  rewriteGraph(graph, [&](Node node, NodeId old) {
+  applyRule(graph, [&](const Node &node, NodeId old) -> Replacement {
     const int64_t length = lengths.lookup(old);
     if (length == 0)
-      return graph.add(std::move(node));
+      return std::nullopt;
     if (const std::optional<Squares> squares = matchSquares(graph, node))
       return Chunks(graph, node, squares->x, length).addSquares(squares->centre);
     return Chunks(graph, node, node.operands[0], length).addReduction();

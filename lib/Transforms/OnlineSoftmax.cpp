@@ -6,8 +6,9 @@
 // afterwards. The match is on SSA identity, and relies on `simplify` having merged the two
 // spellings of `a`.
 
+#include "Rules.h"
+
 #include "tcc/IR/Reducers.h"
-#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -16,8 +17,6 @@
 
 namespace tcc {
 namespace {
-
-bool isOp(const Node &node, Op op) { return node.kind == Node::Elementwise && node.op == op; }
 
 /// `values - shift`, with one shift for each result of a reduction.
 struct Shifted {
@@ -47,21 +46,19 @@ public:
 
   /// `max(a - c)` is `max(a) - c`, as in a softmax of scores that were shifted already. Only a `c`
   /// of -inf below larger elements would tell them apart, by a NaN.
-  std::optional<NodeId> lowerMaximum() {
+  Replacement lowerMaximum() {
     const std::optional<Shifted> terms = matchShifted(fold.operands[0]);
     if (!terms || terms->index != axesOf(fold.shape))
       return std::nullopt;
-    SmallVector<NodeId, 3> bounds = {terms->shift};
-    if (isOp(graph[terms->shift], Op::Max))
-      bounds = graph[terms->shift].operands;
-    for (NodeId max : bounds)
-      if (isMaximumOf(max, terms->values))
-        return unlessEmpty(apply(Op::Sub, {max, terms->shift}));
+    Capture max, floor;
+    if (match(graph, terms->shift, elementwise(Op::Max, max, floor) | max,
+              [&] { return isMaximumOf(max, terms->values); }))
+      return unlessEmpty(apply(Op::Sub, {max, terms->shift}));
     return std::nullopt;
   }
 
   /// `sum(exp(a - c - d))` is `sum(exp(a - max(a))) * exp(max(a) - c - d)`.
-  std::optional<NodeId> sumExponentials() {
+  Replacement sumExponentials() {
     constexpr size_t MostShifts = 3;
     SmallVector<Shifted, MostShifts> shifts;
     for (std::optional<Shifted> terms = matchShiftedExp(fold.operands[0]);
@@ -75,44 +72,44 @@ public:
     return std::nullopt;
   }
 
-  std::optional<NodeId> sumWeightedExponentials() {
-    if (const Node &term = graph[fold.operands[0]]; isOp(term, Op::Mul))
-      for (unsigned side : {0, 1}) {
-        const NodeId weight = term.operands[1 - side];
-        const std::optional<Shifted> terms = matchShiftedExp(term.operands[side]);
-        if (terms && isByMaximum(*terms) && !mayDependOn(graph, weight, terms->shift))
-          return addSumExpAsWritten(*terms, weight);
-      }
-    return std::nullopt;
+  /// `sum(exp(a - max(a)) * weight)`.
+  Replacement sumWeightedExponentials() {
+    Capture power, weight;
+    std::optional<Shifted> terms;
+    const bool matches = match(graph, fold.operands[0], power * weight, [&] {
+      terms = matchShiftedExp(power);
+      return terms && isByMaximum(*terms) && !mayDependOn(graph, weight, terms->shift);
+    });
+    return matches ? addSumExpAsWritten(*terms, weight) : Replacement();
   }
 
 private:
   std::optional<Shifted> matchShifted(NodeId id) const {
-    const Node &difference = graph[id];
-    if (!isOp(difference, Op::Sub) ||
-        difference.shape.size() != fold.shape.size() + fold.axes.size())
+    Capture values, subtracted;
+    if (!match(graph, id, values - subtracted) ||
+        graph[id].shape.size() != fold.shape.size() + fold.axes.size())
       return std::nullopt;
-    const Index axes = axesOf(difference.shape);
-    NodeId shift = difference.operands[1];
+    const Index axes = axesOf(graph[id].shape);
+    NodeId shift = subtracted;
     Index index = graph[shift].shape.empty() ? Index() : axes;
     for (; graph[shift].kind == Node::View; shift = graph[shift].operands[0])
       index = atIndex(graph[shift].map, index);
     for (const Expr &axis : selectAxes(axes, fold, /*reduced=*/true))
       if (axis != 0 && llvm::any_of(index, [&](const Expr &at) { return at.uses(axis); }))
         return std::nullopt;
-    return Shifted{difference.operands[0], shift,
+    return Shifted{values, shift,
                    atIndex(index, joinAxes(axesOf(fold.shape), Index(fold.axes.size()), fold))};
   }
 
   std::optional<Shifted> matchShiftedExp(NodeId id) const {
-    return isOp(graph[id], Op::Exp) ? matchShifted(graph[id].operands[0]) : std::nullopt;
+    Capture x;
+    return match(graph, id, elementwise(Op::Exp, x)) ? matchShifted(x) : std::nullopt;
   }
 
   /// Whether the node is the maximum of the very elements of `values` that are folded.
   bool isMaximumOf(NodeId id, NodeId values) const {
-    const Node &node = graph[id];
-    return node.kind == Node::Reduce && node.reducer == Reducer::Max && node.axes == fold.axes &&
-           node.operands[0] == values;
+    Capture x;
+    return match(graph, id, reduce(Reducer::Max, x)) && x == values && graph[id].axes == fold.axes;
   }
 
   bool isByMaximum(const Shifted &terms) const {
@@ -201,16 +198,15 @@ private:
 } // namespace
 
 void formOnlineSoftmax(Graph &graph) {
-  rewriteGraph(graph, [&](Node node, NodeId) {
-    std::optional<NodeId> replacement;
-    if (node.kind == Node::Reduce && isFloat(node.type)) {
-      SoftmaxRules rules(graph, node);
-      if (node.reducer == Reducer::Max)
-        replacement = rules.lowerMaximum();
-      else if (node.reducer == Reducer::Sum && !(replacement = rules.sumExponentials()))
-        replacement = rules.sumWeightedExponentials();
-    }
-    return replacement ? *replacement : graph.add(std::move(node));
+  applyRule(graph, [&](const Node &node, NodeId) -> Replacement {
+    SoftmaxRules rules(graph, node);
+    Capture x;
+    if (isFloat(node.type) && match(graph, node, reduce(Reducer::Max, x)))
+      return rules.lowerMaximum();
+    if (!isFloat(node.type) || !match(graph, node, reduce(Reducer::Sum, x)))
+      return std::nullopt;
+    const Replacement sum = rules.sumExponentials();
+    return sum ? sum : rules.sumWeightedExponentials();
   });
 }
 

@@ -1,6 +1,7 @@
 // Takes a reduction over several axes in two steps, where the first then makes a better kernel.
 
-#include "tcc/IR/Rewrite.h"
+#include "Rules.h"
+
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -48,14 +49,14 @@ static SmallVector<unsigned, 2> findOuterAxes(Graph &graph, const Node &total) {
 }
 
 void orderReductions(Graph &graph) {
-  rewriteGraph(graph, [&](Node node, NodeId) {
+  applyRule(graph, [&](Node &node, NodeId) -> Replacement {
     if (node.kind != Node::Reduce || hasKey(node.reducer))
-      return graph.add(std::move(node));
+      return std::nullopt;
     SmallVector<unsigned, 2> first = findRowAxes(graph, node);
     if (first.empty())
       first = findOuterAxes(graph, node);
     if (first.empty())
-      return graph.add(std::move(node));
+      return std::nullopt;
     for (unsigned axis : llvm::reverse(first)) {
       node.axes.erase(llvm::find(node.axes, axis));
       for (unsigned &later : node.axes)

@@ -2,7 +2,8 @@
 // look for `exp(t - max(t))`, so the scores are scaled first. That rounds them once more, which is
 // less than the error of a matmul's sum; other values are left as they are.
 
-#include "tcc/IR/Rewrite.h"
+#include "Rules.h"
+
 #include "tcc/Transforms/Passes.h"
 
 #include <numbers>
@@ -18,12 +19,11 @@ struct Multiple {
 
 /// Moves one constant factor or divisor of the node into `factor`, if it has one.
 bool takeFactor(const Graph &graph, Multiple &multiple) {
-  const Node &node = graph[multiple.id];
-  if (node.kind != Node::Elementwise || (node.op != Op::Mul && node.op != Op::Div) ||
-      graph[node.operands[1]].kind != Node::Constant)
+  Capture x;
+  Scalar c;
+  if (!match(graph, multiple.id, x * constant(c) | x / constant(c)))
     return false;
-  const double constant = graph[node.operands[1]].value.real;
-  multiple = {node.operands[0], multiple.factor * (node.op == Op::Mul ? constant : 1 / constant)};
+  multiple = {x, multiple.factor * (graph[multiple.id].op == Op::Mul ? c.real : 1 / c.real)};
   return true;
 }
 
@@ -43,41 +43,43 @@ bool isScore(const Graph &graph, NodeId root) {
   return false;
 }
 
-std::optional<NodeId> scaleScoresFirst(Graph &graph, const Node &power) {
+Replacement scaleScoresFirst(Graph &graph, const Node &power) {
   constexpr int MostSteps = 4;
-  Multiple exponent{power.operands[0], power.op == Op::Exp2 ? std::numbers::ln2 : 1};
+  Capture x, y;
+  if (power.type != DType::F32 ||
+      !match(graph, power, elementwise(Op::Exp, x) | elementwise(Op::Exp2, x)))
+    return std::nullopt;
+  Multiple exponent{x, power.op == Op::Exp2 ? std::numbers::ln2 : 1};
   for (int step = 0; step < MostSteps && takeFactor(graph, exponent);)
     ++step;
-  const Node &difference = graph[exponent.id];
-  if (difference.kind != Node::Elementwise || difference.op != Op::Sub)
+  if (!match(graph, exponent.id, x - y))
     return std::nullopt;
 
-  Multiple scores{difference.operands[0]}, peak{difference.operands[1]};
+  Multiple scores{x}, peak{y};
   Index index = graph[peak.id].shape.empty() ? Index() : axesOf(power.shape);
   for (int step = 0; step < 2 * MostSteps; ++step)
-    if (const Node &view = graph[peak.id]; view.kind == Node::View) {
-      index = atIndex(view.map, index);
-      peak.id = view.operands[0];
+    if (match(graph, peak.id, view(x))) {
+      index = atIndex(graph[peak.id].map, index);
+      peak.id = x;
     } else if (!takeFactor(graph, peak)) {
       break;
     }
-  Node max = graph[peak.id];
-  if (max.kind != Node::Reduce || max.reducer != Reducer::Max)
+  if (!match(graph, peak.id, reduce(Reducer::Max, x)))
     return std::nullopt;
-  for (int step = 0; step < MostSteps && scores.id != max.operands[0] && takeFactor(graph, scores);)
+  for (int step = 0; step < MostSteps && scores.id != x && takeFactor(graph, scores);)
     ++step;
 
   // A larger factor could make a finite mask infinite.
   const Scalar factor = Scalar::ofReal(DType::F32, exponent.factor * scores.factor);
-  if (scores.id != max.operands[0] || scores.factor != peak.factor ||
-      !(factor.real > 0 && factor.real <= 1) || (factor.real == 1 && power.op == Op::Exp) ||
-      !isScore(graph, scores.id))
+  if (scores.id != x || scores.factor != peak.factor || !(factor.real > 0 && factor.real <= 1) ||
+      (factor.real == 1 && power.op == Op::Exp) || !isScore(graph, scores.id))
     return std::nullopt;
   auto apply = [&](Op op, ArrayRef<NodeId> operands) {
     return graph.add(makeElementwise(op, power, operands));
   };
   const NodeId scaled =
       apply(Op::Mul, {scores.id, graph.add(makeConstant(factor, power.location))});
+  Node max = graph[peak.id];
   max.operands = {scaled};
   const NodeId shift = graph.add(makeView(graph, graph.add(std::move(max)), power.shape, index));
   return apply(Op::Exp, apply(Op::Sub, {scaled, shift}));
@@ -86,13 +88,7 @@ std::optional<NodeId> scaleScoresFirst(Graph &graph, const Node &power) {
 } // namespace
 
 void scaleScoresBeforeShift(Graph &graph) {
-  rewriteGraph(graph, [&](Node node, NodeId) {
-    std::optional<NodeId> replacement;
-    if (node.kind == Node::Elementwise && (node.op == Op::Exp || node.op == Op::Exp2) &&
-        node.type == DType::F32)
-      replacement = scaleScoresFirst(graph, node);
-    return replacement ? *replacement : graph.add(std::move(node));
-  });
+  applyRule(graph, [&](const Node &node, NodeId) { return scaleScoresFirst(graph, node); });
 }
 
 } // namespace tcc

@@ -2,8 +2,9 @@
 // vector of results, as in a pooling. Where the terms are made of broadcasts, as for the distance
 // between every two points, it also needs no kernel and no memory of its own.
 
+#include "Rules.h"
+
 #include "tcc/IR/Reducers.h"
-#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 namespace tcc {
@@ -50,15 +51,15 @@ static std::vector<bool> findRowWork(const Graph &graph) {
 void unrollShortReductions(Graph &graph) {
   constexpr int64_t MostTerms = 4;
   const std::vector<bool> isRowWork = findRowWork(graph);
-  rewriteGraph(graph, [&](Node node, NodeId old) {
+  applyRule(graph, [&](const Node &node, NodeId old) -> Replacement {
     if (node.kind != Node::Reduce || hasKey(node.reducer) || node.type == DType::Bool ||
         (isRowWork[old] && !isPairwise(graph, node.operands[0])))
-      return graph.add(std::move(node));
+      return std::nullopt;
     const Shape extents = selectAxes(graph[node.operands[0]].shape, node, /*reduced=*/true);
     const Expr count = elementCount(extents);
     if (!graph.sizes.knows(count) || !graph.sizes.atMost(count, MostTerms) ||
         !graph.sizes.atMost(1, count))
-      return graph.add(std::move(node));
+      return std::nullopt;
 
     Shape pinned;
     for (const Expr &extent : extents)

@@ -4,10 +4,10 @@
 // Every rule holds for NaN, the infinities and both zeros. That is why `x * 0`, `x - x` and
 // `x + 0.0` stay. Views are not composed: fusion does that, with the whole index in hand.
 
+#include "Rules.h"
 #include "ValueTable.h"
 
 #include "tcc/IR/Reducers.h"
-#include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/DenseMap.h"
@@ -66,10 +66,7 @@ public:
   }
 
 private:
-  /// The node that replaces the given one. With no answer, a rule may still have tidied the node.
-  using Answer = std::optional<NodeId>;
-
-  Answer applyRules(Node &node) {
+  Replacement applyRules(Node &node) {
     if (isEmpty(node.shape))
       return fill(node, Scalar::ofInteger(node.type, 0));
     switch (node.kind) {
@@ -87,16 +84,16 @@ private:
     case Node::Reduce:
       return simplifyReduce(node);
     case Node::Contract:
-      return hasEmptyOperand(node) ? fill(node, Scalar::ofInteger(node.type, 0)) : Answer();
+      return hasEmptyOperand(node) ? fill(node, Scalar::ofInteger(node.type, 0)) : Replacement();
     case Node::View:
       return simplifyView(node);
     case Node::Concat:
       llvm::erase_if(node.operands, [&](NodeId id) { return isEmpty(graph[id].shape); });
       if (node.operands.empty())
         return fill(node, Scalar::ofInteger(node.type, 0));
-      return node.operands.size() == 1 ? node.operands[0] : Answer();
+      return node.operands.size() == 1 ? node.operands[0] : Replacement();
     case Node::Gather:
-      return hasEmptyOperand(node) ? fill(node, missingValue(node.type)) : Answer();
+      return hasEmptyOperand(node) ? fill(node, missingValue(node.type)) : Replacement();
     }
     llvm_unreachable("unknown kind of node");
   }
@@ -105,7 +102,8 @@ private:
 
   /// The value of rank 0 that `id` repeats, else `id`.
   NodeId stripBroadcast(NodeId id) const {
-    return graph[id].kind == Node::View && graph[id].map.empty() ? graph[id].operands[0] : id;
+    Capture x;
+    return match(graph, id, view(x)) && graph[x].shape.empty() ? x : id;
   }
 
   /// `id`, which has rank 0 or the shape of `like`, at the shape of `like`.
@@ -124,7 +122,7 @@ private:
   }
 
   /// Folds an Elementwise or a Cast of constants, and computes one of broadcasts only once.
-  Answer simplifyUniform(const Node &node) {
+  Replacement simplifyUniform(const Node &node) {
     SmallVector<NodeId, 3> operands;
     SmallVector<Scalar, 3> constants;
     for (NodeId id : node.operands) {
@@ -146,56 +144,53 @@ private:
     return broadcast(node, add(std::move(once)));
   }
 
-  Answer simplifyElementwise(Node &node) {
-    if (Answer answer = simplifyUniform(node))
-      return answer;
+  Replacement simplifyElementwise(Node &node) {
+    if (Replacement uniform = simplifyUniform(node))
+      return uniform;
     for (NodeId &id : node.operands)
       id = stripBroadcast(id);
     if (isCommutative(node.op) && constantOf(node.operands[0]))
       std::swap(node.operands[0], node.operands[1]);
-    if (Answer same = findEqualOperand(node))
+    if (Replacement same = findEqualOperand(node))
       return broadcast(node, *same);
 
-    const std::optional<Scalar> right = constantOf(node.operands.back());
-    if (node.op == Op::Div && right)
-      if (std::optional<Scalar> reciprocal = exactReciprocal(*right)) {
-        node.op = Op::Mul;
-        node.operands[1] = add(makeConstant(*reciprocal, node.location));
-      }
+    Capture x;
+    if (Scalar c; match(graph, node, x / constant(c)) && exactReciprocal(c)) {
+      node.op = Op::Mul;
+      node.operands[1] = add(makeConstant(*exactReciprocal(c), node.location));
+    }
     if ((node.op == Op::IsNan || node.op == Op::IsInf) && !isFloat(graph[node.operands[0]].type))
       return fill(node, Scalar::ofInteger(DType::Bool, 0));
     return std::nullopt;
   }
 
   /// An earlier value that the Elementwise equals.
-  Answer findEqualOperand(const Node &node) const {
+  Replacement findEqualOperand(const Node &node) const {
     const Op op = node.op;
-    const NodeId first = node.operands.front(), last = node.operands.back();
-    if (op == Op::Select) {
-      if (std::optional<Scalar> condition = constantOf(first))
-        return node.operands[condition->integer ? 1 : 2];
-      return node.operands[1] == last ? last : Answer();
-    }
-    if (constantOf(last) && constantOf(last) == rightIdentity(op, node.type))
-      return first;
-    if (first == last && (op == Op::Max || op == Op::Min || op == Op::And || op == Op::Or))
-      return first;
-    if (roundsToInteger(op) && !isFloat(node.type))
-      return first;
-    if ((op == Op::Neg || op == Op::Not) && graph[first].kind == Node::Elementwise &&
-        graph[first].op == op)
-      return graph[first].operands[0];
+    const bool isIdempotent = op == Op::Max || op == Op::Min || op == Op::And || op == Op::Or;
+    Capture x, y;
+    Scalar c;
+    if (match(graph, node, elementwise(Op::Select, constant(c), x, y)))
+      return c.integer ? x : y;
+    if (match(graph, node, -(-x) | ~~x | elementwise(Op::Select, y, x, x)) ||
+        (match(graph, node, elementwise(op, x, constant(c))) &&
+         c == rightIdentity(op, node.type)) ||
+        (match(graph, node, elementwise(op, x, x)) && isIdempotent) ||
+        (match(graph, node, elementwise(op, x)) && roundsToInteger(op) && !isFloat(node.type)))
+      return x;
     return std::nullopt;
   }
 
-  Answer simplifyCast(const Node &node) {
+  Replacement simplifyCast(const Node &node) {
     const NodeId source = node.operands[0];
     if (graph[source].type == node.type && survivesRoundTrip(node.type, node.type))
       return source;
     if (auto twin = narrowTwins.find(source);
         twin != narrowTwins.end() && graph[twin->second].type == node.type)
       return twin->second;
-    if (isByteAs16BitFloat(source) && node.type >= DType::F32)
+    // A `bool`, an `i8` and a `u8` are exact in `f16` and `bf16`.
+    if (Capture x; match(graph, source, cast(x)) && graph[x].type <= DType::U8 &&
+                   byteSize(graph[source].type) == 2 && node.type >= DType::F32)
       return widenDirectly(node);
     const bool narrows = byteSize(node.type) < byteSize(graph[source].type);
     if (narrows && graph[source].kind == Node::Concat)
@@ -223,13 +218,6 @@ private:
     return add(std::move(view));
   }
 
-  /// Whether `id` is a cast of a `bool`, an `i8` or a `u8` to `f16` or `bf16`, which is exact.
-  bool isByteAs16BitFloat(NodeId id) const {
-    const Node &node = graph[id];
-    return node.kind == Node::Cast && byteSize(node.type) == 2 &&
-           graph[node.operands[0]].type <= DType::U8;
-  }
-
   /// The cast of a cast as one. The value between them stays the narrow twin.
   NodeId widenDirectly(Node cast) {
     const NodeId between = cast.operands[0];
@@ -240,7 +228,7 @@ private:
   }
 
   /// A concat that is returned needs no kernel of its own, so the cast goes before it.
-  Answer narrowEachPiece(const Node &cast) {
+  Replacement narrowEachPiece(const Node &cast) {
     constexpr unsigned MaxNesting = 4;
     if (nesting == MaxNesting)
       return std::nullopt;
@@ -260,8 +248,8 @@ private:
   /// one. They are dead unless a cast back to that type, as before a matmul, asks for them.
   void findNarrowTwin(NodeId id) {
     const Node::Kind kind = graph[id].kind;
-    if (kind == Node::Cast && survivesRoundTrip(graph[graph[id].operands[0]].type, graph[id].type))
-      narrowTwins[id] = graph[id].operands[0];
+    if (Capture x; match(graph, id, cast(x)) && survivesRoundTrip(graph[x].type, graph[id].type))
+      narrowTwins[id] = x;
     // What a gather of integers misses depends on their width.
     const bool moves = kind == Node::View || kind == Node::Concat ||
                        (kind == Node::Gather && isFloat(graph[id].type));
@@ -280,7 +268,7 @@ private:
     narrowTwins[id] = twinId;
   }
 
-  Answer simplifyReduce(const Node &node) {
+  Replacement simplifyReduce(const Node &node) {
     if (hasEmptyOperand(node))
       return fill(node, identityOf(node.reducer, node.type));
     const Shape &shape = graph[node.operands[0]].shape;
@@ -296,7 +284,7 @@ private:
     return add(std::move(view));
   }
 
-  Answer simplifyView(Node &node) {
+  Replacement simplifyView(Node &node) {
     const NodeId source = stripBroadcast(node.operands[0]);
     const Shape &shape = graph[source].shape;
     if (source != node.operands[0]) {
@@ -306,7 +294,7 @@ private:
     for (unsigned axis = 0; axis < shape.size(); ++axis)
       if (shape[axis] == 1)
         node.map[axis] = 0;
-    return node.shape == shape && node.map == axesOf(shape) ? source : Answer();
+    return node.shape == shape && node.map == axesOf(shape) ? source : Replacement();
   }
 
   Graph &graph;

@@ -36,12 +36,6 @@ bool isSameValue(const Node &a, const Node &b) {
 
 } // namespace
 
-bool isCommutative(Op op) {
-  constexpr Op Commutative[] = {Op::Add, Op::Mul, Op::Max, Op::Min, Op::And,
-                                Op::Or,  Op::Xor, Op::Eq,  Op::Ne};
-  return llvm::is_contained(Commutative, op);
-}
-
 NodeId ValueTable::intern(Node node) {
   const size_t hash = hashOf(node);
   for (const auto &entry : llvm::make_range(nodesByHash.equal_range(hash)))

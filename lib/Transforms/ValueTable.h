@@ -8,8 +8,6 @@
 
 namespace tcc {
 
-bool isCommutative(Op op);
-
 class ValueTable {
 public:
   explicit ValueTable(Graph &graph) : graph(graph) {}

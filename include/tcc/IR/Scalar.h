@@ -33,6 +33,10 @@ constexpr bool isTest(Op op) { return op == Op::IsNan || op == Op::IsInf || isCo
 constexpr bool roundsToInteger(Op op) { return op >= Op::Floor && op <= Op::Round; }
 constexpr bool needsFloats(Op op) { return op == Op::Div || (op >= Op::Sqrt && op <= Op::Erf); }
 constexpr bool isBitwise(Op op) { return op == Op::Not || (op >= Op::And && op <= Op::Shr); }
+constexpr bool isCommutative(Op op) {
+  return op == Op::Add || op == Op::Mul || (op >= Op::Max && op <= Op::Xor) || op == Op::Eq ||
+         op == Op::Ne;
+}
 constexpr bool isDefinedOn(Op op, DType type) {
   return isFloat(type) ? !isNarrowFloat(type) && !isBitwise(op) : !needsFloats(op);
 }
