@@ -31,9 +31,10 @@ bool findPath(const Graph &graph, ArrayRef<unsigned> uses, NodeId id, Path &path
   const Node &node = graph[id];
   if (node.kind == Node::Contract)
     return true;
-  const bool passes = node.kind == Node::Elementwise || node.kind == Node::Cast ||
-                      (keepsLastAxisApart(node) && node.map.back() == axesOf(node.shape).back());
-  for (unsigned i = 0; passes && path.size() < LongestPath && i < node.operands.size(); ++i) {
+  const bool keepsColumns =
+      node.kind == Node::Elementwise || node.kind == Node::Cast ||
+      (keepsLastAxisApart(node) && node.map.back() == axesOf(node.shape).back());
+  for (unsigned i = 0; keepsColumns && path.size() < LongestPath && i < node.operands.size(); ++i) {
     const Node &operand = graph[node.operands[i]];
     path.push_back(i);
     if (uses[node.operands[i]] == 1 && !operand.shape.empty() &&

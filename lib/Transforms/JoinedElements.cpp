@@ -1,6 +1,6 @@
-// An attention's sink is often one more score, joined to each row for the softmax and cut off after
-// it. Where nothing needs such rows whole, the work on them is done on the two pieces apart. The
-// long piece then keeps its shape, and with it its place in a kernel.
+// An attention's sink is often one more score, appended to each row for the softmax and cut off
+// after it. Where nothing needs such rows whole, the work on them is done on the two pieces apart.
+// The long piece then keeps its shape, and with it its place in a kernel.
 
 #include "tcc/IR/Reducers.h"
 #include "tcc/IR/Rewrite.h"
@@ -14,107 +14,109 @@
 namespace tcc {
 namespace {
 
-/// How a Concat of two pieces divides its axis.
-struct Seam {
+/// Where the two pieces of a Concat meet on its axis.
+struct Boundary {
   unsigned axis;
   std::array<Expr, 2> extents;
 
   Expr startOf(unsigned piece) const { return piece == 0 ? Expr(0) : extents[0]; }
 };
 
-std::optional<Seam> matchSeam(const Graph &graph, const Node &join) {
-  if (join.kind != Node::Concat || join.operands.size() != 2)
+std::optional<Boundary> matchBoundary(const Graph &graph, const Node &concat) {
+  if (concat.kind != Node::Concat || concat.operands.size() != 2)
     return std::nullopt;
-  const unsigned axis = join.axes[0];
-  const Seam seam{axis, {graph[join.operands[0]].shape[axis], graph[join.operands[1]].shape[axis]}};
-  return llvm::is_contained(seam.extents, Expr(1)) ? std::optional(seam) : std::nullopt;
+  const unsigned axis = concat.axes[0];
+  const Boundary boundary{
+      axis, {graph[concat.operands[0]].shape[axis], graph[concat.operands[1]].shape[axis]}};
+  return llvm::is_contained(boundary.extents, Expr(1)) ? std::optional(boundary) : std::nullopt;
 }
 
 bool keepsPositions(const Node &node) {
   return node.kind == Node::Elementwise || node.kind == Node::Cast;
 }
 
-bool foldsAcross(const Node &node, const Seam &seam) {
+bool foldsAcross(const Node &node, const Boundary &boundary) {
   return node.kind == Node::Reduce && !hasKey(node.reducer) && node.type != DType::Bool &&
-         llvm::is_contained(node.axes, seam.axis);
+         llvm::is_contained(node.axes, boundary.axis);
 }
 
 /// The piece that `node` is a view of, if it takes the whole of one and nothing of the other.
-std::optional<unsigned> findPieceViewed(const Node &node, const Seam &seam) {
+std::optional<unsigned> findPieceViewed(const Node &node, const Boundary &boundary) {
   if (node.kind != Node::View)
     return std::nullopt;
   const Index axes = axesOf(node.shape);
   for (unsigned piece : {0, 1}) {
-    const Expr at = node.map[seam.axis] - seam.startOf(piece);
+    const Expr at = node.map[boundary.axis] - boundary.startOf(piece);
     const auto *axis = llvm::find(axes, at);
-    if (at == 0 ? seam.extents[piece] == 1
-                : axis != axes.end() && node.shape[axis - axes.begin()] == seam.extents[piece])
+    if (at == 0 ? boundary.extents[piece] == 1
+                : axis != axes.end() && node.shape[axis - axes.begin()] == boundary.extents[piece])
       return piece;
   }
   return std::nullopt;
 }
 
-/// The joins whose results, and the elementwise work on those, are only folded or cut in two again.
-llvm::DenseMap<NodeId, Seam> findSeams(const Graph &graph) {
-  llvm::DenseMap<NodeId, Seam> seams;
-  llvm::DenseMap<NodeId, NodeId> joinOf;
+/// The concats whose results, and the elementwise work on those, are only folded or cut in two
+/// again.
+llvm::DenseMap<NodeId, Boundary> findBoundaries(const Graph &graph) {
+  llvm::DenseMap<NodeId, Boundary> boundaries;
+  llvm::DenseMap<NodeId, NodeId> concatOf;
   llvm::DenseSet<NodeId> needed, folded;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node &node = graph[id];
     for (NodeId operand : node.operands) {
-      if (joinOf.count(operand) == 0)
+      if (concatOf.count(operand) == 0)
         continue;
-      const NodeId join = joinOf[operand];
+      const NodeId concat = concatOf[operand];
       if (keepsPositions(node)) {
-        if (const NodeId first = joinOf.try_emplace(id, join).first->second; first != join)
-          for (NodeId both : {first, join})
+        if (const NodeId first = concatOf.try_emplace(id, concat).first->second; first != concat)
+          for (NodeId both : {first, concat})
             needed.insert(both);
-      } else if (foldsAcross(node, seams[join])) {
-        folded.insert(join);
-      } else if (!findPieceViewed(node, seams[join])) {
-        needed.insert(join);
+      } else if (foldsAcross(node, boundaries[concat])) {
+        folded.insert(concat);
+      } else if (!findPieceViewed(node, boundaries[concat])) {
+        needed.insert(concat);
       }
     }
-    if (std::optional<Seam> seam = matchSeam(graph, node)) {
-      seams[id] = *seam;
-      joinOf[id] = id;
+    if (std::optional<Boundary> boundary = matchBoundary(graph, node)) {
+      boundaries[id] = *boundary;
+      concatOf[id] = id;
     }
   }
   for (NodeId id : graph.results)
-    if (joinOf.count(id) != 0)
-      needed.insert(joinOf[id]);
-  for (NodeId join : llvm::make_second_range(joinOf))
-    if (needed.contains(join) || !folded.contains(join))
-      seams.erase(join);
-  return seams;
+    if (concatOf.count(id) != 0)
+      needed.insert(concatOf[id]);
+  for (NodeId concat : llvm::make_second_range(concatOf))
+    if (needed.contains(concat) || !folded.contains(concat))
+      boundaries.erase(concat);
+  return boundaries;
 }
 
 class Separator {
 public:
   explicit Separator(Graph &graph) : graph(graph) {}
 
-  NodeId addJoin(Node join, const Seam &seam) {
-    const Pieces pieces{seam, {join.operands[0], join.operands[1]}};
-    return addWhole(std::move(join), pieces);
+  NodeId addConcat(Node concat, const Boundary &boundary) {
+    const Pieces pieces{boundary, {concat.operands[0], concat.operands[1]}};
+    return addWhole(std::move(concat), pieces);
   }
 
   NodeId add(Node node) {
-    const auto *joined = llvm::find_if(node.operands, [&](NodeId id) { return known.count(id); });
-    if (joined == node.operands.end())
+    const auto *divided = llvm::find_if(node.operands, [&](NodeId id) { return known.count(id); });
+    if (divided == node.operands.end())
       return graph.add(std::move(node));
-    Pieces pieces = known[*joined];
-    const Seam &seam = pieces.seam;
-    if (const std::optional<unsigned> piece = findPieceViewed(node, seam)) {
-      node.map[seam.axis] = node.map[seam.axis] - seam.startOf(*piece);
+    Pieces pieces = known[*divided];
+    const Boundary &boundary = pieces.boundary;
+    if (const std::optional<unsigned> piece = findPieceViewed(node, boundary)) {
+      node.map[boundary.axis] = node.map[boundary.axis] - boundary.startOf(*piece);
       node.operands = {pieces.ids[*piece]};
       return graph.add(std::move(node));
     }
     for (unsigned piece : {0, 1}) {
       Node part = node;
       if (keepsPositions(node))
-        part.shape[seam.axis] = seam.extents[piece];
+        part.shape[boundary.axis] = boundary.extents[piece];
       for (NodeId &operand : part.operands)
-        operand = takePiece(operand, seam, piece);
+        operand = takePiece(operand, boundary, piece);
       pieces.ids[piece] = graph.add(std::move(part));
     }
     return keepsPositions(node)
@@ -124,7 +126,7 @@ public:
 
 private:
   struct Pieces {
-    Seam seam;
+    Boundary boundary;
     std::array<NodeId, 2> ids;
   };
 
@@ -135,16 +137,17 @@ private:
     return id;
   }
 
-  NodeId takePiece(NodeId id, const Seam &seam, unsigned piece) {
+  NodeId takePiece(NodeId id, const Boundary &boundary, unsigned piece) {
     if (const auto found = known.find(id); found != known.end())
       return found->second.ids[piece];
     Shape shape = graph[id].shape;
     if (shape.empty())
       return id;
-    shape[seam.axis] = seam.extents[piece];
+    shape[boundary.axis] = boundary.extents[piece];
     Index map = axesOf(shape);
-    map[seam.axis] += seam.startOf(piece);
-    // A row's result is broadcast over the piece directly, so that no node has the joined shape.
+    map[boundary.axis] += boundary.startOf(piece);
+    // A row's result is broadcast over the piece directly, so that no node has the concatenated
+    // shape.
     if (const Node &view = graph[id]; view.kind == Node::View) {
       map = atIndex(view.map, map);
       id = view.operands[0];
@@ -159,14 +162,14 @@ private:
 } // namespace
 
 void separateJoinedElements(Graph &graph) {
-  const llvm::DenseMap<NodeId, Seam> seams = findSeams(graph);
-  if (seams.empty())
+  const llvm::DenseMap<NodeId, Boundary> boundaries = findBoundaries(graph);
+  if (boundaries.empty())
     return;
   Separator separator(graph);
   rewriteGraph(graph, [&](Node node, NodeId old) {
-    const auto seam = seams.find(old);
-    return seam != seams.end() ? separator.addJoin(std::move(node), seam->second)
-                               : separator.add(std::move(node));
+    const auto boundary = boundaries.find(old);
+    return boundary != boundaries.end() ? separator.addConcat(std::move(node), boundary->second)
+                                        : separator.add(std::move(node));
   });
   // The folds of the single elements become views.
   simplify(graph);

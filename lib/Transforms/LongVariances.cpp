@@ -3,8 +3,9 @@
 //
 //   sum((x - c)**2) = sum(d**2) + h * (2 * sum(d) + h) / n,  where d = x - s / n and h = s - n * c.
 //
-// A kernel can hold a chunk, so one pass gives the chunks' three sums, and the rest is small. Every
-// square is taken about a mean, so nothing cancels. `sum(d)` makes up for the rounding of `s`.
+// A kernel can hold a chunk, so one sweep gives the chunks' three sums, and the rest is small.
+// Every square is taken about a mean, so nothing cancels. `sum(d)` makes up for the rounding of
+// `s`.
 
 #include "Rules.h"
 

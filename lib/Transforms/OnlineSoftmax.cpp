@@ -1,7 +1,7 @@
 // Finds sums of `exp(a - max(a))`, however they were spelled, and frees them from the maximum.
 //
-// As written, such a sum needs a pass over `a` for the maximum and then another. A SumExp keeps a
-// running maximum instead, so fusion can compute it in the pass of the Max. Shifts that are only
+// As written, such a sum needs a sweep over `a` for the maximum and then another. A SumExp keeps a
+// running maximum instead, so fusion can compute it in the sweep of the Max. Shifts that are only
 // made from the maximum, such as one kept finite for rows that are all masked, scale that sum
 // afterwards. The match is on SSA identity, and relies on `simplify` having merged the two
 // spellings of `a`.

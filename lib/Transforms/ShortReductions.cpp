@@ -33,7 +33,7 @@ static bool isPairwise(const Graph &graph, NodeId root) {
 /// For each node, whether a row kernel would serve it better. That is so before a broadcast, which
 /// such a kernel does with what it holds; before a further reduction, whose loads would multiply;
 /// and for the operand of a reduction that needs such a kernel anyway.
-static std::vector<bool> findRowWork(const Graph &graph) {
+static std::vector<bool> findRowReductions(const Graph &graph) {
   std::vector<bool> feeds(graph.nodes.size()), inRows(graph.nodes.size());
   for (NodeId id = graph.nodes.size(); id-- > 0;) {
     const Node &node = graph[id];
@@ -50,10 +50,10 @@ static std::vector<bool> findRowWork(const Graph &graph) {
 
 void unrollShortReductions(Graph &graph) {
   constexpr int64_t MostTerms = 4;
-  const std::vector<bool> isRowWork = findRowWork(graph);
+  const std::vector<bool> suitsRowKernel = findRowReductions(graph);
   applyRule(graph, [&](const Node &node, NodeId old) -> Replacement {
     if (node.kind != Node::Reduce || hasKey(node.reducer) || node.type == DType::Bool ||
-        (isRowWork[old] && !isPairwise(graph, node.operands[0])))
+        (suitsRowKernel[old] && !isPairwise(graph, node.operands[0])))
       return std::nullopt;
     const Shape extents = selectAxes(graph[node.operands[0]].shape, node, /*reduced=*/true);
     const Expr count = elementCount(extents);

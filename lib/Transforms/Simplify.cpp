@@ -58,7 +58,7 @@ public:
     std::optional<NodeId> id = applyRules(node);
     if (!id) {
       id = table.intern(std::move(node));
-      findNarrowTwin(*id);
+      recordNarrowForm(*id);
     }
     if (graph[*id].name.empty() && graph[*id].kind != Node::Constant)
       graph.nodes[*id].name = name;
@@ -185,9 +185,9 @@ private:
     const NodeId source = node.operands[0];
     if (graph[source].type == node.type && survivesRoundTrip(node.type, node.type))
       return source;
-    if (auto twin = narrowTwins.find(source);
-        twin != narrowTwins.end() && graph[twin->second].type == node.type)
-      return twin->second;
+    if (auto narrow = narrowForms.find(source);
+        narrow != narrowForms.end() && graph[narrow->second].type == node.type)
+      return narrow->second;
     // A `bool`, an `i8` and a `u8` are exact in `f16` and `bf16`.
     if (Capture x; match(graph, source, cast(x)) && graph[x].type <= DType::U8 &&
                    byteSize(graph[source].type) == 2 && node.type >= DType::F32)
@@ -218,12 +218,12 @@ private:
     return add(std::move(view));
   }
 
-  /// The cast of a cast as one. The value between them stays the narrow twin.
+  /// The cast of a cast as one. The value between them stays its narrow form.
   NodeId widenDirectly(Node cast) {
     const NodeId between = cast.operands[0];
     cast.operands = graph[between].operands;
     const NodeId id = add(std::move(cast));
-    narrowTwins.try_emplace(id, between);
+    narrowForms.try_emplace(id, between);
     return id;
   }
 
@@ -246,26 +246,26 @@ private:
 
   /// If `id` is a widened value that has at most been moved, records the same moves of the narrow
   /// one. They are dead unless a cast back to that type, as before a matmul, asks for them.
-  void findNarrowTwin(NodeId id) {
+  void recordNarrowForm(NodeId id) {
     const Node::Kind kind = graph[id].kind;
     if (Capture x; match(graph, id, cast(x)) && survivesRoundTrip(graph[x].type, graph[id].type))
-      narrowTwins[id] = x;
+      narrowForms[id] = x;
     // What a gather of integers misses depends on their width.
     const bool moves = kind == Node::View || kind == Node::Concat ||
                        (kind == Node::Gather && isFloat(graph[id].type));
-    if (!moves || !narrowTwins.count(graph[id].operands[0]))
+    if (!moves || !narrowForms.count(graph[id].operands[0]))
       return;
-    Node twin = graph[id];
-    twin.type = graph[narrowTwins[twin.operands[0]]].type;
-    for (NodeId &operand :
-         llvm::make_range(twin.operands.begin(), twin.operands.end() - (kind == Node::Gather))) {
-      auto found = narrowTwins.find(operand);
-      if (found == narrowTwins.end() || graph[found->second].type != twin.type)
+    Node narrow = graph[id];
+    narrow.type = graph[narrowForms[narrow.operands[0]]].type;
+    for (NodeId &operand : llvm::make_range(narrow.operands.begin(),
+                                            narrow.operands.end() - (kind == Node::Gather))) {
+      auto found = narrowForms.find(operand);
+      if (found == narrowForms.end() || graph[found->second].type != narrow.type)
         return;
       operand = found->second;
     }
-    const NodeId twinId = add(std::move(twin));
-    narrowTwins[id] = twinId;
+    const NodeId narrowId = add(std::move(narrow));
+    narrowForms[id] = narrowId;
   }
 
   Replacement simplifyReduce(const Node &node) {
@@ -300,7 +300,7 @@ private:
   Graph &graph;
   ValueTable table;
   /// For a value that is an exact widening of another, that other.
-  llvm::DenseMap<NodeId, NodeId> narrowTwins;
+  llvm::DenseMap<NodeId, NodeId> narrowForms;
   unsigned nesting = 0;
 };
 

@@ -12,12 +12,12 @@ void splitWideJoins(Graph &graph) {
       SmallVector<NodeId, 3> pieces = std::exchange(node.operands, {});
       for (size_t first = 0; first < pieces.size(); first += MostPieces) {
         ArrayRef<NodeId> some = ArrayRef<NodeId>(pieces).drop_front(first).take_front(MostPieces);
-        Node join = makeNode(Node::Concat, node, some);
-        join.axes = node.axes;
-        Expr &extent = join.shape[node.axes[0]] = 0;
+        Node concat = makeNode(Node::Concat, node, some);
+        concat.axes = node.axes;
+        Expr &extent = concat.shape[node.axes[0]] = 0;
         for (NodeId piece : some)
           extent += graph[piece].shape[node.axes[0]];
-        node.operands.push_back(some.size() == 1 ? some[0] : graph.add(std::move(join)));
+        node.operands.push_back(some.size() == 1 ? some[0] : graph.add(std::move(concat)));
       }
     }
     return graph.add(std::move(node));

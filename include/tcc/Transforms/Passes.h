@@ -13,7 +13,8 @@ void bakeSizes(Graph &graph, ArrayRef<std::string> symbols);
 /// empty tensors, merges equal nodes and drops dead ones.
 void simplify(Graph &graph);
 
-/// Where rows get one element more, only to be folded and cut again, works on the two pieces apart.
+/// Where one element is concatenated to rows that are only reduced and sliced again, works on the
+/// two pieces apart.
 void separateJoinedElements(Graph &graph);
 
 /// Turns `exp((s - max(s)) * c)` of a 16-bit matmul's scores, and the same with `exp2`, into
@@ -21,7 +22,7 @@ void separateJoinedElements(Graph &graph);
 void scaleScoresBeforeShift(Graph &graph);
 
 /// Turns `sum(exp(a - max(a)) * g)`, and `sum(exp(a - f(max(a))))`, into a SumExp reduction, which
-/// needs no pass of its own; and `max(a - max(a))` into a difference.
+/// needs no sweep of its own; and `max(a - max(a))` into a difference.
 void formOnlineSoftmax(Graph &graph);
 
 /// Takes a reduction over several axes in two steps: first the rows that were reduced before, or
@@ -31,7 +32,7 @@ void orderReductions(Graph &graph);
 /// Writes out a reduction of a few terms, unless a row kernel would serve it better.
 void unrollShortReductions(Graph &graph);
 
-/// Lets the sum and the squared deviations of more than a kernel can hold share one pass.
+/// Lets the sum and the squared deviations of more than a kernel can hold share one sweep.
 void chunkLongVariances(Graph &graph);
 
 /// Turns the two halves of a product's columns into two products, if they are then combined.
