@@ -1,9 +1,9 @@
-// Single elements: their memory formats, casts and operations. The simulator converts once per
-// element, so the narrow floats are encoded with integer arithmetic rather than through APFloat.
+// Single elements: their memory formats, casts and operations.
 
 #include "tcc/IR/Scalar.h"
 
 #include "tcc/IR/Arithmetic.h"
+#include "tcc/IR/NarrowFloat.h"
 
 #include <bit>
 #include <charconv>
@@ -12,58 +12,18 @@
 namespace tcc {
 namespace {
 
-/// A float format narrower than f32. Codes are magnitudes: they leave out the sign bit.
-struct NarrowFormat {
-  int width, mantissaBits, bias;
-  uint32_t largestFinite;
-  bool hasInfinity, saturates;
-
-  uint32_t signBit() const { return 1U << (width - 1); }
-  static double powerOfTwo(int exponent) {
-    return std::bit_cast<double>(uint64_t(1023 + exponent) << 52);
-  }
-
-  /// Rounds once, to nearest even.
-  uint32_t encode(double value) const {
-    if (std::isnan(value))
-      return signBit() - 1;
-    const uint32_t sign = std::signbit(value) ? signBit() : 0;
-    const double magnitude = std::fabs(value);
-    if (magnitude < powerOfTwo(1 - bias)) {
-      // Beside this number one unit in the last place of an f64 is the smallest subnormal.
-      const double anchor = powerOfTwo(52 + 1 - bias - mantissaBits);
-      return sign | static_cast<uint32_t>(std::bit_cast<uint64_t>(magnitude + anchor));
-    }
-    const int dropped = 52 - mantissaBits;
-    auto bits = std::bit_cast<uint64_t>(magnitude);
-    bits += (uint64_t(1) << (dropped - 1)) - 1 + (bits >> dropped & 1);
-    const uint64_t code = (bits >> dropped) - (uint64_t(1023 - bias) << mantissaBits);
-    return sign | std::min<uint64_t>(code, largestFinite + !saturates);
-  }
-
-  double decode(uint32_t bits) const {
-    const uint64_t code = bits & (signBit() - 1);
-    double magnitude;
-    if (code > largestFinite)
-      magnitude = hasInfinity && code == largestFinite + 1 ? INFINITY : NAN;
-    else if (code >> mantissaBits == 0)
-      magnitude = static_cast<double>(code) * powerOfTwo(1 - bias - mantissaBits);
-    else
-      magnitude =
-          std::bit_cast<double>((code << (52 - mantissaBits)) + (uint64_t(1023 - bias) << 52));
-    const uint64_t sign = uint64_t(bits >> (width - 1)) << 63;
-    return std::bit_cast<double>(std::bit_cast<uint64_t>(magnitude) | sign);
-  }
+/// A `NarrowFloat` whose type is known only at run time.
+struct Codec {
+  uint32_t (*encode)(double);
+  float (*decode)(uint32_t);
 };
 
-const NarrowFormat &formatOf(DType type) {
-  static constexpr NarrowFormat Formats[] = {
-      {8, 3, 7, 0x7e, false, true},      // f8e4m3
-      {8, 2, 15, 0x7b, true, true},      // f8e5m2
-      {16, 10, 15, 0x7bff, true, false}, // f16
-      {16, 7, 127, 0x7f7f, true, false}, // bf16
-  };
-  return Formats[static_cast<int>(type) - static_cast<int>(DType::F8E4M3)];
+template <DType... Types>
+constexpr Codec Codecs[] = {{NarrowFloat<Types>::encode, NarrowFloat<Types>::decode}...};
+
+const Codec &codecOf(DType type) {
+  using enum DType;
+  return Codecs<F8E4M3, F8E5M2, F16, BF16>[static_cast<int>(type) - static_cast<int>(F8E4M3)];
 }
 
 template <typename T>
@@ -127,7 +87,7 @@ Scalar Scalar::ofReal(DType type, double value) {
   case DType::F64:
     return {type, value};
   default:
-    return {type, formatOf(type).decode(formatOf(type).encode(value))};
+    return {type, codecOf(type).decode(codecOf(type).encode(value))};
   }
 }
 
@@ -150,10 +110,10 @@ Scalar Scalar::load(DType type, const void *address) {
     return {type, 0, read<int64_t>(address)};
   case DType::F8E4M3:
   case DType::F8E5M2:
-    return {type, formatOf(type).decode(read<uint8_t>(address))};
+    return {type, codecOf(type).decode(read<uint8_t>(address))};
   case DType::F16:
   case DType::BF16:
-    return {type, formatOf(type).decode(read<uint16_t>(address))};
+    return {type, codecOf(type).decode(read<uint16_t>(address))};
   case DType::F32:
     return {type, read<float>(address)};
   case DType::F64:
@@ -175,11 +135,11 @@ void Scalar::store(void *address) const {
   case DType::F8E4M3:
   case DType::F8E5M2:
     // An infinity that is only moved stays one. Only a cast saturates it.
-    return write<uint8_t>(address, formatOf(type).encode(real) +
-                                       (formatOf(type).hasInfinity && std::isinf(real)));
+    return write<uint8_t>(address,
+                          codecOf(type).encode(real) + (type == DType::F8E5M2 && std::isinf(real)));
   case DType::F16:
   case DType::BF16:
-    return write<uint16_t>(address, formatOf(type).encode(real));
+    return write<uint16_t>(address, codecOf(type).encode(real));
   case DType::F32:
     return write(address, static_cast<float>(real));
   case DType::F64:

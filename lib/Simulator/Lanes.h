@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "NarrowFloat.h"
+#include "tcc/IR/NarrowFloat.h"
 
 #include <cstring>
 #include <tuple>

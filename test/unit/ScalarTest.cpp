@@ -46,6 +46,25 @@ TEST(Scalar, SixteenBitFloatsAgreeWithAPFloatAtEveryValueAndTie) {
   }
 }
 
+TEST(Scalar, EightBitFloatsFollowTheirDefinitionAtEveryValueAndTie) {
+  for (auto [type, fraction, bias, largest] :
+       {std::tuple(DType::F8E4M3, 3, 7, 0x7e), std::tuple(DType::F8E5M2, 2, 15, 0x7b)}) {
+    double below = 0;
+    for (int code = 1; code <= largest; ++code) {
+      const int exponent = code >> fraction, one = 1 << fraction;
+      const double value =
+          std::ldexp(code % one + (exponent ? one : 0), std::max(exponent, 1) - bias - fraction);
+      const double tie = (below + value) / 2;
+      const uint8_t negated = code | 0x80;
+      ASSERT_EQ(Scalar::load(type, &negated).real, -value);
+      ASSERT_EQ(rounded(type, tie), code % 2 ? below : value);
+      ASSERT_EQ(rounded(type, std::nextafter(tie, below)), below);
+      ASSERT_EQ(rounded(type, -std::nextafter(tie, value)), -value);
+      below = value;
+    }
+  }
+}
+
 TEST(Scalar, OverflowGivesInfinityButSaturatesToF8) {
   EXPECT_EQ(rounded(DType::F16, 65519.9), 65504);
   EXPECT_EQ(rounded(DType::F16, 65520), INFINITY);

@@ -2,8 +2,6 @@
 
 #include "KernelTest.h"
 
-#include "lib/Simulator/Lanes.h"
-
 using namespace tcc;
 using namespace tcc::kir;
 
@@ -79,25 +77,6 @@ TEST_F(ExecutionTest, BytesWrapAndCastsSaturate) {
   b->assign({y, {2}}, convert(at(x, 0), I32));
   b->assign({y, {3}}, convert(at(x, 1), I32));
   EXPECT_TRUE(gives(y, [](int i) { return std::array{56, 156, INT32_MAX, 0}[i]; }));
-}
-
-template <DType Type>
-static void expectSameAsScalar() {
-  using Format = sim::NarrowFloat<Type>;
-  for (uint32_t bits = 0; bits < 1U << Format::Width; ++bits) {
-    double value = Format::decode(bits), next = Format::decode(bits + 1), tie = (value + next) / 2;
-    ASSERT_EQ((Scalar{Type, value}), Scalar::load(Type, &bits));
-    for (double x :
-         {value, tie, std::nextafter(tie, value), std::nextafter(tie, next), value * 1.1})
-      ASSERT_EQ((Scalar{Type, Format::decode(Format::encode(x))}), Scalar::ofReal(Type, x)) << x;
-  }
-}
-
-TEST(NarrowFloatTest, EveryValueAndTieRoundsAsAPFloatDoes) {
-  expectSameAsScalar<DType::F8E4M3>();
-  expectSameAsScalar<DType::F8E5M2>();
-  expectSameAsScalar<DType::F16>();
-  expectSameAsScalar<DType::BF16>();
 }
 
 TEST_F(ExecutionTest, AWindowLoadsZerosAndStoresNothingOutside) {

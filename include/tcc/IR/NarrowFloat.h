@@ -1,14 +1,16 @@
-// Conversions between the bits of a narrow float and a real, quick enough for every lane.
+// Conversions between the bits of a narrow float and a real. The simulator converts in every lane,
+// for which APFloat is too slow, and LLVM 14 has no 8-bit floats.
 
 #pragma once
 
 #include "tcc/IR/DType.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
 
-namespace tcc::sim {
+namespace tcc {
 
 template <DType Type>
 struct NarrowFloat {
@@ -58,4 +60,4 @@ struct NarrowFloat {
   }
 };
 
-} // namespace tcc::sim
+} // namespace tcc
