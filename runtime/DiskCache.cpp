@@ -4,6 +4,7 @@
 #include "DiskCache.h"
 
 #include "Environment.h"
+#include "tcc/IR/AtomicFile.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -64,8 +65,9 @@ std::optional<std::string> DiskCache::load(StringRef key) const {
 
 /// Whether the file is an entry, or one that is being written. Nothing else is ever removed.
 static bool isOurs(StringRef path) {
-  StringRef key = llvm::sys::path::stem(path);
-  return key.size() == DigestLength && llvm::all_of(key, llvm::isHexDigit);
+  StringRef name = llvm::sys::path::filename(path);
+  return name.consume_front(AtomicFile::Prefix) ||
+         (name.size() == DigestLength && llvm::all_of(name, llvm::isHexDigit));
 }
 
 /// A file that a killed writer left behind ages out like any entry.
@@ -93,19 +95,10 @@ void DiskCache::store(StringRef key, StringRef contents) const {
   if (!isEnabled() || fs::create_directories(shard, /*IgnoreExisting=*/true, fs::owner_all))
     return;
 
-  llvm::SmallString<32> suffix;
-  fs::createUniquePath(".%%%%%%%%%%%%", suffix, /*MakeAbsolute=*/false);
-  std::string temporary = (path + suffix).str();
-  std::error_code error;
-  llvm::raw_fd_ostream os(temporary, error, fs::CD_CreateNew);
-  if (error)
-    return;
-  os << digest({key, contents}) << contents;
-  os.close();
-  bool isWritten = !os.has_error();
-  os.clear_error();
-  if (!isWritten || fs::rename(temporary, path))
-    std::remove(temporary.c_str());
+  if (AtomicFile file(path); !file.write([&](raw_ostream &os) {
+        os << digest({key, contents}) << contents;
+      }))
+    file.commit();
   trim(shard, capacity / Shards);
 }
 

@@ -93,6 +93,13 @@ TEST_F(Cache, Serves32ProcessesWhileOneIsKilledWriting) {
   EXPECT_EQ(cache.load(key), contents);
 }
 
+TEST_F(Cache, RemovesWhatAKilledWriterLeft) {
+  await(spawn(/*fileLimit=*/50'000));
+  ASSERT_EQ(countBytes(), 50'000U);
+  DiskCache(folder, 16 * 1000).store(key, "small");
+  EXPECT_LE(countBytes(), 1000U);
+}
+
 TEST_F(Cache, LeavesNothingOnAFullDisk) {
   int status = await(spawn(/*fileLimit=*/50'000, SIG_IGN));
   EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == 1);

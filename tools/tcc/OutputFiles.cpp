@@ -21,10 +21,7 @@ static void checkWrite(std::error_code error, StringRef name) {
 static void printTo(llvm::raw_fd_ostream &os, StringRef name,
                     function_ref<void(raw_ostream &)> print) {
   print(os);
-  os.flush();
-  std::error_code error = os.error();
-  os.clear_error();
-  checkWrite(error, name);
+  checkWrite(takeError(os), name);
 }
 
 /// Whether it is where a process lists its open files, as links named by their descriptors.
@@ -101,43 +98,34 @@ void OutputFiles::protect(const std::string &input) const {
                 "'; name another file");
 }
 
-OutputFiles::~OutputFiles() {
-  for (const Output &output : llvm::make_second_range(outputs))
-    if (!output.temporary.empty())
-      std::remove(output.temporary.c_str());
-}
-
 void OutputFiles::write(const std::string &path, function_ref<void(raw_ostream &)> print) {
   Output &output = outputs.at(path);
   if (output.descriptor) {
     llvm::raw_fd_ostream os(*output.descriptor, /*shouldClose=*/false);
     return printTo(os, output.name, print);
   }
-  std::error_code error;
   if (output.isStream) {
+    std::error_code error;
     llvm::raw_fd_ostream os(output.destination, error, fs::OF_Append);
     checkWrite(error, output.name);
     return printTo(os, output.name, print);
   }
 
-  llvm::SmallString<32> name;
-  fs::createUniquePath(".tcc-%%%%%%%%%%%%", name, /*MakeAbsolute=*/false);
-  std::string temporary = std::filesystem::path(output.destination).replace_filename(name.c_str());
-  llvm::raw_fd_ostream os(temporary, error, fs::CD_CreateNew);
-  checkWrite(error, output.name);
-  output.temporary = temporary;
+  output.file = std::make_unique<AtomicFile>(output.destination);
+  const StringRef temporary = output.file->getTemporary();
   llvm::sys::RemoveFileOnSignal(temporary);
-  if (fs::exists(output.status))
-    fs::setPermissions(temporary, output.status.permissions());
-  printTo(os, output.name, print);
+  const std::error_code error = output.file->write([&](raw_ostream &os) {
+    if (fs::exists(output.status))
+      fs::setPermissions(temporary, output.status.permissions());
+    print(os);
+  });
+  checkWrite(error, output.name);
 }
 
 void OutputFiles::commit() {
-  for (Output &output : llvm::make_second_range(outputs)) {
-    if (!output.temporary.empty())
-      checkWrite(fs::rename(output.temporary, output.destination), output.name);
-    output.temporary.clear();
-  }
+  for (Output &output : llvm::make_second_range(outputs))
+    if (std::unique_ptr<AtomicFile> file = std::move(output.file))
+      checkWrite(file->commit(), output.name);
 }
 
 } // namespace tcc::tool

@@ -2,9 +2,7 @@
 
 #pragma once
 
-#include "tcc/IR/LLVM.h"
-
-#include "llvm/Support/FileSystem.h"
+#include "tcc/IR/AtomicFile.h"
 
 #include <map>
 
@@ -14,11 +12,6 @@ namespace tcc::tool {
 /// are written at once, where they stand: `-`, descriptors such as /dev/stderr, devices and pipes.
 class OutputFiles {
 public:
-  OutputFiles() = default;
-  ~OutputFiles();
-  OutputFiles(const OutputFiles &) = delete;
-  OutputFiles &operator=(const OutputFiles &) = delete;
-
   /// Every output is added before the command opens anything, which would take a descriptor.
   void add(const std::string &path);
   bool isStream(const std::string &path) const { return outputs.at(path).isStream; }
@@ -40,7 +33,7 @@ private:
     llvm::sys::fs::file_status status;
     bool isStream = false;
     std::optional<int> descriptor;
-    std::string temporary;
+    std::unique_ptr<AtomicFile> file;
   };
   static Output resolve(const std::string &path);
 
