@@ -40,7 +40,6 @@ SAME = [
     CLEAN.encode("utf-8-sig"),
     CLEAN.encode("latin-1"),
     CLEAN.replace("\n", "\r\n").encode("utf-16"),
-    CLEAN.encode("utf-16-le"),
     b"\xfe\xff" + CLEAN.encode("utf-16-be"),
 ]
 expected = graph(CLEAN.encode())
@@ -56,6 +55,8 @@ assert "größe: f32[長さ]" in graph(SHORT.replace("x", "größe").replace("N"
 REFUSED = [
     (b"", "no function"),
     (CLEAN.encode("utf-32"), "UTF-32"),
+    (b"\0\0\xfe\xff" + CLEAN.encode("utf-32-be"), "UTF-32"),
+    (CLEAN.encode("utf-16-le"), "UTF-16 with no byte order mark"),
     (CLEAN.encode("utf-16")[:-1], "cut short"),
     (b"\x93NUMPY\x01\x00v\x00{'descr'", "binary file"),
     (SHORT.replace("x", "é").encode("latin-1"), "not valid UTF-8"),

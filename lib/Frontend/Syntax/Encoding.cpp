@@ -14,36 +14,22 @@ static const llvm::UTF8 *bytesOf(const char *text) {
   return reinterpret_cast<const llvm::UTF8 *>(text);
 }
 
-/// The file as UTF-8, if it is UTF-16: it has a byte order mark, or begins with ASCII and a zero.
-static std::optional<std::string> fromUtf16(StringRef bytes) {
-  if (bytes.size() < 2)
-    return std::nullopt;
-  StringRef mark = bytes.take_front(2);
-  bool bigEndian = mark == "\xFE\xFF" || (mark[0] == 0 && mark[1] > 0);
-  if (!bigEndian && mark != "\xFF\xFE" && !(mark[0] > 0 && mark[1] == 0))
-    return std::nullopt;
-  std::vector<llvm::UTF16> units;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2)
-    units.push_back(uint8_t(bytes[i + bigEndian]) | uint8_t(bytes[i + !bigEndian]) << 8);
-  std::string text;
-  if (bytes.size() % 2 || !llvm::convertUTF16ToUTF8String(units, text))
-    fail("the file looks like UTF-16, but is cut short or damaged", "save it as UTF-8");
-  return text;
-}
-
 std::string decode(StringRef bytes) {
   if (bytes.size() > MaxSourceBytes)
     fail(Location{1, 1}, "the file is too large: the source limit is 4 MiB");
-  StringRef mark = bytes.take_front(4);
-  if (mark == StringRef("\xFF\xFE\0\0", 4) || mark == StringRef("\0\0\xFE\xFF", 4))
-    fail("the file is UTF-32", "save it as UTF-8");
-  std::optional<std::string> converted = fromUtf16(bytes);
-  if (converted)
-    bytes = *converted;
+  std::string converted;
+  if (llvm::hasUTF16ByteOrderMark({bytes.data(), bytes.size()})) {
+    // LLVM reads whole units, so it gets an aligned copy.
+    if (!llvm::convertUTF16ToUTF8String(std::vector<char>(bytes.begin(), bytes.end()), converted))
+      fail("the file looks like UTF-16, but is cut short or damaged", "save it as UTF-8");
+    bytes = converted;
+  }
   bytes.consume_front("\xEF\xBB\xBF");
   bytes.consume_back("\x1A"); // The end-of-file mark of DOS tools.
   if (bytes.find('\0') != StringRef::npos)
-    fail("this is a binary file, not TX source: it holds a zero byte");
+    fail("this is a binary file, or text in UTF-32 or in UTF-16 with no byte order mark: it holds "
+         "a zero byte",
+         "save TX source as UTF-8");
 
   std::string text;
   text.reserve(bytes.size());
