@@ -1,144 +1,110 @@
-// A report as JSON. llvm::json is not used because Clang cannot compile LLVM 14's as C++20.
+// A report as JSON.
 
 #include "tcc/CodeGen/Names.h"
 #include "tcc/Explain/Explain.h"
-
-#include "llvm/Support/Format.h"
-
-#include <cmath>
+#include "tcc/IR/JsonWriter.h"
 
 namespace tcc {
 namespace {
 
-/// A value, already printed.
-using Json = std::string;
-using Field = std::pair<StringRef, Json>;
+/// The format of a count that is held in a double.
+constexpr const char *WholeNumber = "%.0f";
 
-const Json Null = "null";
-
-Json quote(StringRef text) {
-  Json quoted = "\"";
-  for (char c : makePrintable(text)) {
-    if (c == '"' || c == '\\')
-      quoted += '\\';
-    quoted += c;
-  }
-  return quoted + '"';
+std::optional<double> inMicroseconds(std::optional<double> seconds) {
+  return seconds ? std::optional(*seconds * 1e6) : std::nullopt;
 }
 
-Json integer(std::optional<int64_t> value) { return value ? std::to_string(*value) : Null; }
-Json count(std::optional<double> value) {
-  return value ? printed(llvm::format("%.0f", *value)) : Null;
-}
-Json boolean(bool value) { return value ? "true" : "false"; }
-
-Json real(std::optional<double> value, double scale = 1) {
-  return value && std::isfinite(*value) ? printed(llvm::format("%.6g", *value * scale)) : Null;
+void writeTexts(JsonWriter &json, StringRef key, ArrayRef<std::string> texts) {
+  json.array(key, [&] {
+    for (const std::string &text : texts)
+      json.text("", makePrintable(text));
+  });
 }
 
-/// One item a line, indented.
-Json stack(ArrayRef<Json> items, char open, char close) {
-  Json text(1, open);
-  for (const Json &item : items) {
-    text += &item == items.data() ? "\n  " : ",\n  ";
-    for (char c : item)
-      text += c == '\n' ? "\n  " : Json(1, c);
-  }
-  return text + (items.empty() ? "" : "\n") + close;
-}
-
-Json object(ArrayRef<Field> fields) {
-  std::vector<Json> items;
-  for (const auto &[name, value] : fields)
-    items.push_back(quote(name) + ": " + value);
-  return stack(items, '{', '}');
-}
-
-template <typename Range, typename Print>
-Json list(const Range &range, Print print) {
-  Json text;
-  for (const auto &item : range)
-    text += (text.empty() ? "" : ", ") + print(item);
-  return '[' + text + ']';
-}
-
-SmallVector<Field> describe(const Counters &counters) {
+void writeCounters(JsonWriter &json, const std::optional<Counters> &known) {
+  const Counters counters = known.value_or(Counters());
   const GlobalTraffic loads = total(counters.loads), stores = total(counters.stores);
-  return {
-      {"global_load_requests", count(loads.requests)},
-      {"global_load_sectors", count(loads.sectors)},
-      {"global_store_requests", count(stores.requests)},
-      {"global_store_sectors", count(stores.sectors)},
-      {"shared_load_requests", count(counters.sharedLoads.requests)},
-      {"shared_load_wavefronts", count(counters.sharedLoads.wavefronts)},
-      {"shared_load_conflicts", count(counters.sharedLoads.getConflicts())},
-      {"shared_store_requests", count(counters.sharedStores.requests)},
-      {"shared_store_wavefronts", count(counters.sharedStores.wavefronts)},
-      {"shared_store_conflicts", count(counters.sharedStores.getConflicts())},
-      {"barriers", count(counters.barriers)},
-      {"shuffles", count(counters.shuffles)},
-      {"atomics", count(counters.atomics)},
-      {"fmas", count(counters.fmas)},
-      {"tensor_instructions", count(counters.tensorInstructions)},
-      {"sampled", boolean(counters.isSampled)},
-      {"depends_on_data", boolean(counters.dependsOnData)},
+  const std::pair<StringRef, double> counts[] = {
+      {"global_load_requests", loads.requests},
+      {"global_load_sectors", loads.sectors},
+      {"global_store_requests", stores.requests},
+      {"global_store_sectors", stores.sectors},
+      {"shared_load_requests", counters.sharedLoads.requests},
+      {"shared_load_wavefronts", counters.sharedLoads.wavefronts},
+      {"shared_load_conflicts", counters.sharedLoads.getConflicts()},
+      {"shared_store_requests", counters.sharedStores.requests},
+      {"shared_store_wavefronts", counters.sharedStores.wavefronts},
+      {"shared_store_conflicts", counters.sharedStores.getConflicts()},
+      {"barriers", counters.barriers},
+      {"shuffles", counters.shuffles},
+      {"atomics", counters.atomics},
+      {"fmas", counters.fmas},
+      {"tensor_instructions", counters.tensorInstructions},
   };
+  auto ifKnown = [&](auto value) { return known ? std::optional(value) : std::nullopt; };
+  for (const auto &[key, count] : counts)
+    json.real(key, ifKnown(count), WholeNumber);
+  json.boolean("sampled", ifKnown(counters.isSampled));
+  json.boolean("depends_on_data", ifKnown(counters.dependsOnData));
 }
 
-Json describe(const KernelReport &entry) {
+void writeKernel(JsonWriter &json, const KernelReport &entry) {
   const kir::Kernel &kernel = *entry.kernel;
   const kir::Description &description = kernel.description;
-  SmallVector<Field> fields{
-      {"name", quote(entry.name)},
-      {"family", quote(description.family)},
-      {"schedule", quote(description.summary)},
-      {"schedule_fields", quote(description.fields)},
-      {"source_lines", list(description.sourceLines, integer)},
-      {"not_fused", list(description.notFused, quote)},
-      {"grid", integer(entry.grid)},
-      {"block", integer(kernel.threads)},
-      {"cluster", integer(kernel.cluster)},
-      {"shared_bytes", integer(kernel.getSharedBytes())},
-      {"registers", integer(entry.observed.registers)},
-      {"spill_bytes", integer(entry.observed.spillBytes)},
-      {"occupancy", real(entry.occupancy)},
-      {"occupancy_limit", quote(entry.occupancyLimit)},
-      {"bytes_read", integer(entry.bytesRead)},
-      {"bytes_written", integer(entry.bytesWritten)},
-      {"flops", count(entry.flops)},
-      {"arithmetic_intensity", real(entry.getIntensity())},
-      {"sector_efficiency", real(entry.getSectorEfficiency())},
-      {"bank_conflict_ways", real(entry.bankConflictWays)},
-      {"loads_per_fma", real(entry.getLoadsPerFma())},
-      {"bound", entry.isComputeBound ? quote(*entry.isComputeBound ? "compute" : "memory") : Null},
-      {"roofline_us", real(entry.rooflineSeconds, 1e6)},
-      {"measured_us", real(entry.observed.seconds, 1e6)},
-  };
-  for (const auto &[name, value] : describe(entry.counters.value_or(Counters())))
-    fields.emplace_back(name, entry.counters ? value : Null);
-  return object(fields);
+  std::optional<StringRef> bound;
+  if (entry.isComputeBound)
+    bound = *entry.isComputeBound ? "compute" : "memory";
+  json.text("name", entry.name);
+  json.text("family", description.family);
+  json.text("schedule", makePrintable(description.summary));
+  json.text("schedule_fields", description.fields);
+  json.array("source_lines", [&] {
+    for (int64_t line : description.sourceLines)
+      json.integer("", line);
+  });
+  writeTexts(json, "not_fused", description.notFused);
+  json.integer("grid", entry.grid);
+  json.integer("block", kernel.threads);
+  json.integer("cluster", kernel.cluster);
+  json.integer("shared_bytes", kernel.getSharedBytes());
+  json.integer("registers", entry.observed.registers);
+  json.integer("spill_bytes", entry.observed.spillBytes);
+  json.real("occupancy", entry.occupancy);
+  json.text("occupancy_limit", entry.occupancyLimit);
+  json.integer("bytes_read", entry.bytesRead);
+  json.integer("bytes_written", entry.bytesWritten);
+  json.real("flops", entry.flops, WholeNumber);
+  json.real("arithmetic_intensity", entry.getIntensity());
+  json.real("sector_efficiency", entry.getSectorEfficiency());
+  json.real("bank_conflict_ways", entry.bankConflictWays);
+  json.real("loads_per_fma", entry.getLoadsPerFma());
+  json.text("bound", bound);
+  json.real("roofline_us", inMicroseconds(entry.rooflineSeconds));
+  json.real("measured_us", inMicroseconds(entry.observed.seconds));
+  writeCounters(json, entry.counters);
 }
 
 } // namespace
 
 void printJson(const Report &report, raw_ostream &os) {
   const Plan &plan = *report.plan;
-  std::vector<Json> kernels;
-  for (const KernelReport &entry : report.kernels)
-    kernels.push_back(describe(entry));
   auto isLibraryCall = [](const Step &step) { return std::holds_alternative<LibraryMatmul>(step); };
-  os << object({
-            {"name", quote(plan.name)},
-            {"target", quote(plan.target.name)},
-            {"arch", quote("sm_" + std::to_string(plan.target.sm))},
-            {"unbound", list(report.unbound, quote)},
-            {"min_bytes", integer(report.minBytes)},
-            {"flops", count(report.flops)},
-            {"workspace_bytes", integer(report.workspaceBytes)},
-            {"cublas_calls", integer(llvm::count_if(plan.steps, isLibraryCall))},
-            {"kernels", stack(kernels, '[', ']')},
-        })
-     << '\n';
+  JsonWriter json(os);
+  json.object("", [&] {
+    json.text("name", makePrintable(plan.name));
+    json.text("target", makePrintable(plan.target.name));
+    json.text("arch", "sm_" + std::to_string(plan.target.sm));
+    writeTexts(json, "unbound", report.unbound);
+    json.integer("min_bytes", report.minBytes);
+    json.real("flops", report.flops, WholeNumber);
+    json.integer("workspace_bytes", report.workspaceBytes);
+    json.integer("cublas_calls", llvm::count_if(plan.steps, isLibraryCall));
+    json.array("kernels", [&] {
+      for (const KernelReport &entry : report.kernels)
+        json.object("", [&] { writeKernel(json, entry); });
+    });
+  });
+  os << '\n';
 }
 
 } // namespace tcc

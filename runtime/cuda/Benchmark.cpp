@@ -8,6 +8,7 @@
 #include "cuda/Baseline.h"
 #include "cuda/CudaExecutable.h"
 #include "tcc/Explain/Explain.h"
+#include "tcc/IR/JsonWriter.h"
 #include "tcc/Transforms/Passes.h"
 
 #include "llvm/ADT/Sequence.h"
@@ -117,7 +118,7 @@ struct Row {
     return amount && seconds > 0 ? std::optional(*amount / seconds / unit) : std::nullopt;
   }
   void printText(raw_ostream &os, unsigned nameWidth) const;
-  void printJson(raw_ostream &os) const;
+  void write(JsonWriter &json, StringRef key) const;
 };
 
 std::string show(const char *format, std::optional<double> value, StringRef otherwise) {
@@ -134,11 +135,14 @@ void Row::printText(raw_ostream &os, unsigned nameWidth) const {
   os << '\n';
 }
 
-void Row::printJson(raw_ostream &os) const {
-  os << R"({"name": ")" << name << R"(", "time_us": )" << show("%g", seconds * 1e6, "")
-     << R"(, "gb_per_s": )" << show("%g", perSecond(bytes, 1e9), "null") << R"(, "tflop_per_s": )"
-     << show("%g", perSecond(flops, 1e12), "null") << R"(, "roofline_share": )"
-     << show("%g", perSecond(rooflineSeconds, 1), "null") << '}';
+void Row::write(JsonWriter &json, StringRef key) const {
+  json.object(key, [&] {
+    json.text("name", name);
+    json.real("time_us", seconds * 1e6);
+    json.real("gb_per_s", perSecond(bytes, 1e9));
+    json.real("tflop_per_s", perSecond(flops, 1e12));
+    json.real("roofline_share", perSecond(rooflineSeconds, 1));
+  });
 }
 
 struct Results {
@@ -187,17 +191,23 @@ void printTable(const Results &results, raw_ostream &os) {
 }
 
 void printJson(const Results &results, const Report &report, raw_ostream &os) {
-  os << "{\n\"kernels\": [";
-  llvm::interleave(
-      results.kernels, os, [&](const Row &row) { row.printJson(os); }, ",\n");
-  results.total.printJson(os << "],\n\"total\": ");
-  os << ",\n\"cublas\": ";
-  if (results.cublas)
-    results.cublas->printJson(os);
-  else
-    os << "null";
-  printJson(report, os << ",\n\"explain\": ");
-  os << "}\n";
+  std::string explained;
+  llvm::raw_string_ostream explainedStream(explained);
+  printJson(report, explainedStream);
+  JsonWriter json(os);
+  json.object("", [&] {
+    json.array("kernels", [&] {
+      for (const Row &row : results.kernels)
+        row.write(json, "");
+    });
+    results.total.write(json, "total");
+    if (results.cublas)
+      results.cublas->write(json, "cublas");
+    else
+      json.text("cublas", std::nullopt);
+    json.raw("explain", StringRef(explained).rtrim());
+  });
+  os << '\n';
 }
 
 } // namespace
