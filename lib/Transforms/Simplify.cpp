@@ -4,6 +4,7 @@
 // Every rule holds for NaN, the infinities and both zeros. That is why `x * 0`, `x - x` and
 // `x + 0.0` stay. Views are not composed: fusion does that, with the whole index in hand.
 
+#include "ContractionFactors.h"
 #include "Rules.h"
 #include "ValueTable.h"
 
@@ -304,11 +305,17 @@ private:
   unsigned nesting = 0;
 };
 
+void simplifyEachNode(Graph &graph) {
+  Simplifier simplifier(graph);
+  rewriteGraph(graph, [&](Node node, NodeId) { return simplifier.add(std::move(node)); });
+}
+
 } // namespace
 
 void simplify(Graph &graph) {
-  Simplifier simplifier(graph);
-  rewriteGraph(graph, [&](Node node, NodeId) { return simplifier.add(std::move(node)); });
+  simplifyEachNode(graph);
+  if (moveFactorsPastContractions(graph))
+    simplifyEachNode(graph);
 }
 
 } // namespace tcc

@@ -10,7 +10,7 @@ namespace tcc {
 void bakeSizes(Graph &graph, ArrayRef<std::string> symbols);
 
 /// Folds constants, applies the identities that hold for every IEEE value, replaces operations on
-/// empty tensors, merges equal nodes and drops dead ones.
+/// empty tensors, merges equal nodes and drops dead ones. Moves exact factors past contractions.
 void simplify(Graph &graph);
 
 /// Where one element is concatenated to rows that are only reduced and sliced again, works on the
