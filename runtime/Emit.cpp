@@ -90,7 +90,7 @@ std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
   case TCC_OUTPUT_IR_FUSED:
   case TCC_OUTPUT_IR_SCHEDULED:
   case TCC_OUTPUT_IR_KERNEL:
-    check(printStage(specialize(), getOptions(call, output), Stage(output - TCC_OUTPUT_IR_GRAPH),
+    check(printPhase(specialize(), getOptions(call, output), Phase(output - TCC_OUTPUT_IR_GRAPH),
                      os));
     return text;
   case TCC_OUTPUT_EXPLAIN:

@@ -47,14 +47,14 @@ static llvm::Error checkResources(const Plan &plan) {
   return llvm::Error::success();
 }
 
-/// With `os`, stops after `stage`, prints the program there, and gives an empty plan.
-static Expected<Plan> run(Graph graph, const CompileOptions &options, Stage stage,
+/// With `os`, stops after `phase`, prints the program there, and gives an empty plan.
+static Expected<Plan> run(Graph graph, const CompileOptions &options, Phase phase,
                           raw_ostream *os) {
-  auto stopsAt = [&](Stage reached, const auto &program) {
+  auto stopsAt = [&](Phase reached, const auto &program) {
     pollCaller();
-    if (os && stage == reached)
+    if (os && phase == reached)
       *os << program;
-    return os && stage == reached;
+    return os && phase == reached;
   };
   Expected<FusionOptions> fusion = chooseFusion(options.schedule);
   if (!fusion)
@@ -62,20 +62,20 @@ static Expected<Plan> run(Graph graph, const CompileOptions &options, Stage stag
 
   if (llvm::Error error = optimize(graph))
     return error;
-  if (stopsAt(Stage::Graph, graph))
+  if (stopsAt(Phase::Graph, graph))
     return Plan();
 
   FusedProgram fused = fuse(std::move(graph), options.target, *fusion);
   if (llvm::Error error = verify(fused))
     return error;
-  if (stopsAt(Stage::Fused, fused))
+  if (stopsAt(Phase::Fused, fused))
     return Plan();
 
   Expected<ScheduledProgram> scheduled =
       schedule(std::move(fused), options.target, options.tf32, options.matmul, options.schedule);
   if (!scheduled)
     return scheduled.takeError();
-  if (stopsAt(Stage::Scheduled, *scheduled))
+  if (stopsAt(Phase::Scheduled, *scheduled))
     return Plan();
 
   Plan plan = lower(std::move(*scheduled));
@@ -83,16 +83,16 @@ static Expected<Plan> run(Graph graph, const CompileOptions &options, Stage stag
     return error;
   if (llvm::Error error = verify(plan))
     return error;
-  stopsAt(Stage::Kernel, plan);
+  stopsAt(Phase::Kernel, plan);
   return plan;
 }
 
 Expected<Plan> compile(Graph graph, const CompileOptions &options) {
-  return run(std::move(graph), options, Stage::Kernel, nullptr);
+  return run(std::move(graph), options, Phase::Kernel, nullptr);
 }
 
-llvm::Error printStage(Graph graph, const CompileOptions &options, Stage stage, raw_ostream &os) {
-  return run(std::move(graph), options, stage, &os).takeError();
+llvm::Error printPhase(Graph graph, const CompileOptions &options, Phase phase, raw_ostream &os) {
+  return run(std::move(graph), options, phase, &os).takeError();
 }
 
 } // namespace tcc

@@ -1,1 +1,1 @@
-tcc_add_library(Fusion DEPENDS IR)
+tcc_add_library(Fusion DEPENDS Rewrites)

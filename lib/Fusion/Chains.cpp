@@ -89,15 +89,14 @@ private:
 
   void measure() {
     const ArrayRef<Expr> shape = graph[chain.result].shape, extents = shape.take_back(2);
-    chain.group = {.kind = Group::Attention,
-                   .batch = elementCount(shape.drop_back(2)),
+    chain.group = {.batch = elementCount(shape.drop_back(2)),
                    .rows = extents[chain.weightSide],
                    .columns = extents[1 - chain.weightSide],
                    .depth = graph[graph[chain.product].operands[0]].shape.back(),
                    .keys = graph[graph[chain.result].operands[0]].shape.back()};
   }
 
-  Expr key() const { return axisVariable(Axis::Column, chain.group.keys); }
+  Expr key() const { return chain.group.getVariable(Axis::Key); }
 
   void findMembers() {
     llvm::DenseSet<NodeId> dependent = {chain.product};

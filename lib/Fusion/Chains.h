@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "tcc/Fusion/Group.h"
+#include "tcc/Group/Group.h"
 #include "tcc/IR/Target.h"
 
 namespace tcc {
@@ -16,7 +16,7 @@ struct Chain {
   /// With no stores yet.
   Group group;
   /// The nodes from `product` to the weights that have an element for each score, and the index of
-  /// the current one: in the group's axes, with the key as Column.
+  /// the current one: in the group's axes.
   std::map<NodeId, Index> members;
   /// The Max and SumExp reductions of the scores.
   SmallVector<NodeId, 2> statistics;

@@ -78,7 +78,7 @@ SmallVector<NodeId, 2> Footprint::findProducts(NodeId id) const {
       return !home;
     if (graph[next].kind == Node::Contract)
       products.insert(next);
-    return graph[next].kind != Node::Contract && home->level == Level::Result;
+    return graph[next].kind != Node::Contract && home->grain == Grain::Result;
   };
   if (walk(id, CheapOperations, visit) > CheapOperations)
     return {};

@@ -7,6 +7,8 @@
 #include "Inliner.h"
 #include "Siblings.h"
 
+#include "tcc/Rewrites/Split.h"
+
 namespace tcc {
 
 namespace {
@@ -27,26 +29,26 @@ public:
 private:
   std::vector<Root> assignBuffers(ArrayRef<unsigned> destinations);
   std::vector<Placement> splitAtJoins(NodeId id, const Placement &whole);
-  std::vector<Store> storesOf(const Root &root, const Placement &placement, unsigned stage);
+  std::vector<Store> storesOf(const Root &root, const Placement &placement, unsigned level);
   std::vector<Store> storesAt(const Root &root, const Expr &position, const Expr &columns);
   void addToSpace(const Home &home, ArrayRef<Store> stores, const std::string &reason);
   void addRoot(const Root &root);
   void addPartials(NodeId id);
-  Inliner &inlinerFor(unsigned stage);
+  Inliner &inlinerFor(unsigned level);
 
   const Graph &graph;
   const Partition &partition;
   FusedProgram &program;
   Materialized buffers;
   std::map<unsigned, Inliner> inliners;
-  std::vector<StagedGroup> groups;
+  std::vector<LeveledGroup> groups;
   llvm::DenseMap<unsigned, size_t> groupOfSpace;
   llvm::DenseMap<size_t, Root> rootOfPointwise;
 };
 } // namespace
 
-Inliner &GroupBuilder::inlinerFor(unsigned stage) {
-  return inliners.try_emplace(stage, graph, partition, buffers, program, stage).first->second;
+Inliner &GroupBuilder::inlinerFor(unsigned level) {
+  return inliners.try_emplace(level, graph, partition, buffers, program, level).first->second;
 }
 
 std::vector<Root> GroupBuilder::assignBuffers(ArrayRef<unsigned> destinations) {
@@ -104,11 +106,11 @@ std::vector<Placement> GroupBuilder::splitAtJoins(NodeId id, const Placement &wh
 }
 
 std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &placement,
-                                          unsigned stage) {
+                                          unsigned level) {
   std::vector<Store> stores;
   for (const Placement &piece : splitAtJoins(root.id, placement))
     stores.push_back({root.buffer, program.buffers[root.buffer].offsetOf(piece.index),
-                      inlinerFor(stage).pullForStore(root.id, piece.index), piece.columns, false,
+                      inlinerFor(level).pullForStore(root.id, piece.index), piece.columns, false,
                       graph[root.id].location});
   return stores;
 }
@@ -116,7 +118,7 @@ std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &pla
 std::vector<Store> GroupBuilder::storesAt(const Root &root, const Expr &position,
                                           const Expr &columns) {
   return storesOf(root, {unflatten(position, graph[root.id].shape), columns},
-                  partition.stageOf(root.id));
+                  partition.levelOf(root.id));
 }
 
 void GroupBuilder::addToSpace(const Home &home, ArrayRef<Store> stores, const std::string &reason) {
@@ -129,7 +131,7 @@ void GroupBuilder::addToSpace(const Home &home, ArrayRef<Store> stores, const st
       space.chain->refuse("it has too many results for one kernel");
     // The stores that do not fit get a kernel of their own, which computes the anchors again.
     entry->second = groups.size();
-    groups.push_back({space.group, space.stage});
+    groups.push_back({space.group, space.level});
   }
   Group &chosen = groups[entry->second].group;
   llvm::append_range(chosen.stores, stores);
@@ -147,19 +149,18 @@ void GroupBuilder::addRoot(const Root &root) {
   if (plan.home) {
     const Space &space = partition.spaceOf(*plan.home);
     std::vector<Store> stores = storesOf(
-        root, *space.place(plan.home->rowOf, shape, program.sizes, plan.home->level), space.stage);
-    if (space.group.kind != Group::Reduction && plan.home->level == Level::Result)
+        root, *space.place(plan.home->rowOf, shape, program.sizes, plan.home->grain), space.level);
+    if (space.kind != Group::Reduction && plan.home->grain == Grain::Result)
       stores[0].columns = space.group.columns;
     return addToSpace(*plan.home, stores, reason);
   }
   Expr count = elementCount(shape);
-  Group group{.kind = Group::Pointwise,
-              .stores = storesAt(root, axisVariable(Axis::Column, count), count)};
+  Group group{.stores = storesAt(root, axisVariable(Axis::Column, count), count)};
   group.columns = group.stores[0].columns;
   if (!reason.empty())
     group.notFused.push_back(reason);
   rootOfPointwise[groups.size()] = root;
-  groups.push_back({std::move(group), plan.stage});
+  groups.push_back({std::move(group), plan.level});
 }
 
 void GroupBuilder::addPartials(NodeId id) {
@@ -167,17 +168,16 @@ void GroupBuilder::addPartials(NodeId id) {
   const Home &from = *partition.nodes[id].partialsFrom;
   const Space &space = partition.spaceOf(from);
   Placement placement = *space.place(from.rowOf, graph[node.operands[0]].shape, program.sizes);
-  TermRef element = inlinerFor(space.stage).pull(node.operands[0], placement.index);
-  TermRef partial = program.terms->get({.kind = Term::ReduceRows,
-                                        .type = node.type,
-                                        .operands = {element},
-                                        .reducer = node.reducer,
-                                        .location = node.location});
-  unsigned buffer = buffers.partials[id];
-  Expr offset = program.buffers[buffer].offsetOf(
-      {axisVariable(Axis::Part, space.group.parts),
-       flatten(selectAxes(placement.index, node, /*reduced=*/false), node.shape)});
-  addToSpace(from, Store{buffer, offset, partial, placement.columns},
+  TermRef element = inlinerFor(space.level).pull(node.operands[0], placement.index);
+  TermRef fold = program.terms->get({.kind = Term::Fold,
+                                     .type = node.type,
+                                     .operands = {element},
+                                     .expr = space.group.rows,
+                                     .reducer = node.reducer,
+                                     .axis = Axis::Row,
+                                     .location = node.location});
+  Expr position = flatten(selectAxes(placement.index, node, /*reduced=*/false), node.shape);
+  addToSpace(from, storePartial(fold, buffers.partials[id], position, placement.columns, program),
              "Line " + std::to_string(node.location.line) +
                  " reduces across the rows of many blocks; the next kernel combines their parts.");
 }
@@ -188,20 +188,22 @@ void GroupBuilder::run(ArrayRef<unsigned> destinations, bool mergesSiblings) {
   for (NodeId id = 0; id < graph.nodes.size(); ++id)
     if (partition.nodes[id].partialsFrom)
       addPartials(id);
-  for (StagedGroup &staged : groups)
-    if (!staged.group.has(Term::ReduceRows))
-      staged.group.parts = 1;
+  for (LeveledGroup &leveled : groups)
+    if (leveled.group.reduces(Axis::Row))
+      leveled.group.split = Axis::Row;
+    else
+      leveled.group.parts = 1;
 
   if (mergesSiblings)
     mergeSiblings(groups, [&](size_t index, const Expr &position, const Expr &columns) {
       return storesAt(rootOfPointwise[index], position, columns);
     });
   llvm::stable_sort(groups,
-                    [](const StagedGroup &a, const StagedGroup &b) { return a.stage < b.stage; });
+                    [](const LeveledGroup &a, const LeveledGroup &b) { return a.level < b.level; });
   program.groups.clear();
-  for (StagedGroup &staged : groups)
-    if (!staged.group.stores.empty())
-      program.groups.push_back(std::move(staged.group));
+  for (LeveledGroup &leveled : groups)
+    if (!leveled.group.stores.empty())
+      program.groups.push_back(std::move(leveled.group));
 }
 
 FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &options) {
@@ -233,7 +235,7 @@ FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &option
   program.buffers = graph.buffers;
   for (unsigned result : clobbering)
     destinations[result - graph.resultBuffer(0)] =
-        program.addWorkspace("staged", graph.buffers[result].type, graph.buffers[result].shape);
+        program.addWorkspace("copy", graph.buffers[result].type, graph.buffers[result].shape);
   GroupBuilder(graph, plan, program).run(destinations, options.enabled);
   for (unsigned result : clobbering)
     appendCopy(program, destinations[result - graph.resultBuffer(0)], result);

@@ -9,10 +9,11 @@ namespace tcc {
 static bool isSafe(const Group &group, const Store &store, TermRef load) {
   // A load of one fixed element is made by every thread.
   if (load->expr != store.offset || load->expr.getConstant() ||
-      (group.kind != Group::Pointwise && group.kind != Group::Matmul && store.columns == 1))
+      (store.columns == 1 && group.getKind() != Group::Pointwise &&
+       group.getKind() != Group::Matmul))
     return false;
   return llvm::none_of(group.getTerms(), [&](TermRef term) {
-    return term->kind >= Term::Contract && llvm::is_contained(collect(term), load);
+    return isContraction(term) && llvm::is_contained(collect(term), load);
   });
 }
 
@@ -39,13 +40,12 @@ SmallVector<unsigned> findClobberingResults(const FusedProgram &program) {
   return clobbering;
 }
 
-void appendCopy(FusedProgram &program, unsigned staging, unsigned result) {
+void appendCopy(FusedProgram &program, unsigned copy, unsigned result) {
   const Buffer &to = program.buffers[result];
   Expr count = elementCount(to.shape), position = axisVariable(Axis::Column, count);
-  TermRef value = program.terms->load(staging, to.type, position);
+  TermRef value = program.terms->load(copy, to.type, position);
   program.groups.push_back(
-      {.kind = Group::Pointwise,
-       .columns = count,
+      {.columns = count,
        .stores = {{result, to.offsetOf(unflatten(position, to.shape)), value, count}}});
 }
 

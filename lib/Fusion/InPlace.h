@@ -2,14 +2,14 @@
 
 #pragma once
 
-#include "tcc/Fusion/Group.h"
+#include "tcc/Group/Group.h"
 
 namespace tcc {
 
 /// The results that would overwrite an element of their input before its last use.
 SmallVector<unsigned> findClobberingResults(const FusedProgram &program);
 
-/// Appends a group that copies the workspace buffer `staging` to `result`.
-void appendCopy(FusedProgram &program, unsigned staging, unsigned result);
+/// Appends a group that copies the workspace buffer `copy` to `result`.
+void appendCopy(FusedProgram &program, unsigned copy, unsigned result);
 
 } // namespace tcc

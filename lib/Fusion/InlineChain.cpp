@@ -15,10 +15,11 @@ TermRef Inliner::foldInChain(NodeId id, Chain &chain) {
     return multiplyKeys(chain);
   if (id == chain.result)
     return attend(chain);
-  return like(id, {.kind = Term::Reduce,
+  return like(id, {.kind = Term::Fold,
                    .operands = {pull(chain.scores, chain.members[chain.scores])},
                    .expr = chain.group.keys,
-                   .reducer = graph[id].reducer});
+                   .reducer = graph[id].reducer,
+                   .axis = Axis::Key});
 }
 
 TermRef Inliner::multiplyKeys(Chain &chain) {
@@ -28,10 +29,14 @@ TermRef Inliner::multiplyKeys(Chain &chain) {
     return pull(graph[chain.product].operands[side], index);
   };
   const TermRef queries = operand(chain.querySide), keys = operand(1 - chain.querySide);
-  if (queries->variesWith(Axis::Column) || keys->variesWith(Axis::Row))
+  if (queries->variesWith(Axis::Key) || keys->variesWith(Axis::Row))
     chain.refuse("the rows of its weights do not all have the same keys");
-  return like(chain.product, {.kind = Term::Contract,
+  if (!keys->variesWith(Axis::Key))
+    chain.refuse("all its keys are the same");
+  return like(chain.product, {.kind = Term::Fold,
                               .operands = {queries, keys},
+                              .expr = chain.group.depth,
+                              .axis = Axis::Depth,
                               .mayRoundTo = graph[chain.product].mayRoundTo});
 }
 
@@ -40,16 +45,19 @@ TermRef Inliner::attend(Chain &chain) {
   const Group &group = chain.group;
   const unsigned side = 1 - chain.weightSide;
   const TermRef values =
-      pull(node.operands[side],
-           chain.indexOperand(graph, side, axisVariable(Axis::Column, group.columns),
-                              axisVariable(Axis::Depth, group.keys)));
+      pull(node.operands[side], chain.indexOperand(graph, side, group.getVariable(Axis::Column),
+                                                   group.getVariable(Axis::Key)));
   const NodeId weights = node.operands[chain.weightSide];
   const TermRef max = foldInChain(chain.statistics[0], chain);
   const WeightFactors factors = factorWeights(pull(weights, chain.members[weights]), max, terms);
   if (factors.refusal)
     chain.refuse(factors.refusal);
 
-  Term sum{.kind = Term::Attend, .operands = {max->operands[0], values}, .expr = group.keys};
+  Term sum{.kind = Term::Fold,
+           .operands = {max->operands[0], values},
+           .expr = group.keys,
+           .reducer = Reducer::SumExp,
+           .axis = Axis::Key};
   if (factors.perKey)
     sum.operands.push_back(factors.perKey);
   // As written, an infinite maximum is subtracted from itself. Less anything else, a row of nothing

@@ -3,6 +3,8 @@
 
 #include "Inliner.h"
 
+#include "tcc/Rewrites/Split.h"
+
 namespace tcc {
 
 size_t Inliner::Hash::operator()(const Element &element) const {
@@ -46,7 +48,7 @@ TermRef Inliner::pullForStore(NodeId id, ArrayRef<Expr> index) {
 TermRef Inliner::build(const Element &element) {
   NodeId id = element.id;
   const Node &node = graph[id];
-  if (!partition.nodes[id].cut.empty() && partition.stageOf(id) < stage)
+  if (!partition.nodes[id].cut.empty() && partition.levelOf(id) < level)
     return terms.cast(load(buffers.values.lookup(id), element), node.type);
 
   switch (node.kind) {
@@ -101,16 +103,15 @@ TermRef Inliner::reduce(NodeId id) {
   const Node &node = graph[id];
   const NodePlan &plan = partition.nodes[id];
   const Space &space = partition.spaceOf(*plan.home);
-  Term term{.kind = Term::Reduce, .reducer = node.reducer};
+  Term term{.kind = Term::Fold,
+            .type = node.type,
+            .reducer = node.reducer,
+            .location = node.location,
+            .name = node.name};
   Index kept = space.place(plan.home->rowOf, node.shape, program.sizes)->index;
 
-  if (plan.partialsFrom) {
-    unsigned partials = buffers.partials.lookup(id);
-    term.expr = program.buffers[partials].shape[0];
-    Index index = {axisVariable(Axis::Column, term.expr), flatten(kept, node.shape)};
-    term.operands = {load(partials, {id, index, {}})};
-    return like(id, std::move(term));
-  }
+  if (plan.partialsFrom)
+    return foldPartials(term, buffers.partials.lookup(id), flatten(kept, node.shape), program);
 
   Shape folded = selectAxes(graph[node.operands[0]].shape, node, /*reduced=*/true);
   term.expr = elementCount(folded);
@@ -119,7 +120,7 @@ TermRef Inliner::reduce(NodeId id) {
     term.operands.push_back(pull(operand, joinAxes(kept, unflatten(column, folded), node)));
   if (findsPosition(node.reducer))
     term.operands.push_back(terms.position(column));
-  return like(id, std::move(term));
+  return terms.get(std::move(term));
 }
 
 TermRef Inliner::contract(NodeId id) {
@@ -131,9 +132,11 @@ TermRef Inliner::contract(NodeId id) {
   Index right = left;
   left.append({axisVariable(Axis::Row, group.rows), depth});
   right.append({depth, axisVariable(Axis::Column, group.columns)});
-  return like(id, {.kind = Term::Contract,
+  return like(id, {.kind = Term::Fold,
                    .operands = {pull(node.operands[0], left), pull(node.operands[1], right)},
+                   .expr = group.depth,
                    .approximate = node.approximate,
+                   .axis = Axis::Depth,
                    .mayRoundTo = node.mayRoundTo});
 }
 

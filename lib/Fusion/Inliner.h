@@ -17,11 +17,11 @@ struct Materialized {
 
 class Inliner {
 public:
-  /// For a kernel of `stage`: what earlier stages have stored is loaded.
+  /// For a kernel of `level`: what earlier levels have stored is loaded.
   Inliner(const Graph &graph, const Partition &partition, const Materialized &buffers,
-          FusedProgram &program, unsigned stage)
+          FusedProgram &program, unsigned level)
       : graph(graph), partition(partition), buffers(buffers), program(program),
-        terms(*program.terms), stage(stage) {}
+        terms(*program.terms), level(level) {}
 
   TermRef pull(NodeId id, ArrayRef<Expr> index) {
     return pull({id, {index.begin(), index.end()}, {}});
@@ -63,7 +63,7 @@ private:
   const Materialized &buffers;
   FusedProgram &program;
   TermPool &terms;
-  unsigned stage;
+  unsigned level;
   std::unordered_map<Element, TermRef, Hash> pulled;
 };
 

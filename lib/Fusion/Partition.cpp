@@ -1,7 +1,7 @@
 // One sweep over the graph, operands first. Each reduction or contraction anchors a space, and a
 // consumer joins that space for as long as each of its elements needs the anchors of one row only,
 // and the elements of a row can be enumerated. Where it cannot join, the operand is cut: stored by
-// its own kernel and loaded by a later one. Stages keep the kernels free of cycles.
+// its own kernel and loaded by a later one. Levels keep the kernels free of cycles.
 
 #include "Partitioner.h"
 #include "Policy.h"
@@ -11,11 +11,11 @@
 namespace tcc {
 
 std::optional<Placement> Space::place(const Expr &rowOf, ArrayRef<Expr> shape, Sizes &sizes,
-                                      Level level) const {
+                                      Grain grain) const {
   const Expr row = axisVariable(Axis::Row, group.rows);
-  if (group.kind == Group::Reduction)
+  if (kind == Group::Reduction)
     return tcc::place(rowOf, shape, row, group.rows, group.columns, sizes);
-  if (level == Level::Statistic)
+  if (grain == Grain::Statistic)
     return tcc::place(rowOf, shape, chain->statisticRow, group.batch * group.rows, 1, sizes);
   const Shape extents = {group.batch, group.rows, group.columns};
   const Index at = {axisVariable(Axis::Batch, group.batch), row,
@@ -29,8 +29,8 @@ unsigned Partition::leaderOf(unsigned space) const {
   return space;
 }
 
-unsigned Partition::stageOf(NodeId id) const {
-  return nodes[id].home ? spaceOf(*nodes[id].home).stage : nodes[id].stage;
+unsigned Partition::levelOf(NodeId id) const {
+  return nodes[id].home ? spaceOf(*nodes[id].home).level : nodes[id].level;
 }
 
 static bool usesAny(const Expr &expr, ArrayRef<Expr> axes) {
@@ -82,7 +82,7 @@ bool Partitioner::followsFromNarrowProduct(NodeId id) const {
   return narrow && byteSize(*narrow) < byteSize(graph[id].type);
 }
 
-/// Makes a value with a home available to later stages. What is cheap to redo is not stored
+/// Makes a value with a home available to later levels. What is cheap to redo is not stored
 /// itself: only the row's results that it is made from are.
 void Partitioner::release(NodeId id, const std::string &why) {
   for (SmallVector<NodeId> pending = {id}; !pending.empty();) {
@@ -92,7 +92,7 @@ void Partitioner::release(NodeId id, const std::string &why) {
       continue;
     released[next] = true;
     const bool isEpilogue =
-        result.spaceOf(*home).group.kind != Group::Reduction && home->level == Level::Result;
+        result.spaceOf(*home).kind != Group::Reduction && home->grain == Grain::Result;
     if (graph[next].kind == Node::View || (home->spread && footprint.isCheap(next)) ||
         (isEpilogue && (followsFromBetterStore(next) || followsFromNarrowProduct(next))))
       pending.append(graph[next].operands);
@@ -101,12 +101,12 @@ void Partitioner::release(NodeId id, const std::string &why) {
   }
 }
 
-unsigned Partitioner::firstStage(const Node &user) const {
-  unsigned stage = 0;
+unsigned Partitioner::firstLevel(const Node &user) const {
+  unsigned level = 0;
   for (NodeId operand : user.operands)
-    stage = std::max(stage, result.stageOf(operand) +
+    level = std::max(level, result.levelOf(operand) +
                                 (result.nodes[operand].home || !result.nodes[operand].cut.empty()));
-  return stage;
+  return level;
 }
 
 void Partitioner::limitSize(NodeId id) {
@@ -131,10 +131,10 @@ void Partitioner::limitPrologue(NodeId id, unsigned operand, bool loadedOnce) {
   else if (!loadedOnce &&
            !fusesPrologue(graph, node, operand, footprint.countArithmetic(source), sizes))
     store(source, explain(node, "is a matmul, which would compute it again for every tile"));
-  // The views on the way were given their stages before the cut was made.
+  // The views on the way were given their levels before the cut was made.
   if (!result.nodes[source].cut.empty())
     for (NodeId view = node.operands[operand]; view != source; view = graph[view].operands[0])
-      result.nodes[view].stage = std::max(result.nodes[view].stage, result.stageOf(source) + 1);
+      result.nodes[view].level = std::max(result.nodes[view].level, result.levelOf(source) + 1);
 }
 
 /// The row that each element of `user` needs through this operand, if it needs only one.
@@ -158,12 +158,12 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   const Home &from = *result.nodes[id].home;
   const Space &space = result.spaceOf(from);
   auto refuse = [&](const char *why) { return Offer{id, std::nullopt, why}; };
-  bool matmul = space.group.kind != Group::Reduction;
+  bool matmul = space.kind != Group::Reduction;
   // A small reduction can be stored for some users and serve others in place.
   if (!result.nodes[id].cut.empty() &&
       (!options.enabled || graph[id].kind != Node::Reduce || matmul || !footprint.isSmall(id)))
     return refuse("loads it");
-  if (from.level == Level::Score)
+  if (from.grain == Grain::Score)
     return refuse("needs every score");
   if ((user.kind == Node::Elementwise || user.kind == Node::Cast) && graph[id].shape == user.shape)
     return {id, from};
@@ -172,13 +172,13 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   if (!rowOf || (matmul && user.kind == Node::Reduce))
     return refuse(matmul ? "combines elements of the matmul that different threads hold"
                          : "combines the results of different rows");
-  std::optional<Placement> placement = space.place(*rowOf, user.shape, sizes, from.level);
+  std::optional<Placement> placement = space.place(*rowOf, user.shape, sizes, from.grain);
   if (!placement)
     return refuse("takes a view that leaves out, repeats or mixes its results");
   bool spread = placement->columns != 1;
-  if (from.level == Level::Statistic && placement->columns == space.group.columns &&
+  if (from.grain == Grain::Statistic && placement->columns == space.group.columns &&
       user.kind != Node::Concat)
-    return {id, Home{from.space, *rowOf, spread, from.level}};
+    return {id, Home{from.space, *rowOf, spread, from.grain}};
   if (spread && matmul)
     return refuse("broadcasts the matmul's result");
   if (spread && user.kind == Node::Reduce)
@@ -190,14 +190,14 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
       return refuse("needs a result that takes many blocks to reduce");
   if (spread && dwarfsRows(space.group.rows, space.group.columns, placement->columns, sizes))
     return refuse("has far more elements than were reduced");
-  return {id, Home{from.space, *rowOf, spread, from.level}};
+  return {id, Home{from.space, *rowOf, spread, from.grain}};
 }
 
-bool Partitioner::postpone(const Home &home, unsigned stage) {
+bool Partitioner::postpone(const Home &home, unsigned level) {
   Space &space = result.spaceOf(home);
   if (!space.sealed)
-    space.stage = std::max(space.stage, stage);
-  return space.stage >= stage;
+    space.level = std::max(space.level, level);
+  return space.level >= level;
 }
 
 /// Makes the two homes one, if they agree on every element's row.
@@ -208,17 +208,17 @@ bool Partitioner::merge(const Home &a, const Home &b) {
   if (a.rowOf != b.rowOf || &x == &y)
     return a.rowOf == b.rowOf;
   const Group &g = x.group, &h = y.group;
-  bool matmul = g.kind == Group::Matmul;
+  bool matmul = x.kind == Group::Matmul;
   // Reductions of different lengths cannot be split together.
   auto isShort = [&](const Group &group) {
     return keepsRowsWhole(group.rows, group.columns, x.strided, sizes, target);
   };
-  if (g.kind != h.kind || g.rows != h.rows || x.strided != y.strided ||
+  if (x.kind != y.kind || g.rows != h.rows || x.strided != y.strided ||
       (matmul && (g.batch != h.batch || g.columns != h.columns || g.depth != h.depth)) ||
       (!matmul && g.columns != h.columns && !(isShort(g) && isShort(h))) ||
       (g.parts != 1 && h.parts != 1 && g.parts != h.parts) ||
-      x.anchors + y.anchors > (matmul ? MaxContractions : MaxReductions) || !postpone(a, y.stage) ||
-      !postpone(b, x.stage))
+      x.anchors + y.anchors > (matmul ? MaxContractions : MaxReductions) || !postpone(a, y.level) ||
+      !postpone(b, x.level))
     return false;
   x.anchors += y.anchors;
   x.sealed |= y.sealed;
@@ -232,9 +232,9 @@ bool Partitioner::merge(const Home &a, const Home &b) {
 void Partitioner::orderOffers(SmallVectorImpl<Offer> &offers) {
   // Only the space that runs last can have the node. Among equals, a matmul gains the most.
   auto rank = [&](const Offer &o) {
-    bool matmul = o.home && o.home->level == Level::Result &&
-                  result.spaceOf(*o.home).group.kind != Group::Reduction;
-    return std::tuple(o.home.has_value(), result.stageOf(o.operand), matmul, o.operand);
+    bool matmul = o.home && o.home->grain == Grain::Result &&
+                  result.spaceOf(*o.home).kind != Group::Reduction;
+    return std::tuple(o.home.has_value(), result.levelOf(o.operand), matmul, o.operand);
   };
   llvm::sort(offers, [&](const Offer &a, const Offer &b) { return rank(a) > rank(b); });
 
@@ -244,11 +244,11 @@ void Partitioner::orderOffers(SmallVectorImpl<Offer> &offers) {
     if (!other.home)
       continue;
     const Space &space = result.spaceOf(*other.home);
-    const Group &first = result.spaceOf(*offers.front().home).group;
-    if (space.group.kind == Group::Matmul && !space.sealed &&
+    const Space &first = result.spaceOf(*offers.front().home);
+    if (space.kind == Group::Matmul && !space.sealed &&
         (first.kind == Group::Reduction ||
          (first.kind == Group::Matmul &&
-          sizes.atMost(first.depth * MuchDeeper, space.group.depth))))
+          sizes.atMost(first.group.depth * MuchDeeper, space.group.depth))))
       std::swap(offers.front(), other);
   }
 }
@@ -263,26 +263,26 @@ void Partitioner::join(NodeId id) {
   orderOffers(offers);
 
   std::optional<Home> home = offers.empty() ? std::nullopt : offers.front().home;
-  unsigned stage = 0;
+  unsigned level = 0;
   for (const Offer &other : offers) {
     if (other.home && merge(*home, *other.home))
       continue;
     release(other.operand,
             explain(node, other.home ? "also needs a result with other rows" : other.refusal));
-    stage = std::max(stage, result.stageOf(other.operand) + 1);
+    level = std::max(level, result.levelOf(other.operand) + 1);
   }
   for (NodeId operand : node.operands)
     if (const NodePlan &plan = result.nodes[operand]; !plan.home)
-      stage = std::max(stage, plan.stage + !plan.cut.empty());
+      level = std::max(level, plan.level + !plan.cut.empty());
 
-  if (home && postpone(*home, stage)) {
+  if (home && postpone(*home, level)) {
     result.nodes[id].home = home;
     result.spaceOf(*home).anchors += node.kind == Node::Reduce;
     return;
   }
   for (NodeId operand : node.operands)
     release(operand, explain(node, "also needs the result of a later kernel"));
-  result.nodes[id].stage = firstStage(node);
+  result.nodes[id].level = firstLevel(node);
 }
 
 /// Lets a row kernel reduce its columns too, so that a norm's backward pass reads its inputs once.
@@ -311,13 +311,13 @@ bool Partitioner::reduceAcrossRows(NodeId id) {
                                   ? space.group.parts
                                   : choosePartsAcrossRows(space.group.rows, space.group.columns,
                                                           totals, sizes, target, options);
-  if (!parts || !postpone(*from, result.stageOf(operand)))
+  if (!parts || !postpone(*from, result.levelOf(operand)))
     return false;
   space.group.parts = *parts;
   space.sealed = true;
   ++space.anchors;
   result.nodes[id].partialsFrom = from;
-  result.nodes[id].stage = space.stage + 1;
+  result.nodes[id].level = space.level + 1;
   return true;
 }
 
@@ -325,14 +325,15 @@ void Partitioner::anchor(NodeId id) {
   const Node &node = graph[id];
   NodePlan &plan = result.nodes[id];
   const Shape &input = graph[node.operands[0]].shape;
-  Space space{.stage = plan.stage, .leader = static_cast<unsigned>(result.spaces.size())};
+  Space space{.kind = node.kind == Node::Contract ? Group::Matmul : Group::Reduction,
+              .level = plan.level,
+              .leader = static_cast<unsigned>(result.spaces.size())};
   if (node.kind == Node::Contract) {
     ArrayRef<Expr> shape = node.shape;
-    space.group = {Group::Matmul, elementCount(shape.drop_back(2)), shape.drop_back().back(),
-                   shape.back(), input.back()};
+    space.group = {elementCount(shape.drop_back(2)), shape.drop_back().back(), shape.back(),
+                   input.back()};
   } else {
-    space.group = {.kind = Group::Reduction,
-                   .rows = elementCount(node.shape),
+    space.group = {.rows = elementCount(node.shape),
                    .columns = plan.partialsFrom
                                   ? result.spaceOf(*plan.partialsFrom).group.parts
                                   : elementCount(selectAxes(input, node, /*reduced=*/true))};

@@ -9,8 +9,10 @@ void Partitioner::visitInChain(NodeId id, Chain &chain) {
   const Node &node = graph[id];
   if (id == chain.product) {
     result.nodes[id].home = Home{static_cast<unsigned>(result.spaces.size())};
-    result.spaces.push_back(
-        {.group = chain.group, .leader = result.nodes[id].home->space, .chain = &chain});
+    result.spaces.push_back({.kind = Group::Chain,
+                             .group = chain.group,
+                             .leader = result.nodes[id].home->space,
+                             .chain = &chain});
     limitPrologue(id, chain.querySide, /*loadedOnce=*/true);
     limitPrologue(id, 1 - chain.querySide);
   } else if (id == chain.result) {
@@ -26,38 +28,38 @@ void Partitioner::visitInChain(NodeId id, Chain &chain) {
     std::swap(shape.end()[-2], shape.back());
   }
   const Home home{result.nodes[chain.product].home->space, flatten(axes, shape), false,
-                  id == chain.result              ? Level::Result
-                  : member == chain.members.end() ? Level::Statistic
-                                                  : Level::Score};
+                  id == chain.result              ? Grain::Result
+                  : member == chain.members.end() ? Grain::Statistic
+                                                  : Grain::Score};
 
   auto isOfThisRow = [&](const Home &from) {
-    if (home.level != Level::Score || from.space != home.space || from.level != Level::Statistic)
+    if (home.grain != Grain::Score || from.space != home.space || from.grain != Grain::Statistic)
       return false;
     const Index &index = member->second;
     return atIndex(from.rowOf, node.kind == Node::View ? atIndex(node.map, index) : index) ==
            chain.statisticRow;
   };
-  unsigned stage = 0;
+  unsigned level = 0;
   for (NodeId operand : node.operands) {
     const NodePlan &plan = result.nodes[operand];
     if (chain.members.count(operand) != 0 || (plan.home && isOfThisRow(*plan.home)))
       continue;
     release(operand, explain(node, "is part of an attention, which reads it tile by tile"));
-    stage = std::max(stage, result.stageOf(operand) + (plan.home || !plan.cut.empty()));
+    level = std::max(level, result.levelOf(operand) + (plan.home || !plan.cut.empty()));
   }
-  if (!postpone(home, stage))
+  if (!postpone(home, level))
     chain.refuse(explain(node, "needs a result that has to wait for the softmax"));
   result.nodes[id].home = home;
 }
 
 /// Of two homes in one attention's space, `a` being the one that their user would get.
 bool Partitioner::agreeInChain(const Home &a, const Home &b) const {
-  if (a.level == b.level)
+  if (a.grain == b.grain)
     return a.rowOf == b.rowOf;
   const Space &space = result.spaceOf(a);
   const Group &group = space.group;
   const Index at = unflatten(a.rowOf, {group.batch, group.rows, group.columns});
-  return a.level == Level::Result &&
+  return a.grain == Grain::Result &&
          b.rowOf == space.chain->statisticRow.substitute({axisVariable(Axis::Batch, group.batch),
                                                           axisVariable(Axis::Row, group.rows)},
                                                          {at[0], at[1]});

@@ -39,7 +39,7 @@ private:
   std::optional<Expr> rowOfUser(const Node &user, unsigned operand) const;
   Offer offer(const Node &user, unsigned operand);
   bool merge(const Home &a, const Home &b);
-  bool postpone(const Home &home, unsigned stage);
+  bool postpone(const Home &home, unsigned level);
   void orderOffers(SmallVectorImpl<Offer> &offers);
   void join(NodeId id);
   bool reduceAcrossRows(NodeId id);
@@ -48,7 +48,7 @@ private:
   bool followsFromBetterStore(NodeId id) const;
   bool followsFromNarrowProduct(NodeId id) const;
   void release(NodeId id, const std::string &why);
-  unsigned firstStage(const Node &user) const;
+  unsigned firstLevel(const Node &user) const;
   void spreadAffinity(NodeId id, const Home &home);
 
   // PartitionChains.cpp
@@ -62,7 +62,7 @@ private:
   const FusionOptions &options;
   Partition result;
   Footprint footprint;
-  /// Of a node with a home: whether later stages can get its value.
+  /// Of a node with a home: whether later levels can get its value.
   std::vector<bool> released;
   std::vector<bool> returned;
   /// The nodes and results that take each node.

@@ -3,7 +3,7 @@
 
 #include "Placement.h"
 
-#include "tcc/Fusion/Digits.h"
+#include "tcc/Group/Digits.h"
 
 namespace tcc {
 

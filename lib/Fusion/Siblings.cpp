@@ -14,32 +14,32 @@ bool fitsOneKernel(const Group &group) {
   constexpr size_t MaxLoads = 320, MaxStores = 32;
   return group.stores.size() <= MaxStores && group.getTerms().size() <= 2 * MaxOperations &&
          group.getTerms(Term::Load).size() <= MaxLoads &&
-         group.getTerms(Term::Reduce).size() <= MaxReductions;
+         group.getReductions().size() <= MaxReductions;
 }
 
 namespace {
 class Merger {
 public:
-  Merger(std::vector<StagedGroup> &groups, Restate restate);
+  Merger(std::vector<LeveledGroup> &groups, Restate restate);
   void run();
 
 private:
   bool absorb(size_t host, size_t guest);
 
-  std::vector<StagedGroup> &groups;
+  std::vector<LeveledGroup> &groups;
   Restate restate;
-  /// The last stage at which each group can run, before those that load from it.
+  /// The last level at which each group can run, before those that load from it.
   std::vector<unsigned> deadlines;
 };
 } // namespace
 
-Merger::Merger(std::vector<StagedGroup> &groups, Restate restate)
+Merger::Merger(std::vector<LeveledGroup> &groups, Restate restate)
     : groups(groups), restate(restate), deadlines(groups.size(), UINT_MAX) {
   llvm::DenseMap<unsigned, unsigned> firstLoaded;
-  for (const StagedGroup &reader : groups)
+  for (const LeveledGroup &reader : groups)
     for (TermRef load : reader.group.getTerms(Term::Load)) {
-      unsigned &stage = firstLoaded.try_emplace(load->buffer, reader.stage).first->second;
-      stage = std::min(stage, reader.stage);
+      unsigned &level = firstLoaded.try_emplace(load->buffer, reader.level).first->second;
+      level = std::min(level, reader.level);
     }
   for (auto [writer, deadline] : llvm::zip(groups, deadlines))
     for (const Store &store : writer.group.stores)
@@ -57,11 +57,11 @@ static bool shareLoad(const Group &a, const Group &b) {
 
 bool Merger::absorb(size_t host, size_t guest) {
   Group merged = groups[host].group, added = groups[guest].group;
-  unsigned stage = std::max(groups[host].stage, groups[guest].stage);
+  unsigned level = std::max(groups[host].level, groups[guest].level);
   unsigned deadline = std::min(deadlines[host], deadlines[guest]);
-  if (stage > deadline || merged.stores.empty() || (merged.parts != 1 && added.parts != 1))
+  if (level > deadline || merged.stores.empty() || (merged.parts != 1 && added.parts != 1))
     return false;
-  if (added.kind == Group::Pointwise && merged.kind == Group::Reduction) {
+  if (added.getKind() == Group::Pointwise && merged.getKind() == Group::Reduction) {
     if (merged.rows * merged.columns != added.columns * static_cast<int64_t>(added.stores.size()))
       return false;
     Expr row = axisVariable(Axis::Row, merged.rows),
@@ -69,7 +69,7 @@ bool Merger::absorb(size_t host, size_t guest) {
     added.stores = restate(guest, row * merged.columns + column, merged.columns);
     if (!shareLoad(merged, added))
       added.stores = restate(guest, column * merged.rows + row, merged.columns);
-  } else if (added.kind != merged.kind || added.rows != merged.rows ||
+  } else if (added.getKind() != merged.getKind() || added.rows != merged.rows ||
              added.columns != merged.columns) {
     return false;
   }
@@ -77,12 +77,12 @@ bool Merger::absorb(size_t host, size_t guest) {
     return false;
 
   if (added.parts != 1)
-    merged.parts = added.parts;
+    std::tie(merged.parts, merged.split) = std::tie(added.parts, added.split);
   llvm::append_range(merged.stores, added.stores);
   llvm::append_range(merged.notFused, added.notFused);
   if (!fitsOneKernel(merged))
     return false;
-  groups[host] = {std::move(merged), stage};
+  groups[host] = {std::move(merged), level};
   deadlines[host] = deadline;
   groups[guest].group.stores.clear();
   return true;
@@ -94,7 +94,7 @@ void Merger::run() {
   llvm::DenseMap<unsigned, SmallVector<size_t>> readers;
   for (Group::Kind kind : {Group::Reduction, Group::Pointwise}) {
     for (size_t guest = 0; guest < groups.size(); ++guest) {
-      if (groups[guest].group.kind != kind)
+      if (groups[guest].group.stores.empty() || groups[guest].group.getKind() != kind)
         continue;
       SmallVector<TermRef> loads = groups[guest].group.getTerms(Term::Load);
       SmallVector<size_t> hosts;
@@ -111,7 +111,7 @@ void Merger::run() {
   }
 }
 
-void mergeSiblings(std::vector<StagedGroup> &groups, Restate restate) {
+void mergeSiblings(std::vector<LeveledGroup> &groups, Restate restate) {
   Merger(groups, restate).run();
 }
 

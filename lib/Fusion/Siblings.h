@@ -2,13 +2,13 @@
 
 #pragma once
 
-#include "tcc/Fusion/Group.h"
+#include "tcc/Group/Group.h"
 
 namespace tcc {
 
-struct StagedGroup {
+struct LeveledGroup {
   Group group;
-  unsigned stage;
+  unsigned level;
 };
 
 /// Gives the stores of the pointwise group `index`, done by a group of `columns` that is at its
@@ -20,6 +20,6 @@ using Restate =
 bool fitsOneKernel(const Group &group);
 
 /// A group that has been merged into another is left with no stores.
-void mergeSiblings(std::vector<StagedGroup> &groups, Restate restate);
+void mergeSiblings(std::vector<LeveledGroup> &groups, Restate restate);
 
 } // namespace tcc

@@ -10,7 +10,7 @@
 
 #include "Weights.h"
 
-#include "tcc/Fusion/Rewriter.h"
+#include "tcc/Group/Rewriter.h"
 
 #include <cfloat>
 #include <cmath>
@@ -55,7 +55,7 @@ public:
 
     // A factor for each row stays beside those for each key, which it may be there to cancel.
     const bool hasPerKey = llvm::any_of(
-        factors, [](const Factor &factor) { return factor.term->variesWith(Axis::Column); });
+        factors, [](const Factor &factor) { return factor.term->variesWith(Axis::Key); });
     result.perRow = terms.f32(1);
     for (const Factor &factor : factors)
       combine(hasPerKey && !needsFold(factor.term) ? result.perKey : result.perRow, factor);
@@ -70,8 +70,6 @@ private:
     TermRef term;
   };
 
-  static bool needsFold(TermRef term) { return llvm::any_of(collect(term), isFold); }
-
   /// Skips casts between f32 and the type to which the weights are rounded anyway.
   TermRef skipRounding(TermRef term) const {
     auto converts = [&](DType from, DType to) {
@@ -84,7 +82,7 @@ private:
 
   TermRef takeZeroedRows(TermRef weights) {
     if (weights->kind != Term::Apply || weights->op != Op::Select ||
-        weights->operands[0]->variesWith(Axis::Column))
+        weights->operands[0]->variesWith(Axis::Key))
       return weights;
     for (unsigned side : {1, 2})
       if (weights->operands[side] == terms.f32(0)) {
@@ -100,7 +98,7 @@ private:
       return false;
     const bool multiplies =
         term->kind == Term::Apply && op == Op::Mul && (term->op == Op::Mul || term->op == Op::Div);
-    if (!needsFold(term) || (!term->variesWith(Axis::Column) && !multiplies)) {
+    if (!needsFold(term) || (!term->variesWith(Axis::Key) && !multiplies)) {
       factors.push_back({op, term});
       return true;
     }
@@ -119,14 +117,14 @@ private:
     const TermRef score = max->operands[0];
     TermRef rest = exponent;
     while (rest != score && rest->kind == Term::Apply && rest->op == Op::Sub &&
-           !rest->operands[1]->variesWith(Axis::Column))
+           !rest->operands[1]->variesWith(Axis::Key))
       rest = rest->operands[0];
     if (rest != score || exponent == score)
       return false;
     result.shifted = exponent->operands[0] != score || exponent->operands[1] != max;
     if (result.shifted) {
       const TermRef atMax = rewrite(exponent, terms, [&](TermRef term) {
-        return term == score ? max : term->variesWith(Axis::Column) ? nullptr : term;
+        return term == score ? max : term->variesWith(Axis::Key) ? nullptr : term;
       });
       factors.push_back({Op::Mul, terms.apply(Op::Exp, {atMax})});
     }
@@ -143,7 +141,7 @@ private:
   /// Whether it is the softmax's own sum, which is at least 1, or more than that.
   static bool isTotal(TermRef term) {
     if (term->kind != Term::Apply)
-      return term->kind == Term::Reduce && term->reducer == Reducer::SumExp;
+      return isFold(term) && term->reducer == Reducer::SumExp;
     const ArrayRef<TermRef> operands = term->operands;
     auto isPositive = [](TermRef x) { return x->op == Op::Exp || x->value.real > 0; };
     if (term->op == Op::Select)

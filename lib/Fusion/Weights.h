@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tcc/Fusion/Term.h"
+#include "tcc/Group/Term.h"
 
 namespace tcc {
 
@@ -17,7 +17,7 @@ struct WeightFactors {
   const char *refusal = nullptr;
 };
 
-/// `max` is the Reduce of the scores.
+/// `max` is the fold of the scores.
 WeightFactors factorWeights(TermRef weights, TermRef max, TermPool &terms);
 
 } // namespace tcc

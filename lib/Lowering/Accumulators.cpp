@@ -2,9 +2,8 @@
 
 #include "Accumulators.h"
 
+#include "tcc/Group/Reducers.h"
 #include "tcc/IR/Reducers.h"
-
-#include <numbers>
 
 namespace tcc {
 
@@ -13,35 +12,24 @@ using kir::Value;
 Accumulators::Accumulators(Generator &generator, ArrayRef<TermRef> folds, ArrayRef<int64_t> copies)
     : generator(generator), builder(generator.builder), copies(copies.begin(), copies.end()) {
   for (TermRef fold : folds) {
-    TermRef key = generator.program.terms->keyOf(fold);
+    TermRef key = keyOf(fold, *generator.program.terms);
     declare(fold, key ? std::optional(declare(key, std::nullopt)) : std::nullopt);
   }
 }
 
 size_t Accumulators::declare(TermRef fold, std::optional<size_t> key) {
-  constexpr const char *Names[] = {"sum",  "product", "largest", "smallest",
-                                   "best", "best",    "sum_exp"};
   for (const State &state : states)
     if (state.fold == fold)
       return indexOf(state);
-  // Of the positions that stand, the first wins.
-  const Reducer plain = findsPosition(fold->reducer) ? Reducer::Min : fold->reducer;
+  const ReducerRule &rule = ruleOf(fold->reducer);
   // A position of this kernel's own is as narrow as its indices. One that it loads need not be.
-  bool isNarrow = findsPosition(fold->reducer) && fold->operands.back()->kind == Term::Position &&
-                  !builder.getKernel().wideIndices;
+  bool isNarrow =
+      key && fold->operands.back()->kind == Term::Position && !builder.getKernel().wideIndices;
   DType type = isNarrow ? DType::I32 : fold->type;
-  kir::ArrayPtr array =
-      builder.registers(fold->name.empty() ? Names[static_cast<size_t>(fold->reducer)] : fold->name,
-                        type, copies, kir::constant(identityOf(plain, type)));
-  states.push_back({fold, foldingOp(plain), array, key});
+  kir::ArrayPtr array = builder.registers(fold->name.empty() ? rule.name : fold->name, type, copies,
+                                          kir::constant(identityOf(rule.plain, type)));
+  states.push_back({fold, foldingOp(rule.plain), array, key});
   return states.size() - 1;
-}
-
-SmallVector<TermRef> Accumulators::getElements() const {
-  SmallVector<TermRef> elements;
-  for (const State &state : states)
-    elements.append(state.fold->operands);
-  return elements;
 }
 
 void Accumulators::forEachCopy(function_ref<void(const Index &)> body) {
@@ -53,25 +41,17 @@ void Accumulators::forEachCopy(function_ref<void(const Index &)> body) {
 /// `payload`, which belongs to the key `from`, as it counts under the current key.
 Value Accumulators::rebase(const State &state, Value payload, const Value &from,
                            const Index &copy) {
-  Value key = kir::read({states[*state.key].array, copy});
-  if (findsPosition(state.fold->reducer)) {
-    Value stands = kir::apply(Op::Eq, {from, key});
-    if (isFloat(key->type))
-      stands = kir::apply(Op::Or, {stands, kir::apply(Op::Ne, {from, from})});
-    return kir::apply(Op::Select,
-                      {stands, payload, kir::constant(identityOf(Reducer::Min, payload->type))});
-  }
-  // What has seen only -inf must add nothing, where -inf - -inf would give NaN.
-  Value floor = real(key->type, key->type == DType::F32 ? -std::numeric_limits<float>::max()
-                                                        : -std::numeric_limits<double>::max());
-  Value gap = kir::apply(Op::Sub, {from, kir::apply(Op::Max, {key, floor})});
-  // The approximation is exact at 0, and its error grows only as the term itself vanishes.
-  Value scale =
-      key->type == DType::F32
-          ? kir::apply(Op::Exp2, {kir::apply(Op::Mul, {gap, real(key->type, std::numbers::log2e)})},
-                       /*approximate=*/true)
-          : kir::apply(Op::Exp, {gap});
-  return payload ? kir::apply(Op::Mul, {payload, scale}) : scale;
+  const Generator::Scope scope(generator);
+  TermPool &terms = *generator.program.terms;
+  auto argument = [&](unsigned number, const Value &value) {
+    const TermRef term = terms.get({.kind = Term::Argument, .type = value->type, .buffer = number});
+    generator.define(term, value);
+    return term;
+  };
+  const TermRef to = argument(2, kir::read({states[*state.key].array, copy}));
+  return generator.evaluate(
+      ruleOf(state.fold->reducer)
+          .rebase(terms, payload ? argument(0, payload) : nullptr, argument(1, from), to));
 }
 
 void Accumulators::inTwoSteps(Step step) {
@@ -100,7 +80,7 @@ void Accumulators::inTwoSteps(Step step) {
   step(/*payloads=*/true);
 }
 
-void Accumulators::foldIn(bool payloads, const Index &copy, Element element) {
+void Accumulators::foldIn(bool payloads, const Index &copy, Source element) {
   for (const State &state : states)
     if (state.key.has_value() == payloads)
       update(builder, {state.array, copy}, state.op, element(state));
@@ -118,7 +98,7 @@ void Accumulators::addElement(const State &state, const Index &copy) {
   Value element = generator.evaluate(operands[0]);
   if (state.key) {
     Value payload;
-    if (last->kind == Term::Position && findsPosition(state.fold->reducer))
+    if (last->kind == Term::Position)
       payload = kir::integer(generator.at(last->expr, last), state.array->type);
     else if (operands.size() == 2)
       payload = kir::convert(generator.evaluate(last), state.array->type);
@@ -127,7 +107,7 @@ void Accumulators::addElement(const State &state, const Index &copy) {
   update(builder, address, state.op, element);
 }
 
-void Accumulators::add(Strip &strip, function_ref<Index(const Expr &, const Expr &)> enter) {
+void Accumulators::add(Fragment &fragment, function_ref<Index(const Element &)> enter) {
   if (states.empty())
     return;
   inTwoSteps([&](bool payloads) {
@@ -135,8 +115,8 @@ void Accumulators::add(Strip &strip, function_ref<Index(const Expr &, const Expr
     for (const State &state : states)
       if (state.key.has_value() == payloads)
         elements.append(state.fold->operands);
-    strip.compute(elements, {}, [&](const Expr &slot, const Expr &lane) {
-      Index copy = enter(slot, lane);
+    fragment.compute(elements, {}, [&](const Element &at) {
+      Index copy = enter(at);
       for (const State &state : states)
         if (state.key.has_value() == payloads)
           addElement(state, copy);

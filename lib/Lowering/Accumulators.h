@@ -1,13 +1,9 @@
-// The running state of several reductions, and how threads join theirs.
-//
-// Every reducer is a plain fold, or a plain fold (its key) with a payload that is brought up to
-// date whenever the key moves: the sum of a SumExp shrinks as the maximum grows, and the position
-// of an ArgMax is dropped once its element is beaten. So each step here folds the keys first,
-// rebases the payloads, and then folds those.
+// Folds a fragment: the running state of several folds, and how threads join theirs. Each step
+// folds the keys first, rebases the states that have one, and then folds those (Group/Reducers.h).
 
 #pragma once
 
-#include "Strip.h"
+#include "Fragment.h"
 
 #include "tcc/Schedule/Schedule.h"
 
@@ -15,7 +11,7 @@ namespace tcc {
 
 /// The threads of a block that share one result: `size` of them, `stride` threads apart.
 struct Team {
-  int size, stride;
+  int size = 1, stride = 1;
   /// This thread's place in its team, and its team's in the block.
   Expr member, number;
   /// The blocks that each have such a team for the same result, and this one's rank.
@@ -31,10 +27,8 @@ public:
   /// Declares an array of `copies` of the state of each of the `folds`.
   Accumulators(Generator &generator, ArrayRef<TermRef> folds, ArrayRef<int64_t> copies);
 
-  /// The terms that the folds consume.
-  SmallVector<TermRef> getElements() const;
-  /// Folds in the strip's elements. `enter` runs first for each, and says which copy it goes to.
-  void add(Strip &strip, function_ref<Index(const Expr &slot, const Expr &lane)> enter);
+  /// Folds in the fragment's elements. `enter` runs first for each, and says which copy it goes to.
+  void add(Fragment &fragment, function_ref<Index(const Element &)> enter);
   /// Leaves the team's result in each of its threads. Returns whether that used shared memory.
   /// In a cluster, joins are numbered, and the first waits for the other blocks to start.
   bool join(const Team &team, int number = 0);
@@ -50,7 +44,7 @@ private:
     std::optional<size_t> key;
   };
   /// The element of a state, and that of its key.
-  using Element = function_ref<kir::Value(const State &)>;
+  using Source = function_ref<kir::Value(const State &)>;
   using Step = function_ref<void(bool payloads)>;
 
   size_t declare(TermRef fold, std::optional<size_t> key);
@@ -58,7 +52,7 @@ private:
   kir::Value rebase(const State &state, kir::Value payload, const kir::Value &from,
                     const Index &copy);
   void inTwoSteps(Step step);
-  void foldIn(bool payloads, const Index &copy, Element element);
+  void foldIn(bool payloads, const Index &copy, Source element);
   void addElement(const State &state, const Index &copy);
   void shuffle(int lanes, int stride);
   void joinInTree(const Team &team);

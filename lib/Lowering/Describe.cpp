@@ -7,20 +7,14 @@ namespace tcc {
 static Expr countOperations(const Group &group) {
   Expr total;
   // How many tiles an attention skips is known only to its lowering.
-  if (group.kind == Group::Attention)
+  if (group.getKind() == Group::Chain)
     return total;
   for (TermRef term : group.getTerms()) {
-    Expr count = group.batch;
-    if (term->variesWith(Axis::Row) || term->kind == Term::ReduceRows)
-      count *= group.rows;
-    if (term->variesWith(Axis::Column))
-      count *= group.columns;
-    if (term->variesWith(Axis::Depth) || term->kind == Term::Contract)
-      count *= group.depth;
-    if (term->kind == Term::Reduce)
-      count *= term->expr;
+    Expr count = group.batch * (isFold(term) ? term->expr : 1);
+    for (Axis axis : {Axis::Row, Axis::Column, Axis::Depth})
+      count *= term->variesWith(axis) ? group.getExtent(axis) : 1;
     if (term->kind == Term::Apply || isFold(term))
-      total += count * (term->kind == Term::Contract || term->op == Op::Fma ? 2 : 1);
+      total += count * (isContraction(term) || term->op == Op::Fma ? 2 : 1);
   }
   return total;
 }

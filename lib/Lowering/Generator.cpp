@@ -8,7 +8,7 @@ namespace tcc {
 using kir::Value;
 
 Generator::Generator(FusedProgram &program, const Group &group, kir::Builder &builder)
-    : program(program), builder(builder) {
+    : program(program), group(group), builder(builder) {
   for (TermRef term : group.getTerms())
     for (TermRef operand : term->operands)
       ++uses[operand];
@@ -103,10 +103,8 @@ Value Generator::compute(TermRef term) {
       operands.push_back(evaluate(operand));
     return kir::apply(term->op, operands, term->approximate);
   }
-  case Term::Reduce:
-  case Term::ReduceRows:
-  case Term::Contract:
-  case Term::Attend:
+  case Term::Argument:
+  case Term::Fold:
     break;
   }
   // A fold that no schedule has defined: the verifier refuses a read of this undeclared variable.

@@ -4,13 +4,25 @@
 
 #include "Idioms.h"
 
-#include "tcc/Fusion/Group.h"
+#include "tcc/Group/Group.h"
 
 #include "llvm/ADT/DenseMap.h"
 
 #include <array>
 
 namespace tcc {
+
+/// A value for each axis.
+struct Point {
+  std::array<Expr, AxisCount> at;
+
+  const Expr &operator[](Axis axis) const { return at[static_cast<unsigned>(axis)]; }
+  Point moved(Axis axis, const Expr &by) const {
+    Point point = *this;
+    point.at[static_cast<unsigned>(axis)] += by;
+    return point;
+  }
+};
 
 class Generator {
 public:
@@ -27,13 +39,15 @@ public:
 
   private:
     Generator &generator;
-    std::array<Expr, AxisCount> axes;
+    Point axes;
     size_t defined;
   };
 
   /// An axis that was never bound is 0.
-  void bind(Axis axis, Expr value) { axes[static_cast<unsigned>(axis)] = std::move(value); }
-  const Expr &get(Axis axis) const { return axes[static_cast<unsigned>(axis)]; }
+  void bind(Axis axis, Expr value) { axes.at[static_cast<unsigned>(axis)] = std::move(value); }
+  void moveTo(const Point &point) { axes = point; }
+  const Expr &get(Axis axis) const { return axes[axis]; }
+  Condition isInside(Axis axis) const { return {get(axis), Condition::Lt, group.getExtent(axis)}; }
   /// Gives a term its value: a fold's result, or a Load's element that is in a register already.
   void define(TermRef term, kir::Value value);
   bool isDefined(TermRef term) const { return values.count(term) != 0; }
@@ -57,6 +71,7 @@ public:
   SmallVector<unsigned> linesOf(ArrayRef<TermRef> roots) const;
 
   FusedProgram &program;
+  const Group &group;
   kir::Builder &builder;
 
 private:
@@ -64,7 +79,7 @@ private:
   kir::Value load(TermRef term);
   std::string nameOf(TermRef term) const;
 
-  std::array<Expr, AxisCount> axes;
+  Point axes;
   llvm::DenseMap<TermRef, kir::Value> values;
   /// What each definition in the open scopes replaced.
   std::vector<std::pair<TermRef, kir::Value>> undo;

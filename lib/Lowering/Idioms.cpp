@@ -4,6 +4,8 @@
 
 #include "tcc/IR/Target.h"
 
+#include "llvm/Support/MathExtras.h"
+
 namespace tcc {
 
 using namespace kir;
@@ -51,16 +53,15 @@ void update(Builder &b, const Address &target, Op op, Value operand) {
   b.assign(target, kir::apply(op, {read(target), std::move(operand)}));
 }
 
-void foldLanes(Builder &b, const Address &value, Op op, int64_t mask) {
-  for (int64_t distance = WarpSize / 2; distance > 0; distance /= 2)
-    if ((mask & distance) != 0)
-      update(b, value, op, shuffleXor(read(value), integer(distance)));
+void forEachExchange(Builder &b, int lanes, int stride, function_ref<void(const Value &)> body) {
+  b.unrolled("step", llvm::Log2_32(lanes), [&](const Expr &step) {
+    body(step == 0 ? integer(stride) : kir::apply(Op::Shl, {integer(stride), integer(step)}));
+  });
 }
 
-TermRef beforeRounding(TermRef value) {
-  bool rounds = value->kind == Term::Cast && isNarrowFloat(value->type) &&
-                value->operands[0]->type == DType::F32;
-  return rounds ? value->operands[0] : value;
+void foldLanes(Builder &b, const Address &value, Op op, int lanes, int stride) {
+  forEachExchange(b, lanes, stride,
+                  [&](const Value &mask) { update(b, value, op, shuffleXor(read(value), mask)); });
 }
 
 SmallVector<unsigned> sourceLinesOf(ArrayRef<TermRef> terms) {

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tcc/Fusion/Term.h"
+#include "tcc/Group/Term.h"
 #include "tcc/Kernel/Builder.h"
 
 namespace tcc {
@@ -28,12 +28,13 @@ void unrolled(kir::Builder &b, StringRef outer, int64_t outerCount, StringRef in
 /// `target = op(target, operand)`.
 void update(kir::Builder &b, const kir::Address &target, Op op, kir::Value operand);
 void addProduct(kir::Builder &b, const kir::Address &sum, kir::Value left, kir::Value right);
-/// Folds `value` among the lanes whose numbers differ only in the bits of `mask`. All get the
-/// result.
-void foldLanes(kir::Builder &b, const kir::Address &value, Op op, int64_t mask);
+/// The masks of the shuffles that give each of `lanes` lanes, `stride` apart, what all of them
+/// have.
+void forEachExchange(kir::Builder &b, int lanes, int stride,
+                     function_ref<void(const kir::Value &)> body);
+/// Folds `value` among such lanes.
+void foldLanes(kir::Builder &b, const kir::Address &value, Op op, int lanes, int stride = 1);
 
-/// What to hand a Copy that is to write `value`: it rounds F32 itself, two elements an instruction.
-TermRef beforeRounding(TermRef value);
 /// The source lines of `terms`, each once and in order.
 SmallVector<unsigned> sourceLinesOf(ArrayRef<TermRef> terms);
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tcc/Fusion/Group.h"
+#include "tcc/Group/Group.h"
 
 namespace tcc {
 

@@ -3,8 +3,6 @@
 
 #include "Accumulators.h"
 
-#include "llvm/Support/MathExtras.h"
-
 namespace tcc {
 
 using kir::Intrinsic;
@@ -14,10 +12,7 @@ void Accumulators::shuffle(int lanes, int stride) {
   if (lanes == 1)
     return;
   inTwoSteps([&](bool payloads) {
-    builder.unrolled("step", llvm::Log2_32(lanes), [&](const Expr &step) {
-      Value mask = kir::integer(stride);
-      if (step != 0)
-        mask = kir::apply(Op::Shl, {mask, kir::integer(step)});
+    forEachExchange(builder, lanes, stride, [&](const Value &mask) {
       forEachCopy([&](const Index &copy) {
         foldIn(payloads, copy, [&](const State &state) {
           return kir::shuffleXor(kir::read({state.array, copy}), mask);

@@ -1,1 +1,1 @@
-tcc_add_library(Schedule DEPENDS Fusion)
+tcc_add_library(Schedule DEPENDS Rewrites)

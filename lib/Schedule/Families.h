@@ -29,7 +29,9 @@ Expr chooseColumnParts(const Group &group, ScheduleContext &context);
 ScheduledGroup scheduleRows(Group group, ScheduleContext &context, bool cooperative);
 ScheduledGroup scheduleColumns(Group group, ScheduleContext &context, bool cooperative);
 
-/// Adds the matmul, and after it the group that adds up its parts if the depth is split.
+/// Moves reductions into the matmuls beside them, where that pays.
+void absorbReductions(ScheduleContext &context);
+/// Adds the matmul, and after it the group that combines its parts if it is split.
 void scheduleMatmul(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled);
 
 /// Adds the attention, and after it the groups that combine its parts if the keys are split.

@@ -2,7 +2,7 @@
 
 #include "Families.h"
 
-#include "tcc/Schedule/Split.h"
+#include "tcc/Rewrites/Split.h"
 
 #include "llvm/Support/MathExtras.h"
 
@@ -29,7 +29,7 @@ static void finish(ScheduledGroup group, ScheduleContext &context,
 }
 
 static bool canAddAtomically(const Group &group) {
-  return llvm::all_of(group.getTerms(Term::Reduce), [](TermRef reduce) {
+  return llvm::all_of(group.getReductions(), [](TermRef reduce) {
     return reduce->reducer == Reducer::Sum && byteSize(reduce->type) >= 4;
   });
 }
@@ -41,7 +41,8 @@ static void scheduleReduction(Group group, ScheduleContext &context,
     auto family = isColumnReduction(part, context.program) ? scheduleColumns : scheduleRows;
     finish(family(std::move(part), context, cooperative), context, scheduled);
   };
-  if (!canSplit(group))
+  if (group.parts != 1 || group.getColumnExtents().size() != 1 || !group.needsOneSweep() ||
+      !group.reduces(Axis::Column))
     return scheduleAlone(std::move(group), false);
 
   // The group's own length may be that of another space that was merged into it.
@@ -56,7 +57,7 @@ static void scheduleReduction(Group group, ScheduleContext &context,
   StringRef how = choices.oneOf("combine", "two_pass", {"two_pass", "cooperative", "atomic"});
   if (how == "atomic" && !canAddAtomically(group))
     choices.refuse("combine", "only sums can be added atomically");
-  Group combine = split(group, parts, how == "atomic", context.program);
+  Group combine = splitAxis(group, Axis::Column, parts, context.program, how == "atomic")[0];
   bool cooperative = how == "cooperative";
   scheduleAlone(std::move(group), cooperative);
   scheduled.back().summary += " Each result is shared among " + printed(parts) + " blocks.";
@@ -65,11 +66,12 @@ static void scheduleReduction(Group group, ScheduleContext &context,
 }
 
 void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled) {
-  if (group.kind == Group::Reduction)
+  const Group::Kind kind = group.getKind();
+  if (kind == Group::Reduction)
     return scheduleReduction(std::move(group), context, scheduled);
-  if (group.kind == Group::Matmul)
+  if (kind == Group::Matmul)
     return scheduleMatmul(std::move(group), context, scheduled);
-  if (group.kind == Group::Attention)
+  if (kind == Group::Chain)
     return scheduleAttention(std::move(group), context, scheduled);
   std::optional<ScheduledGroup> transpose = scheduleTranspose(group, context);
   finish(transpose ? std::move(*transpose) : schedulePointwise(std::move(group), context), context,
@@ -81,15 +83,20 @@ Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, 
   ScheduledProgram result{std::move(program), target};
   Choices choices(overrides);
   ScheduleContext context{result.fused, target, choices, tf32, matmul};
-  absorbRowKernels(result.fused);
+  absorbReductions(context);
+  choices.takeFields();
   for (Group &group : std::exchange(result.fused.groups, {}))
     scheduleGroup(std::move(group), context, result.groups);
+  SmallVector<const Group *> groups;
   for (ScheduledGroup &group : result.groups) {
+    groups.push_back(&group.group);
     group.dependentLaunch = choices.number("dependent_launch", group.dependentLaunch, 0,
                                            target.hasDependentLaunch()) != 0;
     group.fields += " " + choices.takeFields();
   }
   if (llvm::Error error = choices.takeError())
+    return error;
+  if (llvm::Error error = verify(result.fused, groups))
     return error;
   return result;
 }

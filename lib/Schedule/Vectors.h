@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tcc/Schedule/Lanes.h"
+#include "tcc/Group/Lanes.h"
 
 namespace tcc {
 

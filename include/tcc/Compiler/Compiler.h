@@ -15,13 +15,13 @@ struct CompileOptions {
   std::map<std::string, std::string, std::less<>> schedule;
 };
 
-enum class Stage : uint8_t { Graph, Fused, Scheduled, Kernel };
+enum class Phase : uint8_t { Graph, Fused, Scheduled, Kernel };
 
 /// The caller has baked the sizes that it wants as constants, and has set the strides, alignment
 /// and aliasing of the graph's buffers.
 Expected<Plan> compile(Graph graph, const CompileOptions &options);
 
-/// Compiles as far as `stage` and prints the program.
-llvm::Error printStage(Graph graph, const CompileOptions &options, Stage stage, raw_ostream &os);
+/// Compiles as far as `phase` and prints the program.
+llvm::Error printPhase(Graph graph, const CompileOptions &options, Phase phase, raw_ostream &os);
 
 } // namespace tcc

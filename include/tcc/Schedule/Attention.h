@@ -1,5 +1,5 @@
-// The schedule of an attention group: two matmuls, with a softmax between them that takes the keys
-// a tile at a time.
+// The schedule of a chain: two matmuls, with the work on the scores between them, which take the
+// keys a tile at a time. That work is a softmax, or elementwise.
 
 #pragma once
 
@@ -12,8 +12,10 @@ struct KeyRange {
   TermRef begin, end;
 };
 
-/// The scores as `where(mask, value, -inf) * scale`.
+/// The scores as `where(mask, value, hidden) * scale`. With no softmax they are the weights.
 struct ScoreFunction {
+  /// What a key that is masked out gets: -inf, or with no softmax 0.
+  double hidden = 0;
   TermRef value = nullptr;
   /// Casts in `value` of a small Position that moves by one, up or down, from key to key.
   SmallVector<TermRef, 1> distances;
@@ -26,29 +28,9 @@ struct ScoreFunction {
 };
 
 /// Takes apart the scores of `group`, for tiles of `tileRows` rows.
-ScoreFunction analyzeScores(const Group &group, TermRef scores, int tileRows,
-                            FusedProgram &program);
-
-bool storesOnlyNarrow(const Group &group);
-
-/// False if the results are proved not to depend on which number is taken for the maximum.
-bool needsTrueMaximum(const Group &group);
-
-/// One of the two contractions, as a matmul that the shared machinery can load and finish.
-struct AttentionHalf {
-  Group group;
-  MatmulSchedule schedule;
-
-  const MatmulOperand &getOperand(Axis outer) const {
-    return schedule.problem.operands[outer == Axis::Row ? 0 : 1];
-  }
-};
+ScoreFunction analyzeScores(const Group &group, int tileRows, FusedProgram &program);
 
 struct AttentionSchedule {
-  /// How a persistent grid deals out its tiles of rows. The last two are for tiles that have more
-  /// keys the later they come: all of them from the longest down, or a long with a short one.
-  enum Order : uint8_t { Plain, Longest, Paired };
-
   /// Wgmma or Mma.
   MatmulSchedule::Loop loop = MatmulSchedule::Mma;
   int threads = 0;
@@ -57,11 +39,9 @@ struct AttentionSchedule {
   int stages = 2;
   /// The head sizes, in whole instructions.
   int depth = 0, columns = 0;
-  /// The shares of each row's keys. The group's batch counts them too, as its last digit.
-  int parts = 1;
   /// Of a persistent grid; 0 if each tile of rows has a block of its own.
   int mostBlocks = 0;
-  Order order = Plain;
+  TileOrder order = TileOrder::Backwards;
   /// Of Wgmma: whether the queries are multiplied from registers rather than shared memory.
   bool holdQueries = true;
   /// Of Wgmma: whether the warpgroups take turns at starting their products.
@@ -72,25 +52,14 @@ struct AttentionSchedule {
   /// Whether such tiles add up their weights as rounded. The largest is then not 1, and so not
   /// exact, but its error cancels.
   bool sumRounded = false;
-  /// Whether each warp turns its results round in shared memory, to store them 16 bytes at a time.
-  bool stage = false;
+  /// Whether each warp's results go through shared memory, to be stored 16 bytes at a time.
+  bool viaShared = false;
 
   ScoreFunction scores;
-  /// Queries by keys, whose columns are the keys, and weights by values, whose depth they are.
-  /// The first stores what a score needs, to nowhere; the second has the stores of whole rows.
-  AttentionHalf scoring, mixing;
-
-  Expr countRowTiles(const Group &group) const { return ceilDiv(group.rows, tileRows); }
+  MatmulOperand queries, keys, values;
+  int storeVector = 1;
+  /// The head sizes as shared memory holds them.
+  int tileDepth = 0, tileColumns = 0;
 };
-
-/// The right operands of the two contractions.
-SmallVector<TermRef> keysAndValuesOf(const Group &group);
-
-/// Makes more rows of the neighbours in the batch that share their keys and values.
-Group shareKeys(const Group &group, FusedProgram &program);
-
-/// Makes `group` store partial results for each of `parts` shares of the keys, and returns the
-/// reductions that combine them in a fixed order and make its stores.
-SmallVector<Group, 2> splitKeys(Group &group, int64_t parts, FusedProgram &program);
 
 } // namespace tcc

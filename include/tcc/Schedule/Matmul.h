@@ -2,10 +2,16 @@
 
 #pragma once
 
+#include "tcc/IR/LibraryMatmul.h"
 #include "tcc/IR/Target.h"
-#include "tcc/Schedule/MatmulProblem.h"
+#include "tcc/Schedule/Operands.h"
 
 namespace tcc {
+
+/// In which order the rows of tiles are dealt out. All but the first are for tiles that take longer
+/// the later they come: each matrix from its end, all tiles from the longest down, or a long with a
+/// short one.
+enum class TileOrder : uint8_t { Forwards, Backwards, Longest, Paired };
 
 struct MatmulSchedule {
   enum Loop : uint8_t {
@@ -46,10 +52,11 @@ struct MatmulSchedule {
   int mostBlocks = 0;
   /// The rows of tiles that are walked together.
   int band = 1;
+  /// If the results are folded over Column: the columns that a few threads of one warp fold
+  /// together.
+  int span = 0;
 
   int getClusterRows() const { return cluster / clusterColumns; }
-  /// A cluster's tiles count as one.
-  Expr countTiles(const Group &group) const;
   static bool usesTensorCores(Loop loop) { return loop == Mma || loop == Wgmma || loop == ThinMma; }
 };
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tcc/Fusion/Group.h"
+#include "tcc/Group/Group.h"
 #include "tcc/IR/Target.h"
 #include "tcc/Schedule/Attention.h"
 #include "tcc/Schedule/Choices.h"
@@ -21,11 +21,11 @@ struct PointwiseSchedule {
 };
 
 /// For a pointwise group that has been given batches and rows. The stores run along the columns;
-/// the `staged` loads run along the rows, and turn round in a square tile of shared memory.
+/// the `transposed` loads run along the rows, and pass through a square tile of shared memory.
 struct TransposeSchedule {
   int threads, vector, tile;
   bool pad;
-  SmallVector<TermRef> staged;
+  SmallVector<TermRef> transposed;
 };
 
 /// How a team of threads joins its partial results.
@@ -34,15 +34,15 @@ enum class BlockReduce : uint8_t { Shuffle, Tree };
 /// A team of `threadsPerRow` threads in each of `cluster` blocks takes a row, in vectors along it.
 struct RowSchedule {
   int threads, threadsPerRow, cluster, vector;
-  /// The vectors that each thread keeps in registers for all passes.
+  /// The vectors that each thread keeps in registers for all sweeps.
   int resident;
-  /// The vectors in flight per thread for the rest of the row, which every pass reads anew; 0 if
+  /// The vectors in flight per thread for the rest of the row, which every sweep reads anew; 0 if
   /// the resident ones cover it.
   int unroll;
   /// If given, each row's vectors start where this offset is aligned, not at its first column.
   std::optional<Expr> peelTo;
   /// Whether a block's rows, too short and odd for vectors, go through shared memory as one run.
-  bool stage;
+  bool viaShared;
   /// If not 0, a team asks the L2 cache for the row that lies this far after its own.
   int64_t rowsAhead;
   BlockReduce blockReduce;
@@ -55,7 +55,7 @@ struct ColumnSchedule {
   int threads, lanes, vector;
   /// The vectors in flight per thread.
   int unroll;
-  /// Whether those are all that the thread has, and stay in registers for every pass.
+  /// Whether those are all that the thread has, and stay in registers for every sweep.
   bool holds;
   BlockReduce blockReduce;
 };

@@ -1,10 +1,10 @@
-// What the attention loops share: a tile of rows with the keys that it needs, and the online
-// softmax of a warp. Both tensor-core instructions leave a warp's 16 rows in the same registers,
-// and take their left operand from the same, so the loops differ only in how they load and
-// multiply.
+// What the loops of a chain share: a tile of rows with the keys that it needs, and a warp's work on
+// its scores. Both tensor-core instructions leave a warp's 16 rows in the same registers, and take
+// their left operand from the same, so the loops differ only in how they load and multiply.
 
 #pragma once
 
+#include "../Matmul/MatmulBuilder.h"
 #include "../Matmul/Pipeline.h"
 
 #include "tcc/Schedule/Attention.h"
@@ -14,7 +14,7 @@ namespace tcc::attention {
 constexpr int WarpRows = 16;
 
 struct QueryTile {
-  matmul::Tile tile;
+  Point tile;
   /// The tiles of keys to visit: [first, last), which may be empty.
   Expr first, last;
   /// The keys that no row of the tile masks.
@@ -26,9 +26,8 @@ struct QueryTile {
 
 class AttentionBuilder {
 public:
-  AttentionBuilder(const Group &group, const AttentionSchedule &schedule, Generator &generator);
+  AttentionBuilder(const AttentionSchedule &schedule, Generator &generator);
 
-  Expr countTiles() const { return group.batch * s.countRowTiles(group); }
   /// The tile with this number. Needs a Generator::Scope.
   QueryTile locate(const Expr &number);
   /// A warp's queries from row `first` of the tile on, as [step][fragment], by way of no memory.
@@ -38,24 +37,50 @@ public:
   const AttentionSchedule &s;
   Generator &generator;
   kir::Builder &b;
-  matmul::MatmulBuilder scoring, mixing;
-  const TermRef attend;
-  /// The rows of each warp's results, if they are staged.
-  kir::ArrayPtr turning;
+  const TileWalk walk;
+  /// The contractions over the depth and over the keys.
+  const TermRef product, attend;
+  /// The rows of each warp's results, if they go through shared memory.
+  kir::ArrayPtr finished;
 };
 
-/// The state of a warp's rows: their maxima, sums and results so far.
+/// The maxima and sums of a warp's rows so far. A thread has two rows, and shares each with its
+/// three neighbours.
 class OnlineSoftmax {
 public:
-  OnlineSoftmax(AttentionBuilder &a, const QueryTile &at, const Expr &firstRow, const Expr &lane);
+  explicit OnlineSoftmax(AttentionBuilder &a);
 
-  /// Starts the loads of any bias or mask for a tile of keys.
-  matmul::PatchLoads startLoads(const Expr &keyTile);
-  /// Takes in the first tile's products, and leaves its weights.
-  void begin(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile);
-  /// The same for any tile. It calls `awaitResults` before it touches `results` or `weights`.
-  void advance(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile,
-               function_ref<void()> awaitResults);
+  /// Moves the maxima and the sums on, and turns the scores into weights, in place.
+  void weigh(const kir::ArrayPtr &scores);
+  /// Brings sums of earlier weights to the maxima that `weigh` found.
+  void rescale(const kir::ArrayPtr &results);
+  /// Makes `weights` for the maxima that there are, unless one comes out large: then `weighAnew`.
+  void weighLazily(const kir::ArrayPtr &scores, const kir::ArrayPtr &weights,
+                   function_ref<void()> weighAnew);
+  /// Joins the threads' sums of row `i`, and gives the value of each of the group's folds over Key.
+  SmallVector<std::pair<TermRef, kir::Value>> finishRow(const Expr &i);
+
+private:
+  kir::ArrayPtr raiseMaxima(const kir::ArrayPtr &scores);
+
+  const Group &group;
+  kir::Builder &b;
+  const AttentionSchedule &s;
+  const kir::Value slope;
+  kir::ArrayPtr peak, total, decay, lastOffset;
+};
+
+/// A warp's rows: their weights for a tile of keys, and their results so far.
+class QueryRows {
+public:
+  QueryRows(AttentionBuilder &a, const QueryTile &at, const Expr &firstRow, const Expr &lane);
+
+  /// The fragment of the scores for a tile of keys. Starts the loads of any bias or mask.
+  Fragment startScores(const Expr &keyTile);
+  /// Takes in a tile's products, and leaves its weights. It calls `awaitResults` before it touches
+  /// `results` or `weights`. With none, the tile is the first.
+  void advance(const kir::ArrayPtr &scores, Fragment &fragment, const Expr &keyTile,
+               function_ref<void()> awaitResults = nullptr);
   /// Runs the epilogue.
   void finish();
 
@@ -63,29 +88,20 @@ public:
   kir::ArrayPtr results, weights;
 
 private:
-  using Visit = function_ref<void(const Expr &i, const Expr &j, const kir::Address &)>;
-  /// Visits the accumulator of each of the thread's two rows and of its columns.
-  void forEachIn(const kir::ArrayPtr &accumulators, Visit visit);
-  void applyToScores(TermRef term, const kir::ArrayPtr &scores, const matmul::PatchLoads &loads,
-                     bool multiplies);
-  void applyMask(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile);
-  void score(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads, const Expr &keyTile);
-  kir::ArrayPtr raiseMaxima(const kir::ArrayPtr &scores);
-  void weigh(const kir::ArrayPtr &scores, const matmul::PatchLoads &loads);
-  void pack(const kir::ArrayPtr &scores);
-  void rescale();
-  kir::ArrayPtr weighAsBefore(const kir::ArrayPtr &scores);
-  SmallVector<std::pair<TermRef, kir::ArrayPtr>> finishRows();
-  void storeTurned();
+  void applyToScores(TermRef term, const kir::ArrayPtr &scores, Fragment &fragment,
+                     const Expr &keyTile, bool multiplies);
+  void applyMask(const kir::ArrayPtr &scores, Fragment &fragment, const Expr &keyTile);
+  void finishRows(Fragment &fragment, ArrayRef<Store> stores);
+  void storeViaShared(Fragment &fragment, const Store &store);
 
   AttentionBuilder &a;
+  Generator &generator;
   kir::Builder &b;
   const AttentionSchedule &s;
   const QueryTile at;
   const Expr firstRow, lane;
-  const matmul::Spread rows;
-  const kir::Value slope;
-  kir::ArrayPtr peak, total, decay, lastOffset;
+  const Spread rows;
+  std::optional<OnlineSoftmax> softmax;
 };
 
 void buildWgmmaLoop(AttentionBuilder &a);

@@ -14,8 +14,8 @@ namespace {
 class MmaAttention {
 public:
   explicit MmaAttention(AttentionBuilder &a)
-      : a(a), b(a.b), s(a.s), keys(a.scoring, s.scoring.getOperand(Axis::Column), s.tileKeys),
-        values(a.mixing, s.mixing.getOperand(Axis::Column), s.mixing.schedule.tileColumns) {}
+      : a(a), b(a.b), s(a.s), keys(a.generator, s.keys, s.tileKeys, s.tileDepth, s.stages),
+        values(a.generator, s.values, s.tileColumns, s.tileKeys, s.stages) {}
 
   void build() {
     const Generator::Scope scope(a.generator);
@@ -23,18 +23,18 @@ public:
     lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
     const Expr firstRow = b.letIndex("first_row", floorDiv(b.thread(), WarpSize) * WarpRows);
     const Value hasRows = allOf({{firstRow, Condition::Lt, s.tileRows},
-                                 {at.tile.row + firstRow, Condition::Lt, a.group.rows}});
+                                 {at.tile[Axis::Row] + firstRow, Condition::Lt, a.group.rows}});
 
     CopyPipeline pipeline(b, "step", s.stages, [&](const Expr &step, const Expr &stage) {
       return startLoading(step, stage);
     });
     const ArrayPtr queries = a.loadQueries(at, firstRow, lane);
-    OnlineSoftmax softmax(a, at, firstRow, lane);
-    a.scoring.labelProducts("Attend to each tile of keys while later ones load.");
+    QueryRows rows(a, at, firstRow, lane);
+    labelProducts(a.generator, "Attend to each tile of keys while later ones load.");
     pipeline.run(at.last - at.first, [&](const Expr &step, const Expr &stage) {
-      b.when(hasRows, [&] { attend(step, stage, queries, softmax); });
+      b.when(hasRows, [&] { attend(step, stage, queries, rows); });
     });
-    b.when(hasRows, [&] { softmax.finish(); });
+    b.when(hasRows, [&] { rows.finish(); });
   }
 
 private:
@@ -44,14 +44,13 @@ private:
     const DType type = indexTypeOf(b);
     const Value chosen = kir::apply(Op::Select, {allOf({{at.first, Condition::Le, wanted}}),
                                                  integer(wanted, type), integer(tiles, type)});
-    const Expr key = b.letIndex("ahead", chosen, 0, tiles) * s.tileKeys;
-    return {{&keys, keys.startLoading({at.tile.batch, 0, key}, stage, 0)},
-            {&values, values.startLoading({at.tile.batch, 0, 0}, stage, key)}};
+    const Point first =
+        at.tile.moved(Axis::Key, b.letIndex("ahead", chosen, 0, tiles) * s.tileKeys);
+    return {{&keys, keys.startLoading(first, stage)}, {&values, values.startLoading(first, stage)}};
   }
 
   /// Adds `left` times a slice of `right` to all of `sums`.
-  void multiply(const ArrayPtr &sums, const ArrayPtr &left, const Stages &right,
-                const Expr &stage) {
+  void multiply(const ArrayPtr &sums, const ArrayPtr &left, const Ring &right, const Expr &stage) {
     unrolled(b, "k", left->shape[0], "j", sums->shape[0] / 8, [&](const Expr &k, const Expr &j) {
       const ArrayPtr part = right.readFragments(stage, j * 16, 1, k * 16, lane);
       b.unrolled("half", 2, [&](const Expr &half) {
@@ -60,20 +59,19 @@ private:
     });
   }
 
-  void attend(const Expr &step, const Expr &stage, const ArrayPtr &queries,
-              OnlineSoftmax &softmax) {
+  void attend(const Expr &step, const Expr &stage, const ArrayPtr &queries, QueryRows &rows) {
     const Expr keyTile = b.letIndex("key_tile", at.keyTileAt(step));
-    const PatchLoads loads = softmax.startLoads(keyTile);
+    Fragment fragment = rows.startScores(keyTile);
     const ArrayPtr scores = b.registers("scores", DType::F32, {s.tileKeys / 2}, zeroOf(DType::F32));
     multiply(scores, queries, keys, stage);
-    softmax.advance(scores, loads, keyTile, [] {});
-    multiply(softmax.results, softmax.weights, values, stage);
+    rows.advance(scores, fragment, keyTile, [] {});
+    multiply(rows.results, rows.weights, values, stage);
   }
 
   AttentionBuilder &a;
   Builder &b;
   const AttentionSchedule &s;
-  const Stages keys, values;
+  const Ring keys, values;
   QueryTile at;
   Expr lane;
 };

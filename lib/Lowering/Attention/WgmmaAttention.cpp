@@ -16,43 +16,38 @@ using namespace matmul;
 namespace {
 
 /// An operand's ring of slices, with its barriers.
-struct Ring : Relay {
-  Ring(MatmulBuilder &m, const MatmulOperand &operand)
-      : Relay(m.b, m.schedule.stages), operand(operand), slices(m, operand, m.tileExtent(operand)) {
-  }
+struct Feed : BarrierPipeline {
+  Feed(Generator &generator, const MatmulOperand &operand, int64_t extent, int64_t depth,
+       int stages)
+      : BarrierPipeline(generator.builder, stages), operand(operand),
+        slices(generator, operand, extent, depth, stages) {}
 
   const MatmulOperand &operand;
-  const Stages slices;
+  const Ring slices;
 };
 
 class WgmmaAttention {
 public:
   explicit WgmmaAttention(AttentionBuilder &a)
-      : a(a), b(a.b), s(a.s), warpgroups(s.tileRows / 64), once(withOneStage(s.scoring.schedule)),
-        querying(s.scoring.group, once, a.generator),
-        keys(a.scoring, s.scoring.getOperand(Axis::Column)),
-        values(a.mixing, s.mixing.getOperand(Axis::Column)) {
-    if (const MatmulOperand &operand = s.scoring.getOperand(Axis::Row); operand.strided)
-      queries.emplace(querying, operand);
+      : a(a), b(a.b), s(a.s), warpgroups(s.tileRows / 64),
+        keys(a.generator, s.keys, s.tileKeys, s.tileDepth, s.stages),
+        values(a.generator, s.values, s.tileColumns, s.tileKeys, s.stages) {
+    if (s.queries.strided)
+      queries.emplace(a.generator, s.queries, s.tileRows, s.tileDepth, 1);
   }
 
   void build() {
     initializeBarriers();
     const Expr warp = letUniformWarp(b);
     b.when(
-        allOf({{warp, Condition::Lt, 4 * warpgroups}}), [&] { buildAttenders(warp); },
+        allOf({{warp, Condition::Lt, 4 * warpgroups}}), [&] { buildConsumers(warp); },
         [&] { buildLoaders(); });
   }
 
 private:
-  static MatmulSchedule withOneStage(MatmulSchedule schedule) {
-    schedule.stages = 1;
-    return schedule;
-  }
-
   void initializeBarriers() {
     b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
-      for (Ring *ring : {queries ? &*queries : nullptr, &keys, &values})
+      for (Feed *ring : {queries ? &*queries : nullptr, &keys, &values})
         if (ring)
           ring->initialize(ring->operand.name, 1, 4 * warpgroups);
       if (!s.turns)
@@ -67,35 +62,28 @@ private:
 
   /// The loaders give up all but a few registers, where an equal share would be under the limit.
   int64_t loaderRegisters() const { return warpgroups == 2 ? 24 : 32; }
-  int64_t attenderRegisters() const { return (512 - loaderRegisters()) / warpgroups / 8 * 8; }
+  int64_t consumerRegisters() const { return (512 - loaderRegisters()) / warpgroups / 8 * 8; }
 
   /// Every station walks the same tiles. `round` counts this block's tiles of rows, and
   /// `start` its earlier tiles of keys, as far as stages and their phases can tell.
   void
   forEachTile(function_ref<void(const QueryTile &, const Expr &round, const Expr &start)> body) {
-    const Expr blocks = b.getKernel().grid;
-    const int64_t run = s.order == AttentionSchedule::Paired ? 2 : 1, period = 2 * s.stages;
+    const int64_t period = 2 * s.stages;
     const Address steps{b.registers("steps", DType::I32, {}, integer(0)), {}};
-    b.loop("round", 0, ceilDiv(a.countTiles(), blocks * run) * run, 1, [&](const Expr &round) {
-      // Tiles that shrink are dealt out back and forth, so that no block gets all the longest.
-      const Expr back = s.order == AttentionSchedule::Longest ? floorMod(round, 2) : 0;
-      const Expr seat = b.block() + back * (blocks - 1 - 2 * b.block());
-      const Expr wanted =
-          b.letIndex("number", (floorDiv(round, run) * blocks + seat) * run + floorMod(round, run));
-      b.when(allOf({{wanted, Condition::Lt, a.countTiles()}}), [&] {
-        const Generator::Scope scope(a.generator);
-        const QueryTile at = a.locate(letBelow(b, "tile", wanted, a.countTiles()));
-        const Expr start = b.letIndex("start", read(steps), 0, period - 1);
-        b.assign(steps, integer(floorMod(start + maxOf(at.last - at.first, 0), period)));
-        body(at, round, start);
-      });
+    a.walk.forEach(b, [&](const Expr &round, const Expr &number) {
+      const Generator::Scope scope(a.generator);
+      const QueryTile at = a.locate(number);
+      const Expr start = b.letIndex("start", read(steps), 0, period - 1);
+      b.assign(steps, integer(floorMod(start + maxOf(at.last - at.first, 0), period)));
+      body(at, round, start);
     });
   }
 
-  void fill(const Ring &ring, const Expr &step, const Point &point) {
-    const Relay::Turn next = ring.letTurn("stage", step);
+  void fill(const Feed &ring, const Expr &step, const Point &point) {
+    const BarrierPipeline::Turn next = ring.letTurn("stage", step);
     ring.expect(next, ring.slices.getSliceBytes());
-    ring.slices.loadWithTma(ring.operand, point, next.stage, 0, ring.full(next));
+    ring.slices.loadWithTma(ring.operand, point, ring.slices.extent, next.stage, 0,
+                            ring.full(next));
   }
 
   void buildLoaders() {
@@ -105,27 +93,25 @@ private:
     auto inWarp = [&](int warp, function_ref<void()> body) {
       b.when(allOf({{b.thread(), Condition::Eq, warpgroups * Warpgroup + warp * WarpSize}}), body);
     };
-    for (const Ring *ring : {&keys, &values})
+    for (const Feed *ring : {&keys, &values})
       inWarp(ring == &values, [&] {
         forEachTile([&](const QueryTile &at, const Expr &, const Expr &start) {
           b.loop("n", 0, at.last - at.first, 1, [&](const Expr &n) {
-            fill(*ring, start + n,
-                 at.tile.point().moved(ring == &keys ? Axis::Column : Axis::Depth,
-                                       at.keyTileAt(n) * s.tileKeys));
+            fill(*ring, start + n, at.tile.moved(Axis::Key, at.keyTileAt(n) * s.tileKeys));
           });
         });
       });
     if (queries)
       inWarp(2, [&] {
         forEachTile([&](const QueryTile &at, const Expr &round, const Expr &) {
-          fill(*queries, round, at.tile.point());
+          fill(*queries, round, at.tile);
         });
       });
   }
 
   /// Returns the stage.
-  static Expr await(const Ring &ring, const Expr &step) {
-    const Relay::Turn next = ring.letTurn(ring.operand.name + "_stage", step);
+  static Expr await(const Feed &ring, const Expr &step) {
+    const BarrierPipeline::Turn next = ring.letTurn(ring.operand.name + "_stage", step);
     ring.awaitFull(next);
     return next.stage;
   }
@@ -135,7 +121,7 @@ private:
     b.when(allOf({{lane, Condition::Eq, 0}}), [&] { b.call(Intrinsic::BarrierArrive, barrier); });
   }
 
-  void release(const Ring &ring, const Expr &step) { arrive(ring.free(ring.turnOf(step))); }
+  void release(const Feed &ring, const Expr &step) { arrive(ring.free(ring.turnOf(step))); }
 
   void awaitTurn(const Expr &step) {
     // The first warpgroup's first turn needs nobody's leave.
@@ -166,19 +152,19 @@ private:
     return scores;
   }
 
-  void startResults(const OnlineSoftmax &softmax, const Expr &step) {
+  void startResults(const QueryRows &rows, const Expr &step) {
     const Expr stage = await(values, step);
-    b.call(Intrinsic::WarpgroupFence, {{softmax.results, {0}}, {softmax.weights, {0, 0}}});
+    b.call(Intrinsic::WarpgroupFence, {{rows.results, {0}}, {rows.weights, {0, 0}}});
     b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
       b.call(
           Intrinsic::WarpgroupMma,
-          {{softmax.results, {0}}, {softmax.weights, {k, 0}}, values.slices.at(stage, 0, k * 16)},
+          {{rows.results, {0}}, {rows.weights, {k, 0}}, values.slices.at(stage, 0, k * 16)},
           {integer(s.columns), boolean(false), boolean(values.slices.transposed), boolean(true)});
     });
     b.call(Intrinsic::WarpgroupCommit);
   }
 
-  void awaitProduct(const ArrayPtr &sums, int pending, const Ring &ring, const Expr &step) {
+  void awaitProduct(const ArrayPtr &sums, int pending, const Feed &ring, const Expr &step) {
     b.call(Intrinsic::WarpgroupWait, {{sums, {0}}}, {integer(pending)});
     release(ring, step);
   }
@@ -199,36 +185,35 @@ private:
     release(*queries, round);
   }
 
-  void attendToKeys(OnlineSoftmax &softmax, const QueryTile &at, const Expr &start,
+  void attendToKeys(QueryRows &rows, const QueryTile &at, const Expr &start,
                     function_ref<void()> afterScores) {
     b.comment("The first scores have no results to run beside.");
-    const PatchLoads firstLoads = softmax.startLoads(at.keyTileAt(0));
+    Fragment first = rows.startScores(at.keyTileAt(0));
     const ArrayPtr firstScores = startScores(start);
     passTurn();
     awaitProduct(firstScores, 0, keys, start);
-    softmax.begin(firstScores, firstLoads, at.keyTileAt(0));
+    rows.advance(firstScores, first, at.keyTileAt(0));
 
     const Expr count = letBelow(b, "later", at.last - at.first - 1, a.group.keys);
     b.loop("n", 0, count, 1, [&](const Expr &n) {
       const Expr step = start + n, keyTile = b.letIndex("key_tile", at.keyTileAt(n + 1));
-      const PatchLoads loads = softmax.startLoads(keyTile);
+      Fragment fragment = rows.startScores(keyTile);
       const ArrayPtr scores = startScores(step + 1);
-      startResults(softmax, step);
+      startResults(rows, step);
       passTurn();
       awaitProduct(scores, 1, keys, step + 1);
-      softmax.advance(scores, loads, keyTile,
-                      [&] { awaitProduct(softmax.results, 0, values, step); });
+      rows.advance(scores, fragment, keyTile, [&] { awaitProduct(rows.results, 0, values, step); });
     });
     afterScores();
-    startResults(softmax, start + count);
-    awaitProduct(softmax.results, 0, values, start + count);
+    startResults(rows, start + count);
+    awaitProduct(rows.results, 0, values, start + count);
   }
 
-  void buildAttenders(const Expr &anyWarp) {
-    a.scoring.labelProducts("Each of these warpgroups attends for 64 rows of the tile.");
+  void buildConsumers(const Expr &anyWarp) {
+    labelProducts(a.generator, "Each of these warpgroups attends for 64 rows of the tile.");
     if (warpgroups > 1)
-      b.call(Intrinsic::AcquireRegisters, {}, {integer(attenderRegisters())});
-    const Expr warp = letBelow(b, "attender", anyWarp, 4 * warpgroups);
+      b.call(Intrinsic::AcquireRegisters, {}, {integer(consumerRegisters())});
+    const Expr warp = letBelow(b, "consumer", anyWarp, 4 * warpgroups);
     warpgroup = b.letIndex("warpgroup", floorDiv(warp, 4));
     lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
     forEachTile([&](const QueryTile &at, const Expr &round, const Expr &start) {
@@ -237,11 +222,11 @@ private:
         if (!held)
           release(*queries, round);
       };
-      OnlineSoftmax softmax(a, at, warp * WarpRows, lane);
+      QueryRows rows(a, at, warp * WarpRows, lane);
       b.when(
           allOf({{at.first, Condition::Lt, at.last}}),
-          [&] { attendToKeys(softmax, at, start, releaseQueries); }, releaseQueries);
-      softmax.finish();
+          [&] { attendToKeys(rows, at, start, releaseQueries); }, releaseQueries);
+      rows.finish();
     });
   }
 
@@ -249,12 +234,9 @@ private:
   Builder &b;
   const AttentionSchedule &s;
   const int64_t warpgroups;
-  /// The first matmul again, for the queries' ring of one stage.
-  const MatmulSchedule once;
-  MatmulBuilder querying;
-  Ring keys, values;
+  Feed keys, values;
   /// None if the queries go straight to registers.
-  std::optional<Ring> queries;
+  std::optional<Feed> queries;
   ArrayPtr turn, held;
   Expr warpgroup, lane;
 };

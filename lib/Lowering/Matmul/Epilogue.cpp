@@ -1,60 +1,72 @@
-// Computes and stores a patch of results, a vector at a time, after starting all that it loads.
+// What follows the products: stores, and folds of each row's columns as in a row kernel.
 
-#include "Patch.h"
+#include "../Sweeps.h"
+#include "MatmulBuilder.h"
+
+#include <deque>
 
 namespace tcc::matmul {
 
 using namespace kir;
 
-void MatmulBuilder::storeResults(const Tile &tile, const Spread &rows, const Spread &columns,
-                                 function_ref<Value(unsigned, const Expr &, const Expr &)> sum) {
-  finishResults(tile, rows, columns, [&](const Expr &i, const Expr &j) {
-    Bindings bindings;
-    for (size_t p = 0; p < products.size(); ++p)
-      bindings.emplace_back(products[p].term, sum(p, i, j));
-    return bindings;
+Fragment MatmulBuilder::makeResults(const Point &origin, const Spread &rows, const Spread &columns,
+                                    const Sum &sum) {
+  // A fold loads as it goes, and may store nothing.
+  const int vector = !group.reduces(Axis::Column)                                    ? storeVector
+                     : generator.program.sizes.divides(columns.width, group.columns) ? columns.width
+                                                                                     : 1;
+  Fragment results(generator, layOutTile(generator, origin, rows, columns, vector));
+  for (unsigned p = 0; p < products.size(); ++p)
+    for (DType type : {products[p].term->type, handOverType})
+      if (type == products[p].term->type || schedule.loop == MatmulSchedule::Wgmma)
+        results.bind(generator.program.terms->cast(products[p].term, type),
+                     [=](const Element &at) { return convert(sum(p, at), type); });
+  return results;
+}
+
+void MatmulBuilder::finish(const Point &origin, const Spread &rows, const Team &team,
+                           function_ref<void(function_ref<void(Fragment &)>)> forEach) {
+  if (!group.reduces(Axis::Column))
+    return forEach([&](Fragment &results) {
+      results.fetch(loadsAlong(group.getStoredValues(), AnyAxis));
+      results.compute({}, group.stores);
+    });
+
+  std::deque<Accumulators> finished;
+  auto enter = [&](const Element &at) {
+    for (Accumulators &accumulators : finished)
+      accumulators.publish({at.row});
+    return Index{at.row};
+  };
+  auto visit = [&](const Element &at) { enter(at); };
+  for (const Sweep &sweep : orderSweeps(group)) {
+    Accumulators accumulators(generator, sweep.reduces, {rows.size()});
+    forEach([&](Fragment &results) {
+      accumulators.add(results, enter);
+      if (!sweep.stores.empty())
+        results.compute({}, sweep.stores, visit);
+    });
+    if (!sweep.reduces.empty())
+      accumulators.join(team);
+    finished.push_back(std::move(accumulators));
+  }
+  const Point first = origin.moved(Axis::Part, floorDiv(origin[Axis::Column], schedule.span));
+  b.when(allOf({{team.member, Condition::Eq, 0}}), [&] {
+    Fragment(generator, layOutTile(generator, first, rows, {Axis::Column}, 1))
+        .compute({}, storesPerRow(group), visit);
   });
 }
 
-void MatmulBuilder::finishResults(const Tile &tile, const Spread &rows, const Spread &columns,
-                                  function_ref<Bindings(const Expr &, const Expr &)> known,
-                                  Keep keep) {
-  SmallVector<TermRef> held;
-  for (const Store &store : group.stores)
-    held.push_back(beforeRounding(store.value));
-  const PatchLoads loads(*this, held, tile.point(), {Axis::Row, rows}, {Axis::Column, columns});
-  const int64_t width = std::min<int64_t>(storeVector, columns.width);
+void MatmulBuilder::finish(const Point &origin, const Spread &rows, const Spread &columns,
+                           const Sum &sum, const Team &team) {
+  Fragment results = makeResults(origin, rows, columns, sum);
+  finish(origin, rows, team, [&](function_ref<void(Fragment &)> use) { use(results); });
+}
 
-  auto storeRun = [&](const Expr &i, const Expr &first) {
-    SmallVector<ArrayPtr> results;
-    for (size_t n = 0; n < held.size(); ++n)
-      results.push_back(b.registers(program.buffers[group.stores[n].buffer].name + "_reg",
-                                    held[n]->type, {width}));
-    b.unrolled("e", width, [&](const Expr &e) {
-      Bindings bindings = loads.bindingsAt(i, first + e);
-      bindings.append(known(i, first + e));
-      const SmallVector<Value> values = evaluate(held, loads.pointAt(i, first + e), bindings);
-      for (size_t n = 0; n < held.size(); ++n)
-        b.assign({results[n], {e}}, values[n]);
-    });
-    for (size_t n = 0; n < held.size(); ++n) {
-      if (keep) {
-        keep(n, i, first, results[n]);
-        continue;
-      }
-      const Store &store = group.stores[n];
-      const ArrayPtr array = b.buffer(store.buffer, program.buffers[store.buffer]);
-      const int piece = std::min<int64_t>(storeVectors[n], width);
-      b.unrolled("piece", width / piece, [&](const Expr &number) {
-        const Expr offset = evaluate(store.offset, loads.pointAt(i, first + number * piece));
-        b.copy({{array, {offset}}, {results[n], {number * piece}}, piece});
-      });
-    }
-  };
-  unrolled(b, "i", rows.size(), "j", columns.size() / width, [&](const Expr &i, const Expr &j) {
-    b.when(allOf(boundsOf(loads.pointAt(i, j * width), {Axis::Row, Axis::Column})),
-           [&] { storeRun(i, j * width); });
-  });
+void labelEpilogue(Generator &generator) {
+  SmallVector<TermRef> terms = collect(generator.group.getStoredValues(), isContraction);
+  llvm::erase_if(terms, isContraction);
+  generator.builder.comment("Finish the results and store them.", sourceLinesOf(terms));
 }
 
 } // namespace tcc::matmul

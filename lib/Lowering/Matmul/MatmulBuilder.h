@@ -1,121 +1,57 @@
-// What the matmul main loops share: the tile of a block, its terms at a point, and the
-// epilogue. A thread's part of a matrix is always a *patch*: a Spread of rows by one of columns.
+// What the matmul main loops share: the walk over the tiles, the sums, and the epilogue.
 
 #pragma once
 
-#include "../Generator.h"
-
-#include "tcc/Schedule/Matmul.h"
+#include "../Accumulators.h"
+#include "../TileWalk.h"
+#include "Operand.h"
 
 namespace tcc::matmul {
 
-/// Positions along an axis: `runs` runs of `width` neighbours, each `stride` after the last.
-struct Spread {
-  Expr first;
-  int64_t runs = 1, width = 1, stride = 0;
-
-  int64_t size() const { return runs * width; }
-  Expr at(const Expr &i) const { return first + floorDiv(i, width) * stride + floorMod(i, width); }
-  Spread only(const Expr &run) const { return {first + run * stride, 1, width, 0}; }
-};
-
-/// Deals a `slow` by `fast` rectangle out to threads, neighbours getting neighbouring vectors of
-/// at most `width`. All but `fast` are powers of two, and every thread gets an element.
-std::pair<Spread, Spread> shareAmong(const Expr &thread, int64_t threads, int64_t slow,
-                                     int64_t fast, int64_t width);
-
-/// A value for each axis.
-struct Point {
-  std::array<Expr, AxisCount> at;
-
-  const Expr &operator[](Axis axis) const { return at[static_cast<unsigned>(axis)]; }
-  Point moved(Axis axis, const Expr &by) const {
-    Point point = *this;
-    point.at[static_cast<unsigned>(axis)] += by;
-    return point;
-  }
-};
-
-/// The first result of a tile, which may reach past the matrix.
-struct Tile {
-  Expr batch, row, column;
-  /// Of a split depth: the part that is summed here, and where it starts.
-  Expr part = 0, depth = 0;
-  Point point() const { return {{batch, row, column, depth, part}}; }
-};
-
-/// A thread's patch of an operand, from the start of a slice.
-struct Share {
-  Spread outer, depth;
-};
-
-/// The values that some terms have at one point.
-using Bindings = SmallVector<std::pair<TermRef, kir::Value>>;
-
 class MatmulBuilder : public MatmulProblem {
 public:
-  MatmulBuilder(const Group &group, const MatmulSchedule &schedule, Generator &generator)
-      : MatmulProblem(schedule.problem), group(group), schedule(schedule),
-        program(generator.program), b(generator.builder), generator(generator) {}
+  MatmulBuilder(const MatmulSchedule &schedule, Generator &generator);
 
-  /// A cluster's tiles count as one.
-  Expr countTiles() const { return schedule.countTiles(group); }
   /// In each part of the depth. The last parts may reach past it, where all is zero.
-  Expr countSlices() const { return ceilDiv(group.depth, schedule.tileDepth * group.parts); }
-  /// The tile with this number, for the cluster's block `rank`.
-  Tile locateTile(const Expr &number, const Expr &rank = 0);
+  Expr countSlices() const {
+    return ceilDiv(group.depth, schedule.tileDepth * group.getParts(Axis::Depth));
+  }
+  /// As the walk's, at the start of its part of the depth.
+  Point locateTile(const Expr &number, const Expr &rank = 0);
+  int64_t tileExtent(const MatmulOperand &operand) const {
+    return operand.outer == Axis::Row ? schedule.tileRows : schedule.tileColumns;
+  }
 
-  int64_t tileExtent(const MatmulOperand &operand) const;
-  /// This thread's part when the whole block loads a slice.
-  Share shareOfSlice(const MatmulOperand &operand) const;
-  /// The bytes of the widest product's sum.
-  int widestSum() const;
   /// Zeroed accumulators for each product.
   SmallVector<kir::ArrayPtr> makeSums(ArrayRef<int64_t> shape, StringRef name = "sums");
   /// One Mma, which adds to the four sums at that address.
   void multiplyFragments(const kir::Address &sums, const kir::Address &left,
                          const kir::Address &right);
 
-  /// An expression in the group's axes, at `point`.
-  Expr evaluate(const Expr &expr, const Point &point) const;
-  /// Emits the arithmetic of `roots` at `point`, and any loads that are not bound.
-  SmallVector<kir::Value> evaluate(ArrayRef<TermRef> roots, const Point &point,
-                                   const Bindings &bindings);
-  /// That `point` is inside the matrix along each of `axes`.
-  SmallVector<Condition, 2> boundsOf(const Point &point, ArrayRef<Axis> axes) const;
-  kir::ArrayPtr arrayOf(TermRef load);
-  kir::Address addressOf(TermRef load, const Point &point);
-  /// Loads a vector that has conditions or lookups, which are the same for all its elements.
-  void loadIfThere(const kir::Address &into, TermRef load, int width, const Point &point,
-                   const Bindings &bindings);
-  /// Starts to copy a vector of an operand that `chooses` to shared memory.
-  void copyChosen(const kir::Address &into, TermRef value, int width, const Point &point);
+  // Epilogue.cpp
 
-  void labelProducts(const Twine &text);
-  void labelEpilogue();
-  /// Runs the epilogue on a patch of the tile. `sum(p, i, j)` is product `p` at its row `i` and
-  /// column `j`.
-  void storeResults(const Tile &tile, const Spread &rows, const Spread &columns,
-                    function_ref<kir::Value(unsigned, const Expr &, const Expr &)> sum);
-  /// The same, where `known(i, j)` gives the values of any terms. If `keep` is given, it gets each
-  /// run of each store's values in place of memory, with the row and first column in the patch.
-  using Keep = function_ref<void(size_t store, const Expr &, const Expr &, const kir::ArrayPtr &)>;
-  void finishResults(const Tile &tile, const Spread &rows, const Spread &columns,
-                     function_ref<Bindings(const Expr &, const Expr &)> known, Keep keep = nullptr);
+  /// Product `p` at an element of a fragment, in its own type or the one that it was handed over
+  /// in.
+  using Sum = std::function<kir::Value(unsigned p, const Element &)>;
+  Fragment makeResults(const Point &origin, const Spread &rows, const Spread &columns,
+                       const Sum &sum);
+  /// Runs the epilogue on `rows` of the schedule's span of columns from `origin` on. This thread is
+  /// one of a `team` that shares them, and `forEach` gives it the fragments of its own.
+  void finish(const Point &origin, const Spread &rows, const Team &team,
+              function_ref<void(function_ref<void(Fragment &)>)> forEach);
+  /// The same for one fragment.
+  void finish(const Point &origin, const Spread &rows, const Spread &columns, const Sum &sum,
+              const Team &team = {});
 
   const Group &group;
   const MatmulSchedule &schedule;
-  const FusedProgram &program;
-  kir::Builder &b;
-  /// Gives the values of the reductions at a row.
-  std::function<Bindings(const Expr &)> bindReductions;
-
-private:
-  /// Needs a Generator::Scope.
-  void moveTo(const Point &point, const Bindings &bindings);
-
   Generator &generator;
+  kir::Builder &b;
+  const TileWalk walk;
 };
+
+void labelProducts(Generator &generator, const Twine &text);
+void labelEpilogue(Generator &generator);
 
 void buildUntiledLoop(MatmulBuilder &m);
 void buildSimtLoop(MatmulBuilder &m);

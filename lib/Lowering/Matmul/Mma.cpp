@@ -4,6 +4,7 @@
 // that is plain memory is copied asynchronously; any other passes through registers, where its
 // prologue runs. Each warp owns a rectangle of the tile, in pieces of 16 by 8.
 
+#include "MatmulBuilder.h"
 #include "Pipeline.h"
 
 namespace tcc::matmul {
@@ -24,16 +25,18 @@ public:
     warpRow = b.letIndex("warp_row", warp[0] * s.warpRows);
     warpColumn = b.letIndex("warp_column", warp[1] * s.warpColumns);
     for (const MatmulOperand &operand : m.operands)
-      stages.emplace_back(m, operand, m.tileExtent(operand));
+      rings.emplace_back(m.generator, operand, m.tileExtent(operand), s.tileDepth, s.stages);
     sums = m.makeSums({s.warpRows / 16, s.warpColumns / 8, 4});
 
     CopyPipeline pipeline(b, "slice", s.stages, [&](const Expr &slice, const Expr &stage) {
       std::vector<CopyPipeline::Slice> slices;
-      for (const Stages &ring : stages)
-        slices.push_back({&ring, ring.startLoading(tile, stage, slice * s.tileDepth)});
+      for (const Ring &ring : rings)
+        slices.push_back(
+            {&ring, ring.startLoading(tile.moved(Axis::Depth, slice * s.tileDepth), stage)});
       return slices;
     });
-    m.labelProducts("Multiply each slice while later ones load. Past the depth, those are zeros.");
+    labelProducts(m.generator,
+                  "Multiply each slice while later ones load. Past the depth, those are zeros.");
     pipeline.run(m.countSlices(), [&](const Expr &, const Expr &stage) { multiply(stage); });
     storeResults();
   }
@@ -43,11 +46,11 @@ private:
     const int64_t step = stepDepth(m.operands[0].value->type);
     b.unrolled("k", s.tileDepth / step, [&](const Expr &k) {
       SmallVector<ArrayPtr> fragments;
-      for (size_t o = 0; o < stages.size(); ++o) {
+      for (size_t o = 0; o < rings.size(); ++o) {
         const bool isLeft = m.operands[o].outer == Axis::Row;
-        fragments.push_back(stages[o].readFragments(stage, isLeft ? warpRow : warpColumn,
-                                                    (isLeft ? s.warpRows : s.warpColumns) / 16,
-                                                    k * step, lane));
+        fragments.push_back(rings[o].readFragments(stage, isLeft ? warpRow : warpColumn,
+                                                   (isLeft ? s.warpRows : s.warpColumns) / 16,
+                                                   k * step, lane));
       }
       unrolled(b, "i", s.warpRows / 16, "j", s.warpColumns / 8, [&](const Expr &i, const Expr &j) {
         for (size_t p = 0; p < sums.size(); ++p)
@@ -59,22 +62,25 @@ private:
   }
 
   void storeResults() {
-    m.labelEpilogue();
-    const Spread columns{warpColumn + floorMod(lane, 4) * 2, s.warpColumns / 8, 2, 8};
+    labelEpilogue(m.generator);
     b.unrolled("piece", s.warpRows / 16, [&](const Expr &piece) {
-      const Spread rows{warpRow + piece * 16 + floorDiv(lane, 4), 2, 1, 8};
-      m.storeResults(tile, rows, columns, [&](unsigned p, const Expr &i, const Expr &j) {
-        return read({sums[p], {piece, floorDiv(j, 2), i * 2 + floorMod(j, 2)}});
-      });
+      auto sum = [&](unsigned p, const Element &at) {
+        return read(
+            {sums[p],
+             {piece, floorDiv(at.column, 2), accumulatorOf(at.row, floorMod(at.column, 2))}});
+      };
+      m.finish(tile.moved(Axis::Column, warpColumn), accumulatorRows(warpRow + piece * 16, lane),
+               accumulatorColumns(Axis::Column, 0, s.warpColumns, lane), sum,
+               {4, 1, floorMod(lane, 4)});
     });
   }
 
   MatmulBuilder &m;
   Builder &b;
   const MatmulSchedule &s;
-  Tile tile;
+  Point tile;
   Expr lane, warpRow, warpColumn;
-  std::vector<Stages> stages;
+  std::vector<Ring> rings;
   SmallVector<ArrayPtr> sums;
 };
 

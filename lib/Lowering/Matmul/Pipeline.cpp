@@ -1,4 +1,4 @@
-// A copy's completion is counted in groups, and a relay's in the parity of each barrier's phase.
+// A copy's completion is counted in groups, and an mbarrier's in the parity of its phase.
 
 #include "Pipeline.h"
 
@@ -14,11 +14,11 @@ CopyPipeline::CopyPipeline(Builder &b, StringRef counter, int stages, Start star
 
 void CopyPipeline::load(const Expr &step, function_ref<void()> meanwhile) {
   const Expr stage = b.letIndex("target", floorMod(step, stages));
-  const std::vector<Slice> slices = start(step, stage);
+  std::vector<Slice> slices = start(step, stage);
   b.call(Intrinsic::AsyncCommit);
   meanwhile();
-  for (const Slice &slice : slices)
-    slice.ring->finishLoading(slice.patch, stage);
+  for (Slice &slice : slices)
+    slice.ring->finishLoading(slice.fragment, stage);
 }
 
 void CopyPipeline::run(const Expr &steps, function_ref<void(const Expr &, const Expr &)> multiply) {
@@ -30,7 +30,7 @@ void CopyPipeline::run(const Expr &steps, function_ref<void(const Expr &, const 
   b.call(Intrinsic::AsyncWait, {}, {integer(0)});
 }
 
-void Relay::initialize(const Twine &name, int64_t fillers, int64_t readers) {
+void BarrierPipeline::initialize(const Twine &name, int64_t fillers, int64_t readers) {
   fullBarriers = b.shared(name + "_full", DType::I64, {stages});
   freeBarriers = b.shared(name + "_free", DType::I64, {stages});
   b.unrolled("stage", stages, [&](const Expr &stage) {
@@ -39,21 +39,21 @@ void Relay::initialize(const Twine &name, int64_t fillers, int64_t readers) {
   });
 }
 
-Relay::Turn Relay::letTurn(const Twine &name, const Expr &step) const {
+BarrierPipeline::Turn BarrierPipeline::letTurn(const Twine &name, const Expr &step) const {
   const Turn turn = turnOf(step);
   return {b.letIndex(name, turn.stage), turn.lap};
 }
 
-void Relay::awaitFull(const Turn &turn) const {
+void BarrierPipeline::awaitFull(const Turn &turn) const {
   b.call(Intrinsic::BarrierWait, full(turn), integer(floorMod(turn.lap, 2)));
 }
 
 // In the first lap this passes at once.
-void Relay::awaitFree(const Turn &turn) const {
+void BarrierPipeline::awaitFree(const Turn &turn) const {
   b.call(Intrinsic::BarrierWait, free(turn), integer(floorMod(turn.lap + 1, 2)));
 }
 
-void Relay::expect(const Turn &turn, int64_t bytes) const {
+void BarrierPipeline::expect(const Turn &turn, int64_t bytes) const {
   awaitFree(turn);
   b.call(Intrinsic::BarrierExpect, full(turn), integer(bytes));
 }

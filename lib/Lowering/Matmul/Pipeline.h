@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "Stages.h"
+#include "Ring.h"
 
 namespace tcc::matmul {
 
@@ -12,8 +12,8 @@ class CopyPipeline {
 public:
   /// A slice that is on its way. If it needs arithmetic, it waits in registers.
   struct Slice {
-    const Stages *ring;
-    std::optional<OperandPatch> patch;
+    const Ring *ring;
+    std::optional<OperandFragment> fragment;
   };
   using Start = std::function<std::vector<Slice>(const Expr &step, const Expr &stage)>;
 
@@ -32,7 +32,7 @@ private:
 
 /// For warps with jobs of their own: the mbarriers that pass each stage from those who fill it to
 /// those who read it, and back.
-class Relay {
+class BarrierPipeline {
 public:
   /// One use of a stage.
   struct Turn {
@@ -41,7 +41,7 @@ public:
     Expr lap;
   };
 
-  Relay(kir::Builder &b, int stages) : b(b), stages(stages) {}
+  BarrierPipeline(kir::Builder &b, int stages) : b(b), stages(stages) {}
 
   /// Declares the barriers, and has this thread set the arrivals that make a stage full, and free.
   /// It must follow all tiles, whose alignment would leave a gap after each barrier.

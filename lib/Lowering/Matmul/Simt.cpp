@@ -4,7 +4,7 @@
 // its rows and its columns as vectors and multiplies each with each. With two stages, the next
 // slice travels through registers while this one is multiplied, and one barrier a slice is enough.
 
-#include "Patch.h"
+#include "MatmulBuilder.h"
 
 namespace tcc::matmul {
 
@@ -33,16 +33,20 @@ public:
     else
       buildOverlappedLoop();
 
-    m.labelEpilogue();
+    labelEpilogue(m.generator);
     for (const ArrayPtr &sum : sums)
       if (sum->type == DType::F32 && m.storeVector > 1)
         unrolled(b, "i", s.threadRows, "j", s.threadColumns, [&](const Expr &i, const Expr &j) {
           b.call(Intrinsic::Detach, Address{sum, {i, j}});
         });
     b.unrolled("run", rows.runs, [&](const Expr &run) {
-      m.storeResults(tile, rows.only(run), columns, [&](unsigned p, const Expr &i, const Expr &j) {
-        return read({sums[p], {run * rows.width + i, j}});
-      });
+      auto sum = [&](unsigned p, const Element &at) {
+        return read({sums[p], {run * rows.width + at.row, at.column}});
+      };
+      Spread inWarp = columns;
+      inWarp.first = columns.first - warpColumn;
+      m.finish(tile.moved(Axis::Column, warpColumn), rows.only(run), inWarp, sum,
+               {8, 1, floorMod(b.thread(), 8)});
     });
   }
 
@@ -54,30 +58,35 @@ private:
     const int64_t lanesDown = warpTiles ? 4 : down, lanesAcross = warpTiles ? 8 : across;
     const Index at =
         unflatten(b.thread(), {down / lanesDown, across / lanesAcross, lanesDown, lanesAcross});
-    auto spread = [&](StringRef name, const Expr &warp, const Expr &lane, int64_t lanes,
+    int widestSum = 0;
+    for (const Product &product : m.products)
+      widestSum = std::max(widestSum, byteSize(product.term->type));
+    auto spread = [&](Axis axis, const Expr &first, const Expr &lane, int64_t lanes,
                       int64_t count) {
-      const int64_t width = std::min<int64_t>({count, s.vector, VectorBytes / m.widestSum()});
-      return Spread{b.letIndex(name, warp * lanes * count + lane * width), count / width, width,
-                    lanes * width};
+      const int64_t width = std::min<int64_t>({count, s.vector, VectorBytes / widestSum});
+      return Spread{axis, b.letIndex("my_" + nameOf(axis), first + lane * width), count / width,
+                    width, lanes * width};
     };
-    rows = spread("my_row", at[0], at[2], lanesDown, s.threadRows);
-    columns = spread("my_column", at[1], at[3], lanesAcross, s.threadColumns);
+    warpColumn = at[1] * lanesAcross * s.threadColumns;
+    rows = spread(Axis::Row, at[0] * lanesDown * s.threadRows, at[2], lanesDown, s.threadRows);
+    columns = spread(Axis::Column, warpColumn, at[3], lanesAcross, s.threadColumns);
   }
 
   const Spread &spreadOf(const MatmulOperand &operand) const {
     return operand.outer == Axis::Row ? rows : columns;
   }
 
-  std::vector<OperandPatch> fetch(const Expr &depth) {
-    std::vector<OperandPatch> patches;
+  std::vector<OperandFragment> fetch(const Expr &depth) {
+    std::vector<OperandFragment> loaded;
     for (const MatmulOperand &operand : m.operands)
-      patches.emplace_back(m, operand, tile, depth, m.shareOfSlice(operand));
-    return patches;
+      loaded.emplace_back(m.generator, operand, tile.moved(Axis::Depth, depth),
+                          shareOfSlice(b, operand, m.tileExtent(operand), s.tileDepth));
+    return loaded;
   }
 
-  void put(ArrayRef<OperandPatch> patches, const Expr &stage) {
-    for (size_t o = 0; o < patches.size(); ++o)
-      patches[o].writeTo(slices[o], /*depthIsLast=*/false, [&](const Expr &outer, const Expr &k) {
+  void put(std::vector<OperandFragment> loaded, const Expr &stage) {
+    for (size_t o = 0; o < loaded.size(); ++o)
+      loaded[o].writeTo(slices[o], /*depthIsLast=*/false, [&](const Expr &outer, const Expr &k) {
         return Address{slices[o], {stage, k, outer}};
       });
   }
@@ -102,7 +111,7 @@ private:
   }
 
   void buildPlainLoop() {
-    m.labelProducts("Multiply, a slice of the depth at a time.");
+    labelProducts(m.generator, "Multiply, a slice of the depth at a time.");
     b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
       put(fetch(slice * s.tileDepth), 0);
       b.call(Intrinsic::BlockBarrier);
@@ -120,22 +129,23 @@ private:
     b.call(Intrinsic::BlockBarrier);
     readFragments(0, 0, 0);
 
-    m.labelProducts("Multiply each slice while the next one loads.");
+    labelProducts(m.generator, "Multiply each slice while the next one loads.");
     b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
       const Expr stage = b.letIndex("stage", floorMod(slice, 2));
       // The last round fetches past the depth; or, where that spares the loads a test, itself
       // again.
-      const bool isWhole = floorMod(m.group.depth, s.tileDepth * m.group.parts) == 0;
+      const bool isWhole =
+          floorMod(m.group.depth, s.tileDepth * m.group.getParts(Axis::Depth)) == 0;
       const Expr ahead =
           isWhole ? b.letIndex("next", minOf(slice + 1, m.countSlices() - 1)) : slice + 1;
-      const std::vector<OperandPatch> next = fetch(ahead * s.tileDepth);
+      std::vector<OperandFragment> next = fetch(ahead * s.tileDepth);
       if (m.operands[0].bypasses)
         b.call(Intrinsic::WarpBarrier);
       b.unrolled("k", s.tileDepth - 1, [&](const Expr &k) {
         readFragments(floorMod(k + 1, 2), stage, k + 1);
         multiply(floorMod(k, 2));
       });
-      put(next, 1 - stage);
+      put(std::move(next), 1 - stage);
       b.call(Intrinsic::BlockBarrier);
       readFragments(0, 1 - stage, 0);
       multiply(1);
@@ -145,9 +155,10 @@ private:
   MatmulBuilder &m;
   Builder &b;
   const MatmulSchedule &s;
-  Tile tile;
+  Point tile;
   /// This thread's results, within the tile.
-  Spread rows, columns;
+  Spread rows{}, columns{};
+  Expr warpColumn;
   SmallVector<ArrayPtr> slices, fragments, sums;
 };
 
@@ -161,21 +172,22 @@ void buildUntiledLoop(MatmulBuilder &m) {
   const Expr result = b.block() * m.schedule.threads + b.thread();
   b.returnIf(allOf({{elementCount(results), Condition::Le, result}}));
   const Index at = unflatten(letBelow(b, "result", result, elementCount(results)), results);
-  const Tile tile{letBelow(b, "batch", at[0], results[0]), letBelow(b, "row", at[1], results[1]),
-                  letBelow(b, "column", at[2], results[2])};
+  const Point tile{{letBelow(b, "batch", at[0], results[0]), letBelow(b, "row", at[1], results[1]),
+                    letBelow(b, "column", at[2], results[2])}};
   const SmallVector<ArrayPtr> sums = m.makeSums({});
-  m.labelProducts("Multiply a row by a column, straight from global memory.");
+  labelProducts(m.generator, "Multiply a row by a column, straight from global memory.");
   b.loop("k", 0, m.group.depth, 1, [&](const Expr &k) {
     SmallVector<Value> factors;
     for (const MatmulOperand &operand : m.operands) {
-      const OperandPatch patch(m, operand, tile, k, {});
-      factors.push_back(read(patch.at(patch.compute(sumTypeOf(operand.value->type)), 0, 0)));
+      OperandFragment one(m.generator, operand, tile.moved(Axis::Depth, k),
+                          {{operand.outer}, {Axis::Depth}});
+      factors.push_back(one.read(one.compute(sumTypeOf(operand.value->type)), 0, 0));
     }
     for (size_t p = 0; p < sums.size(); ++p)
       addProduct(b, {sums[p], {}}, factors[m.products[p].left], factors[m.products[p].right]);
   });
-  m.labelEpilogue();
-  m.storeResults(tile, {}, {}, [&](unsigned p, const Expr &, const Expr &) {
+  labelEpilogue(m.generator);
+  m.finish(tile, {Axis::Row}, {Axis::Column}, [&](unsigned p, const Element &) {
     return read({sums[p], {}});
   });
 }

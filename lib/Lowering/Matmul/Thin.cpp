@@ -4,9 +4,7 @@
 // goes from global memory to the registers of the thread that multiplies it, many at a time. The
 // warps' partial sums then meet in shared memory, and are added in a fixed order.
 
-#include "Patch.h"
-
-#include "tcc/IR/Reducers.h"
+#include "MatmulBuilder.h"
 
 namespace tcc::matmul {
 
@@ -24,11 +22,11 @@ SmallVector<ArrayPtr> makePartials(MatmulBuilder &m) {
   return partials;
 }
 
-void combineAndStore(MatmulBuilder &m, const Tile &tile, ArrayRef<ArrayPtr> partials) {
+void combineAndStore(MatmulBuilder &m, const Point &tile, ArrayRef<ArrayPtr> partials) {
   Builder &b = m.b;
   const MatmulSchedule &s = m.schedule;
   b.call(Intrinsic::BlockBarrier);
-  m.labelEpilogue();
+  labelEpilogue(m.generator);
   b.loop("result", b.thread(), s.tileRows * s.tileColumns, s.threads, [&](const Expr &result) {
     const Index at = unflatten(result, {s.tileRows, s.tileColumns});
     const SmallVector<ArrayPtr> totals = m.makeSums({}, "total");
@@ -36,89 +34,74 @@ void combineAndStore(MatmulBuilder &m, const Tile &tile, ArrayRef<ArrayPtr> part
       for (size_t p = 0; p < totals.size(); ++p)
         update(b, {totals[p], {}}, Op::Add, read({partials[p], {w, at[0], at[1]}}));
     });
-    m.storeResults(tile, {at[0]}, {at[1]}, [&](unsigned p, const Expr &, const Expr &) {
+    m.finish(tile, {Axis::Row, at[0]}, {Axis::Column, at[1]}, [&](unsigned p, const Element &) {
       return read({totals[p], {}});
     });
   });
 }
 
-/// One of the left operand's reductions, over a row, by a warp. Every lane gets the result.
-Value reduceRow(MatmulBuilder &m, TermRef reduction, const Point &row, const Bindings &earlier) {
+/// Leaves in shared memory, as [row], each of the `folds` that the left operands need of the tile's
+/// rows. A barrier must follow.
+SmallVector<ArrayPtr> reduceRows(MatmulBuilder &m, const Point &tile, ArrayRef<TermRef> folds) {
   // Enough loads in flight that a row of 4096 halves waits for memory twice.
   constexpr int64_t Runs = 8;
   Builder &b = m.b;
-  const Op op = foldingOp(reduction->reducer);
-  const Address total{b.registers("total", reduction->type, {},
-                                  constant(identityOf(reduction->reducer, reduction->type))),
-                      {}};
-  int64_t width = 1;
-  for (TermRef load : loadsAlong(reduction->operands, setOf(Axis::Depth)))
-    width = std::max<int64_t>(width, m.getVector(load, Axis::Depth));
-  const Spread spread{floorMod(b.thread(), WarpSize) * width, Runs, width, WarpSize * width};
-
-  const int64_t step = WarpSize * spread.size();
-  b.loop("step", 0, ceilDiv(m.group.depth, step), 1, [&](const Expr &number) {
-    const PatchLoads loads(m, reduction->operands, row.moved(Axis::Depth, number * step),
-                           {Axis::Row, {}}, {Axis::Depth, spread});
-    b.unrolled("j", Runs, [&](const Expr &j) {
-      b.when(allOf(m.boundsOf(loads.pointAt(0, j * width), Axis::Depth)), [&] {
-        b.unrolled("e", width, [&](const Expr &e) {
-          Bindings bindings = loads.bindingsAt(0, j * width + e);
-          bindings.append(earlier);
-          update(b, total, op,
-                 m.evaluate(reduction->operands, loads.pointAt(0, j * width + e), bindings)[0]);
-        });
-      });
-    });
-  });
-  foldLanes(b, total, op, WarpSize - 1);
-  return read(total);
-}
-
-/// Leaves the reductions of the tile's rows in shared memory. A barrier must follow.
-void reduceRows(MatmulBuilder &m, const Tile &tile) {
-  Builder &b = m.b;
   SmallVector<ArrayPtr> results;
-  for (TermRef reduction : m.reductions)
-    results.push_back(b.shared("reduced", reduction->type, {m.schedule.tileRows}));
+  for (TermRef fold : folds)
+    results.push_back(b.shared("reduced", fold->type, {m.schedule.tileRows}));
   b.comment("Reduce the rows, a warp each.");
-  const Expr count = minOf(m.group.rows - tile.row, m.schedule.tileRows);
+  const Expr lane = floorMod(b.thread(), WarpSize),
+             count = minOf(m.group.rows - tile[Axis::Row], m.schedule.tileRows);
+  const int64_t width = m.operands[m.products[0].left].vector;
+  const Spread depth{Axis::Depth, lane * width, Runs, width, WarpSize * width};
+  const int64_t step = WarpSize * depth.size();
   b.loop("row", floorDiv(b.thread(), WarpSize), count, m.schedule.threads / WarpSize,
          [&](const Expr &row) {
-           Bindings known;
-           for (TermRef reduction : m.reductions)
-             known.emplace_back(reduction,
-                                reduceRow(m, reduction, tile.point().moved(Axis::Row, row), known));
-           b.when(allOf({{floorMod(b.thread(), WarpSize), Condition::Eq, 0}}), [&] {
-             for (size_t i = 0; i < results.size(); ++i)
-               b.assign({results[i], {row}}, known[i].second);
-           });
+           const Generator::Scope scope(m.generator);
+           for (size_t i = 0; i < folds.size(); ++i) {
+             Accumulators total(m.generator, folds[i], {});
+             b.loop("step", 0, ceilDiv(m.group.depth, step), 1, [&](const Expr &number) {
+               Fragment fragment(m.generator,
+                                 layOutTile(m.generator, tile.moved(Axis::Depth, number * step),
+                                            {Axis::Row, row}, depth, width));
+               fragment.fetch(loadsAlong(folds[i]->operands, AnyAxis));
+               total.add(fragment, [](const Element &) { return Index(); });
+             });
+             total.join({WarpSize});
+             total.publish({});
+             b.when(allOf({{lane, Condition::Eq, 0}}), [&] {
+               b.assign({results[i], {row}}, m.generator.evaluate(folds[i]));
+             });
+           }
          });
-  m.bindReductions = [&m, results, first = tile.row](const Expr &row) {
-    Bindings bindings;
-    for (size_t i = 0; i < results.size(); ++i)
-      bindings.emplace_back(m.reductions[i], read({results[i], {row - first}}));
-    return bindings;
-  };
+  return results;
 }
 
 /// Walks the depth. Each step loads every operand before it computes any.
-void forEachStep(MatmulBuilder &m, const Tile &tile, const Spread &rows, const Spread &columns,
-                 const Spread &depth, function_ref<void(ArrayRef<OperandPatch>)> multiply) {
-  if (!m.reductions.empty())
-    reduceRows(m, tile);
-  m.labelProducts("Stream the operands through registers.");
+void forEachStep(MatmulBuilder &m, const Point &tile, const Spread &rows, const Spread &columns,
+                 const Spread &depth, function_ref<void(std::vector<OperandFragment> &)> multiply) {
+  const SmallVector<TermRef> folds = m.group.getReductions(Axis::Depth);
+  const SmallVector<ArrayPtr> reduced =
+      folds.empty() ? SmallVector<ArrayPtr>() : reduceRows(m, tile, folds);
+  labelProducts(m.generator, "Stream the operands through registers.");
   m.b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
-    std::vector<OperandPatch> patches;
-    for (const MatmulOperand &operand : m.operands)
-      patches.emplace_back(m, operand, tile, slice * m.schedule.tileDepth,
-                           Share{operand.outer == Axis::Row ? rows : columns, depth});
+    std::vector<OperandFragment> fragments;
+    for (const MatmulOperand &operand : m.operands) {
+      const bool isLeft = operand.outer == Axis::Row;
+      fragments.emplace_back(m.generator, operand,
+                             tile.moved(Axis::Depth, slice * m.schedule.tileDepth),
+                             Share{isLeft ? rows : columns, depth});
+      for (size_t i = 0; isLeft && i < folds.size(); ++i)
+        fragments.back().bind(folds[i], [&, i](const Element &) {
+          return read({reduced[i], {m.generator.get(Axis::Row) - tile[Axis::Row]}});
+        });
+    }
     if (m.operands[m.products[0].right].bypasses)
       m.b.call(Intrinsic::WarpBarrier);
     // The other warps have their first loads in flight while the rows are reduced.
-    if (!m.reductions.empty())
+    if (!folds.empty())
       m.b.when(allOf({{slice, Condition::Eq, 0}}), [&] { m.b.call(Intrinsic::BlockBarrier); });
-    multiply(patches);
+    multiply(fragments);
   });
 }
 
@@ -127,12 +110,13 @@ void forEachStep(MatmulBuilder &m, const Tile &tile, const Spread &rows, const S
 void buildThinLoop(MatmulBuilder &m) {
   Builder &b = m.b;
   const MatmulSchedule &s = m.schedule;
-  const Tile tile = m.locateTile(b.block());
+  const Point tile = m.locateTile(b.block());
   const int64_t across = s.tileColumns / s.threadColumns, deep = s.threads / across;
   const Index at = unflatten(b.thread(), {deep, across});
   const int64_t run = s.tileDepth / deep / s.unroll;
-  const Spread rows{0, 1, s.tileRows}, columns{at[1] * s.threadColumns, 1, s.threadColumns};
-  const Spread depth{at[0] * run, s.unroll, run, deep * run};
+  const Spread rows{Axis::Row, 0, 1, s.tileRows},
+      columns{Axis::Column, at[1] * s.threadColumns, 1, s.threadColumns};
+  const Spread depth{Axis::Depth, at[0] * run, s.unroll, run, deep * run};
 
   const SmallVector<ArrayPtr> sums = m.makeSums({s.tileRows, s.threadColumns});
   auto forEachSum = [&](function_ref<void(size_t, const Expr &, const Expr &)> body) {
@@ -141,14 +125,14 @@ void buildThinLoop(MatmulBuilder &m) {
         body(p, i, j);
     });
   };
-  forEachStep(m, tile, rows, columns, depth, [&](ArrayRef<OperandPatch> patches) {
-    SmallVector<ArrayPtr> values;
-    for (size_t o = 0; o < patches.size(); ++o)
-      values.push_back(patches[o].compute(m.operands[o].value->type));
+  forEachStep(m, tile, rows, columns, depth, [&](std::vector<OperandFragment> &fragments) {
+    SmallVector<Registers> values;
+    for (size_t o = 0; o < fragments.size(); ++o)
+      values.push_back(fragments[o].compute(m.operands[o].value->type));
     b.unrolled("k", depth.size(), [&](const Expr &k) {
       forEachSum([&](size_t p, const Expr &i, const Expr &j) {
         auto factor = [&](unsigned o, const Expr &outer) {
-          return convert(read(patches[o].at(values[o], outer, k)), sums[p]->type);
+          return convert(fragments[o].read(values[o], outer, k), sums[p]->type);
         };
         addProduct(b, {sums[p], {i, j}}, factor(m.products[p].left, i),
                    factor(m.products[p].right, j));
@@ -160,7 +144,7 @@ void buildThinLoop(MatmulBuilder &m) {
   const SmallVector<ArrayPtr> partials = makePartials(m);
   forEachSum([&](size_t p, const Expr &i, const Expr &j) {
     const Address sum{sums[p], {i, j}};
-    foldLanes(b, sum, Op::Add, WarpSize - across);
+    foldLanes(b, sum, Op::Add, WarpSize / across, across);
     b.when(allOf({{floorMod(b.thread(), WarpSize), Condition::Lt, across}}), [&] {
       b.assign({partials[p], {floorDiv(b.thread(), WarpSize), i, columns.at(j)}}, read(sum));
     });
@@ -173,27 +157,28 @@ void buildThinLoop(MatmulBuilder &m) {
 void buildThinMmaLoop(MatmulBuilder &m) {
   Builder &b = m.b;
   const MatmulSchedule &s = m.schedule;
-  const Tile tile = m.locateTile(b.block());
+  const Point tile = m.locateTile(b.block());
   const DType type = m.operands[0].value->type;
   const int64_t word = 4 / byteSize(type), run = s.tileDepth / (s.threads / 8) / s.unroll;
   const Index at = unflatten(b.thread(), {s.threads / WarpSize, 8, 4});
   const Expr warp = b.letIndex("warp", at[0]), g = b.letIndex("g", at[1]),
              q = b.letIndex("q", at[2]);
-  const Spread rows{g, s.tileRows / 8, 1, 8}, columns{g, s.tileColumns / 8, 1, 8};
-  const Spread depth{(warp * s.unroll * 4 + q) * run, s.unroll, run, 4 * run};
+  const Spread rows{Axis::Row, g, s.tileRows / 8, 1, 8},
+      columns{Axis::Column, g, s.tileColumns / 8, 1, 8};
+  const Spread depth{Axis::Depth, (warp * s.unroll * 4 + q) * run, s.unroll, run, 4 * run};
 
   const SmallVector<ArrayPtr> sums = m.makeSums({columns.runs / 2, rows.runs, 4});
-  forEachStep(m, tile, rows, columns, depth, [&](ArrayRef<OperandPatch> patches) {
-    SmallVector<ArrayPtr> values;
-    for (const OperandPatch &patch : patches)
-      values.push_back(patch.compute(type));
+  forEachStep(m, tile, rows, columns, depth, [&](std::vector<OperandFragment> &fragments) {
+    SmallVector<Registers> values;
+    for (OperandFragment &operand : fragments)
+      values.push_back(operand.compute(type));
     // Word `w` of a fragment of `words` comes from the run `outer(w)`.
     auto gather = [&](unsigned o, int64_t words, const Expr &firstRun, const Expr &k) {
       ArrayPtr fragment = b.registers(m.operands[o].name + "_part", type, {words * word});
       unrolled(b, "w", words, "e", word, [&](const Expr &w, const Expr &e) {
         const Index from = unflatten(w, {2, words / 2});
         b.assign({fragment, {w * word + e}},
-                 read(patches[o].at(values[o], firstRun + from[1], (k * 2 + from[0]) * word + e)));
+                 fragments[o].read(values[o], firstRun + from[1], (k * 2 + from[0]) * word + e));
       });
       return Address{fragment, {0}};
     };

@@ -8,6 +8,7 @@
 // The blocks of a cluster take a rectangle of tiles. Each loads part of its left operand for its
 // row of the rectangle, and part of its right one for its column.
 
+#include "MatmulBuilder.h"
 #include "Pipeline.h"
 
 #include "llvm/Support/MathExtras.h"
@@ -23,10 +24,10 @@ public:
   explicit WgmmaLoop(MatmulBuilder &m)
       : m(m), b(m.b), s(m.schedule), multipliers(s.tileRows / 64),
         width(s.tileColumns * int64_t(m.products.size())),
-        left(m, m.operands[m.products[0].left], s.tileRows),
-        right(m, m.operands[m.products[0].right], width),
+        left(m.generator, m.operands[m.products[0].left], s.tileRows, s.tileDepth, s.stages),
+        right(m.generator, m.operands[m.products[0].right], width, s.tileDepth, s.stages),
         // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
-        finished(b.shared("finished", m.stagedType, {s.tileRows, width}, 8)), slices(b, s.stages),
+        finished(b.shared("finished", m.handOverType, {s.tileRows, width}, 8)), slices(b, s.stages),
         tiles(b, 1) {}
 
   void build() {
@@ -79,21 +80,13 @@ private:
              {}, {integer((*shares).*station)});
   }
 
-  /// Every station walks the same tiles. `round` counts this block's.
-  void forEachTile(function_ref<void(const Expr &round, const Expr &number)> body) {
-    const Expr clusters = floorDiv(b.getKernel().grid, s.cluster);
-    b.loop(
-        "number", floorDiv(b.block(), s.cluster), m.countTiles(), clusters,
-        [&](const Expr &number) { body(b.letIndex("round", floorDiv(number, clusters)), number); });
-  }
-
   void loadSlice(const Point &point, const Expr &step) {
-    const Relay::Turn turn = slices.letTurn("stage", step);
+    const BarrierPipeline::Turn turn = slices.letTurn("stage", step);
     slices.expect(turn, left.getSliceBytes() + right.getSliceBytes());
-    left.loadWithTma(m.operands[m.products[0].left], point, turn.stage, 0, slices.full(turn),
+    left.loadWithTma(left.operand, point, s.tileRows, turn.stage, 0, slices.full(turn),
                      s.clusterColumns, rank, s.getClusterRows());
     for (size_t p = 0; p < m.products.size(); ++p)
-      right.loadWithTma(m.operands[m.products[p].right], point, turn.stage,
+      right.loadWithTma(m.operands[m.products[p].right], point, s.tileColumns, turn.stage,
                         int64_t(p) * s.tileColumns, slices.full(turn), s.getClusterRows(), rank);
   }
 
@@ -102,10 +95,10 @@ private:
     claimRegisters(&Registers::loader);
     const int64_t loader = multipliers * Warpgroup + s.storeWarps * WarpSize;
     b.when(allOf({{b.thread(), Condition::Eq, loader}}), [&] {
-      forEachTile([&](const Expr &round, const Expr &number) {
-        const Tile tile = m.locateTile(number, rank);
+      m.walk.forEach(b, [&](const Expr &round, const Expr &number) {
+        const Point tile = m.locateTile(number, rank);
         b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
-          loadSlice(tile.point().moved(Axis::Depth, slice * s.tileDepth),
+          loadSlice(tile.moved(Axis::Depth, slice * s.tileDepth),
                     b.letIndex("step", round * m.countSlices() + slice));
         });
       });
@@ -117,7 +110,7 @@ private:
   /// A block must stay until no other can signal it.
   void awaitLastReleases() {
     b.comment("Stay until the other blocks are done with every stage.");
-    const Expr rounds = ceilDiv(m.countTiles() - floorDiv(b.block(), s.cluster),
+    const Expr rounds = ceilDiv(m.walk.countTiles() - floorDiv(b.block(), s.cluster),
                                 floorDiv(b.getKernel().grid, s.cluster));
     const Expr steps = b.letIndex("steps", maxOf(rounds, 0) * m.countSlices());
     b.loop("step", steps, steps + s.stages, 1,
@@ -129,7 +122,7 @@ private:
     // The assembler wants each instruction to fit in the registers that a thread starts with.
     const int64_t piece = registersFor(width) <= launchRegisters() ? width : width / 2;
     const int64_t deep = stepDepth(left.array->type);
-    const Relay::Turn turn = slices.letTurn("stage", step);
+    const BarrierPipeline::Turn turn = slices.letTurn("stage", step);
     slices.awaitFull(turn);
     b.call(Intrinsic::WarpgroupFence);
     unrolled(b, "k", s.tileDepth / deep, "j", width / piece, [&](const Expr &k, const Expr &j) {
@@ -173,7 +166,7 @@ private:
   }
 
   void buildMultipliers(const Expr &anyWarp) {
-    m.labelProducts("Each of these warpgroups multiplies 64 rows of the tile.");
+    labelProducts(m.generator, "Each of these warpgroups multiplies 64 rows of the tile.");
     claimRegisters(&Registers::multiplier);
     const Expr warp = letBelow(b, "multiplier", anyWarp, 4 * multipliers);
     const Expr lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
@@ -196,7 +189,7 @@ private:
       });
     };
 
-    forEachTile([&](const Expr &round, const Expr &) {
+    m.walk.forEach(b, [&](const Expr &round, const Expr &) {
       if (s.promotes)
         sumTileBySlices(sums, warp, round * m.countSlices(), release);
       else
@@ -224,53 +217,70 @@ private:
   }
 
   void buildStorers() {
-    m.labelEpilogue();
+    labelEpilogue(m.generator);
     claimRegisters(&Registers::storer);
     const int64_t threads = s.storeWarps * WarpSize;
     const Expr thread = letBelow(b, "storer", b.thread() - multipliers * Warpgroup, threads);
-    auto [rows, columns] = shareAmong(thread, threads, s.tileRows, s.tileColumns, m.storeVector);
+    // Threads that fold had better share a row with few others; those that only store, whole lines.
+    const bool folds = m.group.reduces(Axis::Column);
+    auto [rows, columns] = shareAmong(thread, threads, Axis::Row, s.tileRows, Axis::Column,
+                                      folds ? 32 : s.tileColumns, folds ? 8 : m.storeVector);
     // So many vectors are in flight in a thread, where the epilogue loads any.
-    const int64_t perStep =
-        std::clamp<int64_t>(s.unroll / llvm::PowerOf2Ceil(columns.runs), 1, rows.runs);
-    const int64_t steps = rows.runs / perStep;
+    const int64_t inFlight = folds ? 1 : s.unroll / llvm::PowerOf2Ceil(columns.runs);
+    const int64_t perStep = std::clamp<int64_t>(inFlight, 1, rows.runs),
+                  steps = rows.runs / perStep;
     rows.runs = perStep;
+    if (folds)
+      columns.runs = std::min<int64_t>(s.unroll, s.span / columns.stride);
 
-    forEachTile([&, rows = rows, columns = columns](const Expr &round, const Expr &number) {
-      const Tile tile = m.locateTile(number, rank);
+    m.walk.forEach(b, [&, rows = rows, columns = columns](const Expr &round, const Expr &number) {
+      const Point tile = m.locateTile(number, rank);
       tiles.awaitFull(tiles.turnOf(round));
       b.loop("step", 0, steps, 1, [&](const Expr &step) {
         Spread now = rows;
         now.first += step * perStep * rows.stride;
-        const SmallVector<ArrayPtr> sums = readFinished(now, columns);
-        m.storeResults(tile, now, columns, [&](unsigned p, const Expr &i, const Expr &j) {
-          return convert(read({sums[p], {i, j}}), m.products[p].term->type);
-        });
+        b.loop("span", 0, s.tileColumns / s.span, 1,
+               [&](const Expr &span) { finishSpan(tile, now, span * s.span, columns); });
       });
       b.call(Intrinsic::BarrierArrive, tiles.free(tiles.turnOf(round)));
     });
   }
 
-  SmallVector<ArrayPtr> readFinished(const Spread &rows, const Spread &columns) {
-    SmallVector<ArrayPtr> sums;
-    for (size_t p = 0; p < m.products.size(); ++p) {
-      sums.push_back(b.registers("sums", finished->type, {rows.size(), columns.size()}));
-      unrolled(b, "i", rows.runs, "j", columns.runs, [&](const Expr &i, const Expr &j) {
-        const Expr column = int64_t(p) * s.tileColumns + columns.only(j).first;
-        b.copy({{sums[p], {i, j * columns.width}},
-                {finished, {rows.at(i), column}},
-                int(columns.width)});
-      });
-    }
-    return sums;
+  /// Reads `rows` of the span at column `first` of the finished tile, `columns` at a time.
+  void finishSpan(const Point &tile, const Spread &rows, const Expr &first, const Spread &columns) {
+    const int64_t reach = columns.runs * columns.stride, team = columns.stride / columns.width;
+    auto readPiece = [&](const Expr &start) {
+      SmallVector<ArrayPtr> sums;
+      for (size_t p = 0; p < m.products.size(); ++p) {
+        sums.push_back(b.registers("sums", finished->type, {rows.size(), columns.size()}));
+        unrolled(b, "i", rows.runs, "j", columns.runs, [&](const Expr &i, const Expr &j) {
+          const Expr column = int64_t(p) * s.tileColumns + start + columns.only(j).first;
+          b.copy({{sums[p], {i, j * columns.width}},
+                  {finished, {rows.at(i), column}},
+                  int(columns.width)});
+        });
+      }
+      return m.makeResults(tile.moved(Axis::Column, start), rows, columns,
+                           [sums](unsigned p, const Element &at) {
+                             return read({sums[p], {at.row, at.column}});
+                           });
+    };
+    m.finish(tile.moved(Axis::Column, first), rows, {int(team), 1, floorMod(b.thread(), team)},
+             [&](function_ref<void(Fragment &)> use) {
+               b.loop("piece", 0, s.span / reach, 1, [&](const Expr &piece) {
+                 Fragment results = readPiece(first + piece * reach);
+                 use(results);
+               });
+             });
   }
 
   MatmulBuilder &m;
   Builder &b;
   const MatmulSchedule &s;
   const int64_t multipliers, width;
-  const Stages left, right;
+  const Ring left, right;
   const ArrayPtr finished;
-  Relay slices, tiles;
+  BarrierPipeline slices, tiles;
   Expr rank;
 };
 

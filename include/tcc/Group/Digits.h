@@ -1,0 +1,30 @@
+// Reads an index expression as a weighted sum of digits, which is how the axes of a tensor show
+// once they have been flattened into one variable.
+
+#pragma once
+
+#include "tcc/Group/Term.h"
+
+namespace tcc {
+
+/// `weight * (variable // stride % extent)`.
+struct Digit {
+  Expr variable, stride, extent, weight;
+
+  /// Without the weight.
+  Expr getValue() const { return floorMod(floorDiv(variable, stride), extent); }
+};
+
+/// The terms of `expr` that are digits of a variable that counts from 0; it may have others.
+SmallVector<Digit> findDigits(const Expr &expr);
+
+bool hasVariables(const Expr &expr);
+
+/// `expr` as a sum of `coefficient * factor`, with no variable in a coefficient and each factor
+/// once. The part with no variable has the factor 1.
+struct LinearTerm {
+  Expr coefficient, factor;
+};
+SmallVector<LinearTerm> linearTerms(const Expr &expr);
+
+} // namespace tcc

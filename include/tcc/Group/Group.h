@@ -1,0 +1,86 @@
+// Fused groups: each is the work of one kernel, with nothing yet said about threads.
+
+#pragma once
+
+#include "tcc/Group/Term.h"
+
+namespace tcc {
+
+struct Store {
+  unsigned buffer;
+  Expr offset;
+  /// Has the buffer's type.
+  TermRef value;
+  /// How many Columns of each row it covers; 1 for a value that is stored once a row.
+  Expr columns;
+  /// Adds to the element atomically rather than writing it.
+  bool accumulates = false;
+  Location location;
+};
+
+SmallVector<TermRef> valuesOf(ArrayRef<Store> stores);
+
+struct Group {
+  /// How its folds nest.
+  enum Kind : uint8_t {
+    /// It has none, and every store covers the same `columns`.
+    Pointwise,
+    /// Stores and folds may each have their own number of Columns. A fold over Row is only ever
+    /// stored as it is.
+    Reduction,
+    /// Contractions of the same extents. Their left operands may need folds over Depth, and their
+    /// results may be folded over Column.
+    Matmul,
+    /// A contraction over Key of what is made of one over Depth, and any folds over Key of that.
+    Chain,
+  };
+  Expr batch = 1, rows = 1, columns = 1, depth = 1, keys = 1;
+  /// The Parts among which the `split` axis is shared out. Which positions fall to which part is
+  /// the schedule's choice.
+  Expr parts = 1;
+  Axis split = Axis::Column;
+  std::vector<Store> stores;
+  /// Why what it stores is not used in place by those who load it; a sentence each.
+  std::vector<std::string> notFused;
+
+  Kind getKind() const;
+  const Expr &getExtent(Axis axis) const;
+  Expr getVariable(Axis axis) const { return axisVariable(axis, getExtent(axis)); }
+  /// Of Batch, Row, Column and Depth.
+  Index getVariables() const;
+  Expr getParts(Axis axis) const { return axis == split ? parts : 1; }
+  SmallVector<TermRef> getStoredValues() const { return valuesOf(stores); }
+  /// Every term, operands first.
+  SmallVector<TermRef> getTerms() const { return collect(getStoredValues()); }
+  SmallVector<TermRef> getTerms(Term::Kind wanted) const;
+  /// The folds over `axis` that are contractions, and those that are not.
+  SmallVector<TermRef> getContractions(Axis axis = Axis::Depth) const;
+  SmallVector<TermRef> getReductions(Axis axis = Axis::Column) const;
+  bool reduces(Axis axis) const { return !getReductions(axis).empty(); }
+  /// Whether nothing that it does per element needs the result of a reduction.
+  bool needsOneSweep() const;
+  /// The extents that Column takes, other than 1, in order of first use.
+  SmallVector<Expr, 2> getColumnExtents() const;
+};
+
+struct FusedProgram {
+  std::string name;
+  std::shared_ptr<const Source> source;
+  /// The graph's buffers, then the workspace.
+  std::vector<Buffer> buffers;
+  Sizes sizes;
+  std::unique_ptr<TermPool> terms = std::make_unique<TermPool>();
+  /// In an order in which they can run.
+  std::vector<Group> groups;
+
+  unsigned addWorkspace(const Twine &wish, DType type, Shape shape);
+};
+
+void print(raw_ostream &os, const Group &group, const FusedProgram &program);
+raw_ostream &operator<<(raw_ostream &os, const FusedProgram &program);
+
+/// Checks that every axis is bound and that nothing is loaded before it is stored.
+llvm::Error verify(const FusedProgram &program, ArrayRef<const Group *> groups);
+llvm::Error verify(const FusedProgram &program);
+
+} // namespace tcc

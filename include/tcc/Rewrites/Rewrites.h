@@ -1,0 +1,47 @@
+// Rewrites of groups. Each keeps what the program stores; Schedule says where they pay.
+
+#pragma once
+
+#include "tcc/Group/Group.h"
+
+namespace tcc {
+
+// Orient.cpp: what a contraction's axes stand for.
+
+/// The batch as more rows, if it shares its right operands.
+std::optional<Group> foldBatch(const Group &matmul, TermPool &terms);
+/// C^T = B^T A^T.
+Group exchangeOperands(const Group &matmul, TermPool &terms);
+/// The neighbours in the batch that share their keys and values, as more rows.
+Group shareKeys(const Group &chain, TermPool &terms);
+
+// Sums.cpp: folds as other folds.
+
+/// A reduction with a row for each result, which are counted `byColumns` or by rows.
+Group restateAsReduction(const Group &matmul, bool byColumns, TermPool &terms);
+/// Pointwise work, with the `count` terms of each sum written out.
+Group writeOutSums(const Group &reduction, int64_t count, TermPool &terms);
+
+// Operands.cpp
+
+/// Replaces each operand of the contractions by what `replace` makes of it and its outer axis.
+void replaceOperands(Group &matmul, function_ref<TermRef(TermRef, Axis)> replace, TermPool &terms);
+/// A group that copies an operand to rows of whole lines along `fast`, and the load that reads it.
+std::pair<Group, TermRef> copyOperand(const Group &matmul, TermRef operand, Axis slow, Axis fast,
+                                      const Twine &name, FusedProgram &program);
+
+// Absorb.cpp: a matmul takes in a reduction beside it.
+
+/// With the one store of `rows` computed in the left operands, whose folds then go over Depth.
+std::optional<Group> absorbPrologue(const Group &matmul, const Group &rows, TermPool &terms);
+/// With the work of `rows` done on its results instead of on what it stores. The rows may be those
+/// of the matmul, runs of them, or its columns, for which the operands are exchanged. It makes the
+/// stores of both.
+std::optional<Group> absorbEpilogue(const Group &matmul, const Group &rows, TermPool &terms);
+
+// ShiftInvariance.cpp
+
+/// False if a chain's results are proved not to depend on which number is taken for the maximum.
+bool needsTrueMaximum(const Group &chain);
+
+} // namespace tcc

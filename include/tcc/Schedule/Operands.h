@@ -1,0 +1,73 @@
+// Contractions as their main loops see them: operands, how they lie in memory, and products.
+
+#pragma once
+
+#include "tcc/Group/Group.h"
+
+namespace tcc {
+
+/// An operand as a strided tensor that the copy engine can read. Its last axis is contiguous.
+struct StridedView {
+  Expr origin;
+  Shape shape, strides;
+  /// In the group's axes.
+  Index coordinates;
+};
+
+struct MatmulOperand {
+  TermRef value;
+  /// The axis that it gives to the result, which is Row for a left operand, and its depth.
+  Axis outer, inner;
+  std::string name;
+  /// Whether its neighbours in memory lie along the depth, or else along `outer`.
+  bool alongDepth = true;
+  /// How many of those one access moves.
+  int vector = 1;
+  /// If not, the operand is a load or a cast of one, whose vectors look at their address as they
+  /// run, and may reach past the matrix.
+  bool aligned = true;
+  std::optional<StridedView> strided;
+  /// Whether it only chooses among loads and constants, as a gather or a join does, and alike for a
+  /// whole vector.
+  bool chooses = false;
+  /// Whether neighbours share an element of memory, as packed weights do.
+  bool repeats = false;
+  /// Whether its loads into registers go past the L1 cache, and stay ahead of a WarpBarrier.
+  bool bypasses = false;
+
+  bool isPlain() const;
+  /// The plain load along the depth of which it is at most a cast, or null.
+  TermRef getSource() const;
+  /// Only 16-bit elements can be read across the depth.
+  bool suitsWgmma() const { return strided && (alongDepth || byteSize(value->type) == 2); }
+  Axis getFastAxis() const { return alongDepth ? inner : outer; }
+  Axis getSlowAxis() const { return alongDepth ? outer : inner; }
+};
+
+/// A contraction, and the numbers of its operands.
+struct Product {
+  TermRef term;
+  unsigned left, right;
+};
+
+struct MatmulProblem {
+  SmallVector<MatmulOperand, 3> operands;
+  SmallVector<Product, 2> products;
+  int storeVector = 1;
+  /// The type in which sums may wait for the epilogue: narrower than theirs if TX allows it.
+  DType handOverType = DType::F32;
+};
+
+/// The type in which products of `type` are summed.
+DType sumTypeOf(DType type);
+
+// No vector is wider than `mostVector` elements, and an aligned one lies wholly inside the matrix
+// or wholly outside.
+
+MatmulOperand analyzeOperand(TermRef value, Axis outer, Axis inner, const Group &group,
+                             FusedProgram &program, int mostVector);
+/// The widest aligned vector of any store.
+int findStoreVector(const Group &group, FusedProgram &program, int mostVector);
+MatmulProblem analyzeMatmul(const Group &group, FusedProgram &program, int mostVector);
+
+} // namespace tcc

@@ -1,0 +1,59 @@
+// Matches the forms that Expr's simplifier gives to a digit.
+
+#include "tcc/Group/Digits.h"
+
+namespace tcc {
+
+bool hasVariables(const Expr &expr) {
+  bool found = false;
+  expr.walk([&](const AtomRef &atom) { found |= atom->kind == Atom::Variable; });
+  return found;
+}
+
+SmallVector<LinearTerm> linearTerms(const Expr &expr) {
+  SmallVector<LinearTerm> terms;
+  if (expr.getOffset() != 0)
+    terms.push_back({expr.getOffset(), 1});
+  for (const Monomial &monomial : expr.getTerms()) {
+    LinearTerm term{monomial.coefficient, 1};
+    for (const AtomRef &atom : monomial.factors)
+      (hasVariables(Expr(atom)) ? term.factor : term.coefficient) *= Expr(atom);
+    auto *like = llvm::find_if(terms, [&](const LinearTerm &t) { return t.factor == term.factor; });
+    if (like == terms.end())
+      terms.push_back(term);
+    else
+      like->coefficient += term.coefficient;
+  }
+  return terms;
+}
+
+static std::optional<Digit> asDigit(const LinearTerm &term) {
+  Expr rest = term.factor, stride = 1;
+  std::optional<Expr> extent;
+  if (const Atom *atom = rest.getAtom(); atom && atom->kind == Atom::Mod) {
+    extent = atom->rhs;
+    rest = Expr(atom->lhs);
+  }
+  if (const Atom *atom = rest.getAtom(); atom && atom->kind == Atom::Div) {
+    stride = atom->rhs;
+    rest = Expr(atom->lhs);
+  }
+  const Atom *variable = rest.getAtom();
+  if (!variable || variable->kind != Atom::Variable || variable->lhs != 0)
+    return std::nullopt;
+  if (!extent)
+    extent = exactDiv(variable->rhs + 1, stride);
+  if (!extent || !exactDiv(variable->rhs + 1, stride * *extent))
+    return std::nullopt;
+  return Digit{rest, stride, *extent, term.coefficient};
+}
+
+SmallVector<Digit> findDigits(const Expr &expr) {
+  SmallVector<Digit> digits;
+  for (const LinearTerm &term : linearTerms(expr))
+    if (std::optional<Digit> digit = asDigit(term))
+      digits.push_back(*digit);
+  return digits;
+}
+
+} // namespace tcc

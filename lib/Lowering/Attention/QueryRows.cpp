@@ -1,0 +1,182 @@
+// Between a chain's two products: scores of products, weights of scores, and at the end the
+// epilogue.
+
+#include "AttentionBuilder.h"
+
+namespace tcc::attention {
+
+using namespace kir;
+
+QueryRows::QueryRows(AttentionBuilder &a, const QueryTile &at, const Expr &firstRow,
+                     const Expr &lane)
+    : a(a), generator(a.generator), b(a.b), s(a.s), at(at), firstRow(firstRow), lane(lane),
+      rows(accumulatorRows(firstRow, lane)) {
+  if (a.attend->reducer == Reducer::SumExp)
+    softmax.emplace(a);
+  results = b.registers("results", DType::F32, {s.columns / 2}, zeroOf(DType::F32));
+  weights = b.registers("weights", s.values.value->type, {s.tileKeys / 16, 8});
+}
+
+Fragment QueryRows::startScores(const Expr &keyTile) {
+  SmallVector<TermRef, 2> roots = {s.scores.value};
+  llvm::append_range(roots, llvm::drop_begin(a.attend->operands, 2));
+  SmallVector<TermRef> loads =
+      collect(roots, [&](TermRef t) { return isFold(t) || generator.isDefined(t); });
+  llvm::erase_if(loads, [&](TermRef t) { return !isPlainLoad(t) || generator.isDefined(t); });
+  Fragment fragment(generator,
+                    layOutTile(generator, at.tile.moved(Axis::Key, keyTile * s.tileKeys), rows,
+                               accumulatorColumns(Axis::Key, 0, s.tileKeys, lane),
+                               generator.program.sizes.divides(2, a.group.keys) ? 2 : 1));
+  fragment.fetch(loads);
+  return fragment;
+}
+
+void QueryRows::applyToScores(TermRef term, const ArrayPtr &scores, Fragment &fragment,
+                              const Expr &keyTile, bool multiplies) {
+  auto visit = [&](const Element &element) {
+    const Address score{scores, {accumulatorOf(element.row, element.column)}};
+    generator.define(a.product, read(score));
+    // A distance is converted once for each row, at its first key.
+    for (TermRef distance : s.scores.distances) {
+      const Expr &index = distance->operands[0]->expr;
+      const Expr here = generator.at(index), key = generator.get(Axis::Key);
+      generator.bind(Axis::Key, keyTile * s.tileKeys + floorMod(lane, 4) * 2);
+      const Expr first = generator.at(index);
+      generator.bind(Axis::Key, key);
+      auto asFloat = [](const Expr &whole) { return convert(integer(whole), DType::F32); };
+      generator.define(distance, kir::apply(Op::Add, {asFloat(first), asFloat(here - first)}));
+    }
+    const Value value = generator.evaluate(term);
+    b.assign(score, multiplies ? kir::apply(Op::Mul, {read(score), value}) : value);
+  };
+  // Only what was fetched is safe to use outside the matrix.
+  if (multiplies ||
+      !llvm::all_of(loadsAlong(term, setOf(Axis::Row) | setOf(Axis::Key)), isPlainLoad))
+    fragment.compute({}, {}, visit);
+  else
+    fragment.forEach(visit);
+}
+
+void QueryRows::applyMask(const ArrayPtr &scores, Fragment &fragment, const Expr &keyTile) {
+  const bool ragged = floorMod(a.group.keys, s.tileKeys) != 0;
+  if (!ragged && !s.scores.mask)
+    return;
+  const Expr key = keyTile * s.tileKeys;
+  const Value clear =
+      allOf({{at.clearBegin, Condition::Le, key}, {key + s.tileKeys, Condition::Le, at.clearEnd}});
+  b.when(kir::apply(Op::Not, {clear}), [&] {
+    fragment.forEach([&](const Element &element) {
+      Value keeps = ragged ? allOf(generator.isInside(Axis::Key)) : nullptr;
+      if (s.scores.mask) {
+        const Value passes = generator.evaluate(s.scores.mask);
+        keeps = keeps ? kir::apply(Op::And, {keeps, passes}) : passes;
+      }
+      b.when(kir::apply(Op::Not, {keeps}), [&] {
+        b.assign({scores, {accumulatorOf(element.row, element.column)}},
+                 real(DType::F32, s.scores.hidden));
+      });
+    });
+  });
+}
+
+void QueryRows::advance(const ArrayPtr &scores, Fragment &fragment, const Expr &keyTile,
+                        function_ref<void()> awaitResults) {
+  b.setLocation(a.attend->operands[0]->location);
+  if (s.scores.value != a.product)
+    applyToScores(s.scores.value, scores, fragment, keyTile, /*multiplies=*/false);
+  applyMask(scores, fragment, keyTile);
+  const bool isLazy = s.lazy && awaitResults;
+  auto weigh = [&] {
+    if (softmax)
+      softmax->weigh(scores);
+    for (TermRef factor : llvm::drop_begin(a.attend->operands, 2))
+      applyToScores(factor, scores, fragment, keyTile, /*multiplies=*/true);
+    if (awaitResults && !isLazy)
+      awaitResults();
+    b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
+      b.copy({{weights, {k, 0}}, {scores, {k * 8}}, 8});
+    });
+    if (softmax && awaitResults)
+      softmax->rescale(results);
+  };
+  if (!isLazy)
+    return weigh();
+  awaitResults();
+  softmax->weighLazily(scores, weights, weigh);
+}
+
+/// Makes the stores of one value a row, and gives `fragment` what its `stores` need of each row.
+void QueryRows::finishRows(Fragment &fragment, ArrayRef<Store> stores) {
+  auto isOfRow = [](TermRef term) { return !term->variesWith(Axis::Column); };
+  SmallVector<std::pair<TermRef, ArrayPtr>> needed;
+  for (TermRef term :
+       collect(valuesOf(stores), [&](TermRef t) { return isOfRow(t) || isFold(t); })) {
+    if (!isOfRow(term) || term->sweeps == 0)
+      continue;
+    term = term->kind == Term::Lookup ? term->operands[0] : term;
+    const ArrayPtr values = b.registers("of_row", term->type, {2});
+    needed.emplace_back(term, values);
+    fragment.bind(term, [values](const Element &element) { return read({values, {element.row}}); });
+  }
+  b.unrolled("i", 2, [&](const Expr &i) {
+    const Generator::Scope scope(generator);
+    for (const auto &[fold, value] : softmax->finishRow(i))
+      generator.define(fold, value);
+    generator.bind(Axis::Row, at.tile[Axis::Row] + rows.at(i));
+    b.when(allOf(generator.isInside(Axis::Row)), [&] {
+      for (const auto &[term, values] : needed)
+        b.assign({values, {i}}, generator.evaluate(term));
+      b.when(allOf({{floorMod(lane, 4), Condition::Eq, 0}}), [&] {
+        for (const Store &store : a.group.stores)
+          if (store.columns == 1)
+            generator.store(store, generator.evaluate(store.value));
+      });
+    });
+  });
+}
+
+void QueryRows::finish() {
+  matmul::labelEpilogue(generator);
+  SmallVector<Store> stores;
+  llvm::copy_if(a.group.stores, std::back_inserter(stores),
+                [](const Store &store) { return store.columns != 1; });
+  Fragment fragment(generator, layOutTile(generator, at.tile, rows,
+                                          accumulatorColumns(Axis::Column, 0, s.columns, lane),
+                                          s.storeVector));
+  fragment.bind(a.attend, [&](const Element &e) {
+    return read({results, {accumulatorOf(e.row, e.column)}});
+  });
+  if (softmax)
+    finishRows(fragment, stores);
+  fragment.fetch(loadsAlong(valuesOf(stores), AnyAxis));
+  if (s.viaShared)
+    storeViaShared(fragment, stores[0]);
+  else
+    fragment.compute({}, stores);
+}
+
+/// A change of layout: from pairs of columns to vectors of 16 bytes.
+void QueryRows::storeViaShared(Fragment &fragment, const Store &store) {
+  constexpr int Width = 8;
+  auto inShared = [&] {
+    return Address{a.finished,
+                   {generator.get(Axis::Row) - at.tile[Axis::Row], generator.get(Axis::Column)}};
+  };
+  fragment.write(store.value, a.finished, /*guarded=*/true,
+                 [&](const Element &) { return inShared(); });
+  b.call(Intrinsic::WarpBarrier);
+  b.unrolled("n", WarpRows * s.columns / Width / WarpSize, [&](const Expr &n) {
+    const Index vector = unflatten(n * WarpSize + lane, {WarpRows, s.columns / Width});
+    const Generator::Scope scope(generator);
+    generator.moveTo(
+        at.tile.moved(Axis::Row, firstRow + vector[0]).moved(Axis::Column, vector[1] * Width));
+    b.when(allOf({generator.isInside(Axis::Row), generator.isInside(Axis::Column)}), [&] {
+      const ArrayPtr run = b.registers("run", a.finished->type, {Width});
+      b.copy({{run, {0}}, inShared(), Width});
+      b.copy({generator.addressOf(store.buffer, store.offset), {run, {0}}, Width});
+    });
+  });
+  b.call(Intrinsic::WarpBarrier);
+}
+
+} // namespace tcc::attention

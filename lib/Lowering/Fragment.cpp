@@ -1,0 +1,295 @@
+// An access that is consecutive across the lanes is one vector; one that is the same for all is
+// made once; any other is made lane by lane.
+
+#include "Fragment.h"
+
+#include "tcc/IR/Target.h"
+
+namespace tcc {
+
+using kir::Value;
+
+kir::Address Registers::at(const Element &element) const {
+  kir::Address address{array, {}};
+  if (perRow)
+    address.index.push_back(element.row);
+  if (perSlot)
+    address.index.push_back(element.slot);
+  address.index.push_back(pattern == Pattern::Uniform ? 0 : element.lane);
+  return address;
+}
+
+/// Whether a load may touch elements of its tensor that it does not use.
+bool Fragment::mayOverread(TermRef load) const {
+  const Buffer &buffer = generator.program.buffers[load->buffer];
+  return buffer.role == Buffer::Input && buffer.spanBegin() == 0 && load->conditions.empty() &&
+         !buffer.overwritten;
+}
+
+Registers Fragment::classify(TermRef load) const {
+  Registers shape{nullptr, analysis.patternOf(load)};
+  if (shape.pattern == Pattern::Scattered && mayOverread(load))
+    shape.nearby = analysis.neighbourhoodOf(load);
+  return shape;
+}
+
+Registers Fragment::declare(const Twine &name, DType type, Registers shape, bool zeroed) {
+  SmallVector<int64_t, 3> extents;
+  if ((shape.perRow &= layout.rows > 1))
+    extents.push_back(layout.rows);
+  if ((shape.perSlot &= layout.slots > 1))
+    extents.push_back(layout.slots);
+  extents.push_back(shape.nearby                        ? shape.nearby->width
+                    : shape.pattern == Pattern::Uniform ? 1
+                                                        : layout.lanes.width);
+  shape.array = builder.registers(name, type, extents, zeroed ? zeroOf(type) : nullptr);
+  return shape;
+}
+
+Registers Fragment::declare(TermRef load, const Registers &shape) {
+  // A load that its conditions skip still feeds arithmetic, whose result is then dropped.
+  return declare(generator.program.buffers[load->buffer].name + "_reg", load->type, shape,
+                 !load->conditions.empty() ||
+                     (layout.zeroOutside && shape.perRow + shape.perSlot > 0));
+}
+
+/// Without `rows` or `slots`, only the first.
+void Fragment::forEachSlot(SlotVisitor body, bool guarded, bool rows, bool slots) {
+  unrolled(builder, "i", rows ? layout.rows : 1, layout.rowAxis ? "j" : "i",
+           slots ? layout.slots : 1, [&](const Expr &row, const Expr &number) {
+             Generator::Scope scope(generator);
+             const Element slot = layout.at(row, number * layout.lanes.width);
+             const Window window = layout.place(slot);
+             builder.when(guarded ? kir::allOf(window.guard) : boolean(true),
+                          [&] { body(slot, window); });
+           });
+}
+
+void Fragment::forEachLane(Element slot, const Window &window, bool masked, Visitor body) {
+  const Axis axis = layout.lanes.axis;
+  const Expr start = generator.get(axis);
+  builder.unrolled("e", layout.lanes.width, [&](const Expr &lane) {
+    Generator::Scope scope(generator);
+    generator.bind(axis, start + lane);
+    SmallVector<Condition> exists;
+    if (masked && window.first)
+      exists.push_back({*window.first, Condition::Le, lane});
+    if (masked && window.last)
+      exists.push_back({lane, Condition::Lt, *window.last});
+    builder.when(kir::allOf(exists), [&] {
+      body({slot.row, slot.slot, lane, slot.column + lane});
+    });
+  });
+}
+
+/// Defines the bound terms too.
+void Fragment::define(const Loaded &loaded, const Element &element, bool onlyUniform) {
+  for (const auto &[load, values] : loaded) {
+    Element at = element;
+    if (values.nearby)
+      at.lane = values.nearby->position.substitute(values.nearby->lane, at.lane);
+    if (!onlyUniform || values.pattern == Pattern::Uniform)
+      generator.define(load, kir::read(values.at(at)));
+  }
+  for (const auto &[term, reader] : bound)
+    if (!onlyUniform || !term->variesWith(layout.lanes.axis))
+      generator.define(term, reader(element));
+}
+
+void Fragment::loadVector(TermRef load, const Registers &vector, const Element &slot,
+                          const Window &window, bool once) {
+  const Lanes &lanes = layout.lanes;
+  const Buffer &buffer = generator.program.buffers[load->buffer];
+  kir::Copy copy{vector.at(slot),
+                 generator.addressOf(load->buffer, load->expr, load),
+                 static_cast<int>(vector.array->shape.back()),
+                 vector.nearby || analysis.isAligned(load->buffer, load->expr),
+                 window.first,
+                 window.last};
+  Expr &offset = copy.source.index[0];
+  int bytes = copy.width * byteSize(buffer.type);
+  if (!copy.aligned && window.room && bytes == VectorBytes && buffer.alignment >= VectorBytes &&
+      mayOverread(load) && isDense(load->expr, lanes.axis)) {
+    copy.manner = kir::Copy::Across;
+    copy.last = window.room;
+  }
+  const bool overreads = vector.nearby || (lanes.anchor && copy.aligned && mayOverread(load));
+  if (vector.nearby) {
+    offset = offset - vector.nearby->before;
+    copy.last.reset();
+    if (!generator.program.sizes.divides(copy.width, buffer.spanEnd()))
+      copy.last = buffer.spanEnd() - offset;
+  } else if (overreads) {
+    // A vector that sticks out of its row but not out of the tensor is loaded whole: assembling a
+    // partial one would wait for memory before the next load could start.
+    copy.first.reset();
+    if (window.last)
+      copy.last = chooseIndex(builder, "readable", {copy.width, Condition::Le, *window.last},
+                              copy.width, buffer.spanEnd() - offset);
+  }
+  // A vector that is wider than its alignment, or that serves lanes past the end, can lie anywhere.
+  if (overreads && (bytes > VectorBytes || (vector.nearby && window.last))) {
+    copy.first = -offset;
+    copy.last = buffer.spanEnd() - offset;
+  }
+  if (once && copy.aligned && !copy.first && !copy.last && bytes >= 4)
+    copy.manner = kir::Copy::Once;
+  builder.when(generator.holds(load), [&] { builder.copy(copy); });
+}
+
+void Fragment::fetch(ArrayRef<TermRef> loads, bool once) {
+  // What is the same for all rows, or for all slots, is loaded for the first.
+  Loaded fetched[2][2];
+  for (TermRef load : loads) {
+    if (needsFold(load) || held.count(load) != 0)
+      continue;
+    Registers shape = classify(load);
+    shape.perRow = layout.rowAxis && load->variesWith(*layout.rowAxis);
+    shape.perSlot = !layout.rowAxis || load->variesWith(layout.lanes.axis);
+    fetched[shape.perRow][shape.perSlot][load] = held[load] = declare(load, shape);
+  }
+  for (bool rows : {true, false})
+    for (bool slots : {true, false}) {
+      auto loadSlot = [&](const Element &slot, const Window &window) {
+        for (const auto &[load, values] : fetched[rows][slots]) {
+          auto loadElement = [&, load = load, &values = values](const Element &at) {
+            builder.assign(values.at(at), generator.evaluate(load));
+          };
+          const bool alone = once && rows && slots && isPlainLoad(load);
+          if (values.isVector() || (alone && layout.lanes.width == 1))
+            loadVector(load, values, slot, window, alone);
+          else if (values.pattern == Pattern::Uniform)
+            loadElement(slot);
+          else
+            forEachLane(slot, window, /*masked=*/true, loadElement);
+        }
+      };
+      if (!fetched[rows][slots].empty())
+        forEachSlot(loadSlot, /*guarded=*/true, rows, slots);
+    }
+}
+
+void Fragment::fetchFrom(TermRef load, function_ref<Value()> source) {
+  const Registers values = held[load] = declare(load, {nullptr, Pattern::Scattered, true, true});
+  forEachSlot([&](const Element &slot, const Window &window) {
+    forEachLane(slot, window, /*masked=*/true,
+                [&](const Element &at) { builder.assign(values.at(at), source()); });
+  });
+}
+
+void Fragment::computeSlot(const Element &slot, const Window &window, ArrayRef<TermRef> loads,
+                           ArrayRef<Store> stores, Visitor visit) {
+  const Lanes &lanes = layout.lanes;
+  // Lanes past the end may compute on junk, as long as they touch neither memory nor a fold.
+  bool masked = static_cast<bool>(visit);
+  define(held, slot, /*onlyUniform=*/true);
+  Loaded loaded = held;
+  for (TermRef load : loads) {
+    Registers shape = classify(load);
+    masked |= !load->operands.empty();
+    if (held.count(load) != 0)
+      continue;
+    const bool isReady = llvm::all_of(
+        collect(load, isFold), [&](TermRef t) { return !isFold(t) || generator.isDefined(t); });
+    if (shape.isVector() && isReady) {
+      loadVector(load, loaded[load] = declare(load, shape), slot, window);
+    } else if (shape.pattern == Pattern::Uniform && !needsFold(load)) {
+      generator.evaluate(load);
+    } else {
+      masked = true;
+    }
+  }
+
+  SmallVector<kir::ArrayPtr> vectors;
+  for (const Store &store : stores) {
+    bool whole = !store.accumulates && analysis.patternOf(store.offset) == Pattern::Consecutive;
+    masked |= !whole;
+    const std::string &name = generator.program.buffers[store.buffer].name;
+    vectors.push_back(
+        whole ? builder.registers(name + "_reg", beforeRounding(store.value)->type, {lanes.width})
+              : nullptr);
+  }
+
+  forEachLane(slot, window, masked, [&](const Element &at) {
+    define(loaded, at);
+    if (visit)
+      visit(at);
+    SmallVector<Value> values;
+    for (auto [store, vector] : llvm::zip(stores, vectors))
+      values.push_back(generator.evaluate(vector ? beforeRounding(store.value) : store.value));
+    for (auto [store, vector, value] : llvm::zip(stores, vectors, values)) {
+      if (vector)
+        builder.assign({vector, {at.lane}}, value);
+      else
+        generator.store(store, value);
+    }
+  });
+
+  for (auto [store, vector] : llvm::zip(stores, vectors))
+    if (vector)
+      builder.copy({generator.addressOf(store.buffer, store.offset),
+                    {vector, {0}},
+                    lanes.width,
+                    analysis.isAligned(store.buffer, store.offset),
+                    window.first,
+                    window.last});
+}
+
+void Fragment::compute(ArrayRef<TermRef> roots, ArrayRef<Store> stores, Visitor visit) {
+  SmallVector<TermRef> all = valuesOf(stores);
+  all.append(roots.begin(), roots.end());
+  auto isKnown = [&](TermRef term) { return generator.isDefined(term) || bound.count(term) != 0; };
+  SmallVector<TermRef> loads = collect(all, [&](TermRef t) { return isFold(t) || isKnown(t); });
+  llvm::erase_if(loads, [&](TermRef t) { return t->kind != Term::Load || isKnown(t); });
+  // Up to this many elements, registers are cheaper than unpacking them twice.
+  constexpr int FewElements = 16;
+  bool repacks = std::exchange(used, true) && layout.slots * layout.lanes.width > FewElements;
+  forEachSlot([&](const Element &slot, const Window &window) {
+    for (const auto &[load, vector] : held)
+      if (repacks && vector.pattern == Pattern::Consecutive && byteSize(load->type) < 4 &&
+          llvm::is_contained(loads, load))
+        builder.call(kir::Intrinsic::KeepPacked, vector.at(slot));
+    computeSlot(slot, window, loads, stores, visit);
+  });
+}
+
+void Fragment::forEach(Visitor visit) {
+  auto visitSlot = [&](const Element &slot, const Window &window) {
+    forEachLane(slot, window, /*masked=*/false, [&](const Element &at) {
+      define(held, at);
+      visit(at);
+    });
+  };
+  forEachSlot(visitSlot, /*guarded=*/false);
+}
+
+void Fragment::write(TermRef value, const kir::ArrayPtr &array, bool guarded,
+                     function_ref<kir::Address(const Element &)> target) {
+  const int width = layout.lanes.width;
+  // A Copy rounds two elements an instruction.
+  const TermRef source = array->type == value->type && width > 1 ? beforeRounding(value) : value;
+  const bool isDirect = source == value && array->space == kir::Array::Register;
+  auto writeSlot = [&](const Element &slot, const Window &window) {
+    const kir::ArrayPtr run = isDirect ? array : builder.registers("run", source->type, {width});
+    forEachLane(slot, window, /*masked=*/false, [&](const Element &at) {
+      define(held, at);
+      builder.assign(isDirect ? target(at) : kir::Address{run, {at.lane}},
+                     kir::convert(generator.evaluate(source), run->type));
+    });
+    if (!isDirect)
+      builder.copy({target(slot), {run, {0}}, width});
+  };
+  forEachSlot(writeSlot, guarded);
+}
+
+Registers Fragment::evaluate(TermRef value, DType type, bool keepsZero) {
+  const Registers loaded = held.lookup(value);
+  if (keepsZero && loaded.array && value->type == type && !loaded.nearby)
+    return loaded;
+  const Registers values =
+      declare("values", type, {nullptr, Pattern::Consecutive, true, true}, !keepsZero);
+  write(value, values.array, !keepsZero, [&](const Element &at) { return values.at(at); });
+  return values;
+}
+
+} // namespace tcc

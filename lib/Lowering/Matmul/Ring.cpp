@@ -1,0 +1,138 @@
+// The ways into a ring of slices (TMA, `cp.async`, or through registers), and out to fragments.
+
+#include "Ring.h"
+
+namespace tcc::matmul {
+
+using namespace kir;
+
+Ring::Ring(Generator &generator, const MatmulOperand &operand, int64_t extent, int64_t depth,
+           int64_t stages)
+    : operand(operand), extent(extent), depth(depth),
+      transposed(!operand.alongDepth && byteSize(operand.value->type) == 2), generator(generator),
+      b(generator.builder) {
+  const int64_t panel = 128 / byteSize(operand.value->type);
+  const int64_t panels = (transposed ? extent : depth) / panel;
+  Array wanted{operand.name + "_tile", Array::Shared, operand.value->type, {stages}};
+  if (transposed || panels > 1)
+    wanted.shape.push_back(panels);
+  wanted.shape.append({transposed ? depth : extent, panel});
+  wanted.alignment = 1024;
+  wanted.swizzled = true;
+  array = b.getKernel().shared.emplace_back(std::make_shared<Array>(std::move(wanted)));
+}
+
+Address Ring::at(const Expr &stage, const Expr &outer, const Expr &inner) const {
+  const Expr &row = transposed ? inner : outer, &along = transposed ? outer : inner;
+  if (array->shape.size() == 3)
+    return {array, {stage, row, along}};
+  const int64_t panel = array->shape.back();
+  return {array, {stage, floorDiv(along, panel), row, floorMod(along, panel)}};
+}
+
+void Ring::loadWithTma(const MatmulOperand &source, const Point &point, int64_t count,
+                       const Expr &stage, const Expr &outer, const Address &barrier, int64_t blocks,
+                       const Expr &rank, int64_t stride) const {
+  const int64_t rows = (transposed ? depth : count) / blocks, width = array->shape.back();
+  const Expr member = floorMod(floorDiv(rank, stride), blocks), firstRow = member * rows;
+  int64_t pattern = 0;
+  for (int64_t i = 0; i < blocks && blocks > 1; ++i)
+    pattern |= 1 << i * stride;
+  Value ranks = integer(pattern);
+  if (const Expr first = rank - member * stride; pattern != 0 && first != 0)
+    ranks = kir::apply(Op::Shl, {ranks, integer(first)});
+  const StridedView &view = *source.strided;
+
+  std::vector<TensorMap> &maps = b.getKernel().tensorMaps;
+  TensorMap map{source.name + "_map", generator.addressOf(source.value->buffer, view.origin),
+                view.shape, view.strides};
+  map.box.assign(view.shape.size() - 2, 1);
+  map.box.append({rows, width});
+  maps.push_back(std::move(map));
+
+  b.unrolled("panel", (transposed ? count : depth) / width, [&](const Expr &panel) {
+    const Expr down = transposed ? panel * width : firstRow;
+    const Expr deep = transposed ? firstRow : panel * width;
+    const Generator::Scope scope(generator);
+    generator.moveTo(point.moved(source.outer, down).moved(source.inner, deep));
+    SmallVector<Value> values = {integer(int64_t(maps.size()) - 1), ranks};
+    for (const Expr &coordinate : view.coordinates)
+      values.push_back(integer(generator.at(coordinate)));
+    b.call(Intrinsic::TensorLoad, {at(stage, outer + down, deep), barrier}, values);
+  });
+}
+
+/// `value` chooses among loads and constants, alike for a whole vector.
+void Ring::copyChosen(const Address &into, TermRef value, int width) const {
+  const Generator::Scope scope(generator);
+  if (value->kind == Term::Constant) {
+    const ArrayPtr fill = b.registers("fill", value->type, {width}, constant(value->value));
+    b.copy({into, {fill, {0}}, width});
+  } else if (value->kind == Term::Load) {
+    const Value bytes = integer(width * byteSize(value->type));
+    b.call(Intrinsic::AsyncCopy, {into, generator.addressOf(value->buffer, value->expr, value)},
+           {bytes, bytes});
+  } else {
+    b.when(
+        generator.evaluate(value->operands[0]),
+        [&] { copyChosen(into, value->operands[1], width); },
+        [&] { copyChosen(into, value->operands[2], width); });
+  }
+}
+
+std::optional<OperandFragment> Ring::startLoading(const Point &origin, const Expr &stage) const {
+  const Share share = shareOfSlice(b, operand, extent, depth);
+  const TermRef value = operand.value;
+  const int width = operand.alongDepth ? share.inner.width : share.outer.width;
+  const int size = width * byteSize(value->type);
+  const bool moves = operand.chooses || (operand.isPlain() && operand.aligned);
+  if (!moves || operand.alongDepth == transposed || size < 4)
+    return OperandFragment(generator, operand, origin, share);
+
+  const Value bytes = integer(size);
+  unrolled(b, "i", share.outer.runs, "j", share.inner.runs, [&](const Expr &i, const Expr &j) {
+    const Expr outer = share.outer.only(i).first, k = share.inner.only(j).first;
+    const Generator::Scope scope(generator);
+    generator.moveTo(origin.moved(operand.outer, outer).moved(operand.inner, k));
+    const Value inside =
+        allOf({generator.isInside(operand.outer), generator.isInside(operand.inner)});
+    if (operand.chooses)
+      return b.when(
+          inside, [&] { copyChosen(at(stage, outer, k), value, width); },
+          [&] {
+            copyChosen(at(stage, outer, k), generator.program.terms->zero(value->type), width);
+          });
+    b.call(Intrinsic::AsyncCopy,
+           {at(stage, outer, k), generator.addressOf(value->buffer, value->expr)},
+           {bytes, kir::apply(Op::Select, {inside, bytes, integer(0)})});
+  });
+  return std::nullopt;
+}
+
+void Ring::finishLoading(std::optional<OperandFragment> &fragment, const Expr &stage) const {
+  if (fragment)
+    fragment->writeTo(array, !transposed,
+                      [&](const Expr &outer, const Expr &k) { return at(stage, outer, k); });
+}
+
+void Ring::readFragment(const Address &into, const Expr &stage, const Expr &first,
+                        const Expr &inner, const Expr &lane) const {
+  const bool isLeft = operand.outer == Axis::Row;
+  const Index digits = unflatten(lane, {2, 2, 8});
+  const Expr outer = first + digits[isLeft] * 8 + (transposed ? 0 : digits[2]);
+  const Expr k =
+      inner + digits[!isLeft] * (stepDepth(array->type) / 2) + (transposed ? digits[2] : 0);
+  b.call(Intrinsic::LoadMatrices, {into, at(stage, outer, k)}, {boolean(transposed)});
+}
+
+ArrayPtr Ring::readFragments(const Expr &stage, const Expr &first, int64_t count, const Expr &inner,
+                             const Expr &lane) const {
+  ArrayPtr fragments = b.registers(operand.name + "_part", array->type,
+                                   {count, VectorBytes / byteSize(array->type)});
+  b.unrolled("i", count, [&](const Expr &i) {
+    readFragment({fragments, {i, 0}}, stage, first + i * 16, inner, lane);
+  });
+  return fragments;
+}
+
+} // namespace tcc::matmul

@@ -1,0 +1,56 @@
+// Lowers elementwise work: all of a thread's loads first, then its arithmetic and stores.
+
+#include "../Families.h"
+#include "../Fragment.h"
+
+namespace tcc {
+
+static Expr vectorsPerRow(const Group &group, const PointwiseSchedule &schedule) {
+  return ceilDiv(group.columns + (schedule.peelTo ? schedule.vector - 1 : 0), schedule.vector);
+}
+
+Expr countBlocks(const Group &group, const PointwiseSchedule &schedule) {
+  Expr vectors = group.rows * vectorsPerRow(group, schedule);
+  return ceilDiv(vectors, int64_t(schedule.threads) * schedule.unroll);
+}
+
+void lowerBlock(const Group &group, const PointwiseSchedule &schedule, const Expr &block,
+                Generator &generator) {
+  kir::Builder &builder = generator.builder;
+  Expr perRow = builder.letIndex("vectors_per_row", vectorsPerRow(group, schedule));
+  auto place = [&](const Element &at) {
+    Expr vector = (block * schedule.unroll + at.slot) * schedule.threads + builder.thread();
+    Window window;
+    if (group.rows != 1) {
+      Expr number = builder.letIndex("number", vector);
+      generator.bind(Axis::Row, builder.letIndex("row", floorDiv(number, perRow)));
+      window.guard.push_back(generator.isInside(Axis::Row));
+      vector = floorMod(number, perRow);
+    }
+    Expr shift = schedule.peelTo ? floorMod(generator.at(*schedule.peelTo), schedule.vector) : 0;
+    Expr column =
+        builder.letIndex(group.rows == 1 ? "index" : "col", vector * schedule.vector - shift);
+    generator.bind(Axis::Column, column);
+    window.limit(column, group.columns, schedule.vector, generator.program.sizes);
+    // Such a vector may start anywhere, even before the row.
+    if (schedule.peelTo) {
+      window.first = -column;
+      window.last = group.columns - column;
+    }
+    return window;
+  };
+  Fragment fragment(generator,
+                    {{Axis::Column, schedule.vector, schedule.peelTo}, schedule.unroll, place});
+
+  SmallVector<TermRef> values = group.getStoredValues();
+  SmallVector<unsigned> lines = generator.linesOf(values);
+  generator.hoist(values, RowsAndColumns);
+  if (schedule.unroll > 1) {
+    builder.comment("Start all loads before any is needed.");
+    fragment.fetch(loadsAlong(values, RowsAndColumns));
+  }
+  builder.comment("Compute and store.", lines);
+  fragment.compute({}, group.stores);
+}
+
+} // namespace tcc

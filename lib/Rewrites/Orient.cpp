@@ -1,0 +1,68 @@
+// Changes what the batch, the rows and the columns of a group stand for.
+
+#include "tcc/Group/Digits.h"
+#include "tcc/Group/Rewriter.h"
+#include "tcc/Rewrites/Rewrites.h"
+
+namespace tcc {
+
+/// With each `neighbours` matrices of the batch as one, if those share their right operands.
+static std::optional<Group> stackMatrices(const Group &group, const Expr &neighbours,
+                                          TermPool &terms) {
+  const std::optional<Expr> fewer = exactDiv(group.batch, neighbours);
+  if (neighbours == 1 || !fewer)
+    return std::nullopt;
+  Group stacked = group;
+  stacked.batch = *fewer;
+  stacked.rows = group.rows * neighbours;
+  const Expr first = stacked.getVariable(Axis::Batch) * neighbours,
+             row = stacked.getVariable(Axis::Row);
+  Rewriter rewriter(terms, {first + floorDiv(row, group.rows), floorMod(row, group.rows)});
+  // Here a variable counts the neighbours. Its bounds are plain where those of a quotient by an
+  // unknown number of rows are not, so it drops out of an index that does not depend on it.
+  Rewriter probe(terms, {first + axisVariable(Axis::Row, neighbours), 0});
+  for (TermRef product : group.getTerms(Term::Fold)) {
+    if (!isContraction(product))
+      continue;
+    const TermRef once = probe.rewrite(product->operands[1]);
+    if (once->variesWith(Axis::Row))
+      return std::nullopt;
+    rewriter.replace(product->operands[1], once);
+  }
+  rewriter.rewriteStores(group, stacked);
+  return stacked;
+}
+
+std::optional<Group> foldBatch(const Group &matmul, TermPool &terms) {
+  return stackMatrices(matmul, matmul.batch, terms);
+}
+
+Group shareKeys(const Group &chain, TermPool &terms) {
+  SmallVector<Expr> candidates = {chain.batch};
+  for (Axis axis : {Axis::Depth, Axis::Key})
+    for (TermRef term : collect(chain.getContractions(axis).front()->operands[1]))
+      term->expr.walk([&](const AtomRef &atom) {
+        if (atom->kind == Atom::Div && atom->lhs.uses(chain.getVariable(Axis::Batch)) &&
+            !hasVariables(atom->rhs) && !llvm::is_contained(candidates, atom->rhs))
+          candidates.push_back(atom->rhs);
+      });
+  for (const Expr &neighbours : candidates)
+    if (std::optional<Group> stacked = stackMatrices(chain, neighbours, terms))
+      return *stacked;
+  return chain;
+}
+
+Group exchangeOperands(const Group &matmul, TermPool &terms) {
+  Group exchanged = matmul;
+  std::swap(exchanged.rows, exchanged.columns);
+  Index axes = exchanged.getVariables();
+  std::swap(axes[1], axes[2]);
+  Rewriter rewriter(terms, axes);
+  for (TermRef product : matmul.getContractions())
+    rewriter.replaceOperands(
+        product, {rewriter.rewrite(product->operands[1]), rewriter.rewrite(product->operands[0])});
+  rewriter.rewriteStores(matmul, exchanged);
+  return exchanged;
+}
+
+} // namespace tcc

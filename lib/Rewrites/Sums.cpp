@@ -1,0 +1,54 @@
+// A contraction is a sum of products, and a sum of a few terms is pointwise work.
+
+#include "tcc/Group/Rewriter.h"
+#include "tcc/Rewrites/Rewrites.h"
+
+namespace tcc {
+
+Group restateAsReduction(const Group &matmul, bool byColumns, TermPool &terms) {
+  Shape results = {matmul.batch, matmul.rows, matmul.columns};
+  if (byColumns)
+    std::swap(results[1], results[2]);
+  Group reduction{.rows = elementCount(results), .notFused = matmul.notFused};
+  Index axes = unflatten(reduction.getVariable(Axis::Row), results);
+  if (byColumns)
+    std::swap(axes[1], axes[2]);
+  axes.push_back(axisVariable(Axis::Column, matmul.depth));
+
+  Rewriter rewriter(terms, axes);
+  for (TermRef product : matmul.getContractions()) {
+    auto factor = [&](unsigned i) {
+      return terms.cast(rewriter.rewrite(product->operands[i]), product->type);
+    };
+    rewriter.replace(product, terms.get({.kind = Term::Fold,
+                                         .type = product->type,
+                                         .operands = {terms.apply(Op::Mul, {factor(0), factor(1)})},
+                                         .expr = matmul.depth,
+                                         .location = product->location}));
+  }
+  rewriter.rewriteStores(matmul, reduction);
+  reduction.columns = matmul.depth;
+  return reduction;
+}
+
+Group writeOutSums(const Group &reduction, int64_t count, TermPool &terms) {
+  Group written{.columns = reduction.rows, .notFused = reduction.notFused};
+  const Expr result = written.getVariable(Axis::Column);
+  Rewriter rewriter(terms, {0, result});
+  for (TermRef fold : reduction.getReductions()) {
+    TermRef sum = nullptr;
+    for (int64_t i = 0; i < count; ++i) {
+      const TermRef term = Rewriter(terms, {0, result, i}).rewrite(fold->operands[0]);
+      if (term->kind == Term::Apply && term->op == Op::Mul && isFloat(term->type))
+        sum = terms.apply(
+            Op::Fma, {term->operands[0], term->operands[1], sum ? sum : terms.zero(term->type)});
+      else
+        sum = sum ? terms.apply(Op::Add, {sum, term}) : term;
+    }
+    rewriter.replace(fold, sum ? sum : terms.zero(fold->type));
+  }
+  rewriter.rewriteStores({.stores = reduction.stores}, written);
+  return written;
+}
+
+} // namespace tcc

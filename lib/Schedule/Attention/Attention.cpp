@@ -1,0 +1,237 @@
+// Chooses an attention's loop and tiles by table. The tile of keys and the split fix the order of
+// the sums, so they look only at size classes.
+
+#include "../Families.h"
+
+#include "tcc/Rewrites/Rewrites.h"
+#include "tcc/Rewrites/Split.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
+
+namespace tcc {
+namespace {
+
+/// The 16-bit elements in a row of a shared tile, and the rows that one wgmma multiplies.
+constexpr int PanelWidth = 64, WarpgroupRows = 64;
+/// What one instruction sums, and the rows of a warp.
+constexpr int StepKeys = 16;
+
+class AttentionScheduler {
+public:
+  AttentionScheduler(const Group &group, ScheduleContext &context)
+      : group(group), program(context.program), choices(context.choices), target(context.target),
+        sizes(program.sizes), attend(group.getContractions(Axis::Key).front()) {}
+
+  AttentionSchedule run() {
+    s.depth = static_cast<int>(*sizes.pin(ceilDiv(group.depth, StepKeys))) * StepKeys;
+    s.columns = static_cast<int>(*sizes.pin(ceilDiv(group.columns, StepKeys))) * StepKeys;
+    analyzeOperands(choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes));
+
+    // Past this head size, the queries no longer fit in registers beside wgmma's accumulators.
+    const bool small = std::max(s.depth, s.columns) <= 128;
+    const bool fitsWgmma =
+        hasWgmma(target) && s.keys.strided && s.values.strided && (small || s.queries.strided);
+    SmallVector<StringRef> loops = {"mma"};
+    if (fitsWgmma)
+      loops.push_back("wgmma");
+    // One small tile for each matrix leaves a persistent block nothing to overlap.
+    const bool tiny = fitsWgmma && std::max(s.depth, s.columns) <= PanelWidth / 2 &&
+                      sizes.atMost(group.keys, PanelWidth) &&
+                      sizes.atMost(group.rows, WarpgroupRows);
+    if (choices.oneOf("loop", tiny ? "mma" : loops.back(), loops) == "wgmma")
+      shapeWgmma(small);
+    else
+      shapeMma(small);
+    const bool mayLag = attend->reducer == Reducer::SumExp && attend->operands.size() == 2 &&
+                        !needsTrueMaximum(group);
+    s.lazy = choices.number("lazy", !sizes.atMost(group.rows, StepKeys), 0, mayLag) != 0;
+    const bool isNarrow = llvm::all_of(
+        group.stores, [](const Store &store) { return isNarrowFloat(store.value->type); });
+    s.sumRounded = choices.number("sum_rounded", 1, 0, s.lazy && isNarrow) != 0;
+    s.scores = analyzeScores(group, s.tileRows, program);
+    if (s.loop == MatmulSchedule::Wgmma)
+      shapeGrid();
+    return std::move(s);
+  }
+
+private:
+  void analyzeOperands(int vector) {
+    const TermRef product = group.getContractions().front();
+    auto analyze = [&](const char *name, TermRef value, Axis outer, Axis inner) {
+      MatmulOperand operand = analyzeOperand(value, outer, inner, group, program, vector);
+      operand.name = name;
+      return operand;
+    };
+    s.queries = analyze("query", product->operands[0], Axis::Row, Axis::Depth);
+    s.keys = analyze("key", product->operands[1], Axis::Key, Axis::Depth);
+    s.values = analyze("value", attend->operands[1], Axis::Column, Axis::Key);
+    s.storeVector = findStoreVector(group, program, vector);
+  }
+
+  void chooseTileKeys(int preferred) {
+    // A tensor with an element for each score takes as many registers again as the scores.
+    for (TermRef load : loadsAlong(attend->operands, setOf(Axis::Key)))
+      if (load->variesWith(Axis::Row))
+        preferred = std::min(preferred, 64);
+    if (sizes.atMost(group.keys, 64))
+      preferred = std::min(preferred, 64);
+    const int unit = s.keys.alongDepth && !s.values.alongDepth ? StepKeys : PanelWidth;
+    s.tileKeys = s.loop == MatmulSchedule::Mma
+                     ? choices.powerOfTwo("tile_keys", preferred, unit, 128)
+                     : choices.multipleOf(unit, "tile_keys", preferred, 256);
+  }
+
+  /// Gives what is left of `room` bytes of shared memory to the stages.
+  void layOutTiles(int depth, int columns, int preferredStages, int room) {
+    s.tileDepth = depth;
+    s.tileColumns = columns;
+    const int stageBytes = s.tileKeys * (depth + columns) * 2;
+    const int resultBytes = s.tileRows * (s.columns + 8) * 2;
+    SmallVector<int> widths;
+    for (const Store &store : group.stores)
+      if (store.columns != 1)
+        widths.push_back(byteSize(store.value->type));
+    const bool fits =
+        widths == SmallVector<int>{2} && s.storeVector == 8 && room - resultBytes >= 2 * stageBytes;
+    s.viaShared = choices.number("stage", !sizes.atMost(group.rows, StepKeys), 0, fits) != 0;
+    room -= s.viaShared ? resultBytes : 0;
+    s.stages = choices.number("stages", preferredStages, 2, std::min(room / stageBytes, 16));
+  }
+
+  void shapeWgmma(bool small) {
+    s.loop = MatmulSchedule::Wgmma;
+    const bool thin = sizes.atMost(group.rows, WarpgroupRows);
+    const Expr tiles = group.batch * group.parts * ceilDiv(group.rows, 128);
+    // Where tiles of 128 rows would leave half of the GPU idle, it does better with twice as many.
+    const bool few = sizes.atMost(tiles, target.multiprocessors / 2);
+    // With a small head the softmax takes longer than the products, and a third warpgroup fills the
+    // gaps. Each then has only 160 registers.
+    const bool three = std::max(s.depth, s.columns) <= PanelWidth && s.queries.strided &&
+                       !sizes.atMost(group.rows, 512) &&
+                       !sizes.atMost(tiles, 4 * target.multiprocessors);
+    s.tileRows = choices.multipleOf(WarpgroupRows, "tile_rows",
+                                    thin || few ? 64
+                                    : three     ? 192
+                                                : 128,
+                                    small ? 192 : 128);
+    chooseTileKeys(small ? 128 : 64);
+    const int warpgroups = s.tileRows / WarpgroupRows;
+    s.holdQueries =
+        choices.number("hold_queries", small && warpgroups < 3, !s.queries.strided, 1) != 0;
+    s.turns = choices.number("turns", 1, 0, warpgroups > 1) != 0;
+    s.threads = (warpgroups + 1) * 4 * WarpSize;
+
+    const auto depth = static_cast<int>(llvm::alignTo(s.depth, PanelWidth));
+    constexpr int BarrierBytes = 1024;
+    const int queryBytes = s.queries.strided ? s.tileRows * depth * 2 : 0;
+    // Few queries wait for device memory, and want as much of it in flight as there is room for.
+    layOutTiles(depth, static_cast<int>(llvm::alignTo(s.columns, PanelWidth)), thin ? 6 : 3,
+                target.sharedPerBlock - queryBytes - BarrierBytes);
+  }
+
+  void shapeGrid() {
+    const auto [begin, end] = s.scores.reach;
+    const bool uneven = begin->variesWith(Axis::Row) != end->variesWith(Axis::Row);
+    s.mostBlocks = choices.number("blocks", target.multiprocessors, 1, INT32_MAX);
+    // Pairs keep few heads in the L2 cache at a time, but balance only over several rounds.
+    const bool many = !sizes.atMost(group.batch * group.parts * ceilDiv(group.rows, s.tileRows),
+                                    6 * s.mostBlocks);
+    s.order = choices.enumerator("order",
+                                 !uneven ? TileOrder::Backwards
+                                 : many  ? TileOrder::Paired
+                                         : TileOrder::Longest,
+                                 {"", "plain", "longest", "paired"});
+  }
+
+  /// An operand that runs along the keys needs a whole panel of them in each stage. Where there is
+  /// no room for that, it is read across its grain.
+  static void readAlongHead(MatmulOperand &operand) {
+    if (operand.getFastAxis() == Axis::Key)
+      operand = {operand.value, operand.outer, operand.inner, operand.name, !operand.alongDepth};
+  }
+
+  void shapeMma(bool small) {
+    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, StepKeys, 64, 64, sizes),
+                                    StepKeys, 128);
+    // Warps that have no rows still help to load.
+    s.threads = std::max(s.tileRows / StepKeys, 4) * WarpSize;
+    auto padded = [](int head) {
+      return static_cast<int>(llvm::PowerOf2Ceil(std::max(head, PanelWidth)));
+    };
+    if (2 * PanelWidth * (padded(s.depth) + padded(s.columns)) * 2 > target.sharedPerBlock) {
+      readAlongHead(s.keys);
+      readAlongHead(s.values);
+    }
+    // Keys and values that need arithmetic take registers on their way to shared memory.
+    auto moves = [](const MatmulOperand &operand) { return operand.isPlain() || operand.chooses; };
+    chooseTileKeys((small ? 64 : 32) / (moves(s.keys) && moves(s.values) ? 1 : 2));
+    layOutTiles(padded(s.depth), padded(s.columns), 2, target.sharedPerBlock);
+  }
+
+  const Group &group;
+  FusedProgram &program;
+  Choices &choices;
+  const Target &target;
+  Sizes &sizes;
+  const TermRef attend;
+  AttentionSchedule s;
+};
+
+/// A split costs a second kernel, so it is for a GPU left idle through many keys.
+int chooseKeyParts(const Group &group, ScheduleContext &context) {
+  Sizes &sizes = context.program.sizes;
+  // Fewer keys are read in less time than the second kernel takes.
+  constexpr int64_t ShortestShare = 256, MostParts = 128;
+  int64_t parts = 1;
+  if (sizes.atMost(group.rows, 2 * WarpgroupRows) && sizes.atMost(4 * ShortestShare, group.keys)) {
+    // Blocks on mma.sync are small, and it takes several to keep a multiprocessor's loads going.
+    const bool usesTma =
+        context.target.sm == 90 && llvm::all_of(group.getTerms(), [](TermRef term) {
+          return !isContraction(term) || isPlainLoad(term->operands[1]);
+        });
+    const int64_t wanted = context.target.multiprocessors * (usesTma ? 1 : 4);
+    const int64_t tiles = classOf(group.batch, 1, 1024, 1024, sizes);
+    const int64_t keys =
+        classOf(group.keys, 4 * ShortestShare, MostParts * ShortestShare, 1, sizes);
+    while (2 * parts * tiles <= wanted && 2 * parts * ShortestShare <= keys)
+      parts *= 2;
+    // A last round of few tiles cannot draw on all of the memory's bandwidth; smaller ones end
+    // sooner.
+    if (usesTma && keys >= 16 * ShortestShare && sizes.atMost(group.batch, 4 * wanted) &&
+        sizes.atMost(wanted + 1, group.batch) &&
+        sizes.atMost(floorMod(group.batch - 1, wanted), wanted / 4))
+      parts = 8;
+  }
+  return context.choices.number("split_keys", parts, 1, 2 * MostParts);
+}
+
+std::string describeAttention(const AttentionSchedule &s) {
+  std::string text =
+      llvm::formatv("{0} queries against {1} keys at a time{2}; on {3} through {4} stages",
+                    s.tileRows, s.tileKeys, s.scores.hidden != 0 ? ", with an online softmax" : "",
+                    s.loop == MatmulSchedule::Wgmma ? "wgmma" : "mma.sync", s.stages);
+  if (s.loop == MatmulSchedule::Wgmma)
+    text += " that TMA fills; persistent";
+  return text + (s.scores.mask ? ". Tiles that the mask hides are skipped." : ".");
+}
+
+} // namespace
+
+void scheduleAttention(Group group, ScheduleContext &context,
+                       std::vector<ScheduledGroup> &scheduled) {
+  if (context.program.sizes.atMost(group.rows, WarpgroupRows))
+    group = shareKeys(group, *context.program.terms);
+  const int parts = chooseKeyParts(group, context);
+  SmallVector<Group, 2> combining;
+  if (parts > 1)
+    combining = splitAxis(group, Axis::Key, parts, context.program);
+  AttentionSchedule schedule = AttentionScheduler(group, context).run();
+  std::string summary = describeAttention(schedule);
+  scheduled.push_back({std::move(group), std::move(schedule), "attention", std::move(summary),
+                       context.choices.takeFields()});
+  for (Group &combine : combining)
+    scheduleGroup(std::move(combine), context, scheduled);
+}
+
+} // namespace tcc

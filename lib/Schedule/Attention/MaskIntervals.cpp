@@ -1,0 +1,303 @@
+// Each comparison is brought to the form `gap >= 0` and solved for the key. The solution's least
+// and greatest values over a tile's rows are its two intervals, which `and` and `or` then combine.
+
+#include "MaskIntervals.h"
+
+#include "tcc/Group/Digits.h"
+
+namespace tcc {
+namespace {
+
+/// Terms share operands, so a recursion over them stays small only by staying shallow.
+constexpr int DeepestMask = 8;
+
+/// The least or greatest remainder of the numbers from `low` to `high`.
+Expr extremeRemainder(const Expr &low, const Expr &high, const Expr &modulus, bool greatest) {
+  return greatest ? minOf(high - floorDiv(low, modulus) * modulus, modulus - 1)
+                  : maxOf(low - floorDiv(high, modulus) * modulus, 0);
+}
+
+/// The least or greatest value of `expr` while each variable for which `ends` answers ranges
+/// between those ends; invalid if that cannot be seen.
+using Ends = function_ref<std::optional<std::pair<Expr, Expr>>(const Atom &)>;
+Expr extremeOf(const Expr &expr, bool greatest, Ends ends) {
+  Expr total;
+  for (const LinearTerm &term : linearTerms(expr)) {
+    bool varies = false;
+    term.factor.walk([&](const AtomRef &atom) { varies |= atom->isLeaf() && ends(*atom); });
+    if (!varies) {
+      total += term.coefficient * term.factor;
+      continue;
+    }
+    const Atom *atom = term.factor.getAtom();
+    const bool grows = term.coefficient.isNonNegative(), upper = greatest == grows;
+    if (!atom || (!grows && !(-term.coefficient).isNonNegative()))
+      return Expr::invalid();
+    Expr end;
+    if (atom->isLeaf())
+      end = upper ? ends(*atom)->second : ends(*atom)->first;
+    else if (atom->kind == Atom::Min || atom->kind == Atom::Max)
+      end = (atom->kind == Atom::Min ? minOf : maxOf)(extremeOf(atom->lhs, upper, ends),
+                                                      extremeOf(atom->rhs, upper, ends));
+    else if (hasVariables(atom->rhs))
+      return Expr::invalid();
+    else if (atom->kind == Atom::Div)
+      end = floorDiv(extremeOf(atom->lhs, upper, ends), atom->rhs);
+    else
+      end = extremeRemainder(extremeOf(atom->lhs, false, ends), extremeOf(atom->lhs, true, ends),
+                             atom->rhs, upper);
+    total += term.coefficient * end;
+  }
+  return total;
+}
+
+/// Over the whole range of every variable.
+Expr extremeOf(const Expr &expr, bool greatest) {
+  return extremeOf(expr, greatest, [](const Atom &atom) {
+    return atom.kind == Atom::Variable ? std::optional(std::pair(atom.lhs, atom.rhs))
+                                       : std::nullopt;
+  });
+}
+
+/// Whether the magnitude of `index` is at most `limit`; nothing if the sizes are not known.
+std::optional<bool> staysWithin(const Expr &index, int64_t limit, Sizes &sizes) {
+  const Expr size = maxOf(extremeOf(index, true), -extremeOf(index, false));
+  return size.isValid() ? sizes.decide({size, Condition::Le, limit}) : false;
+}
+
+/// A value that is one of two constants.
+struct TwoValued {
+  TermRef condition;
+  Scalar whenTrue, whenFalse;
+};
+
+/// Sees through casts and operations with constants, as in `tril(full(shape, 1)) == 0`.
+std::optional<TwoValued> asTwoValued(TermRef term) {
+  auto isConstant = [](TermRef operand) { return operand->kind == Term::Constant; };
+  if (term->kind != Term::Apply && term->kind != Term::Cast)
+    return std::nullopt;
+  const ArrayRef<TermRef> operands = term->operands;
+  if (llvm::count_if(operands, isConstant) + 1 != int64_t(operands.size()))
+    return std::nullopt;
+  const TermRef varying = *llvm::find_if_not(operands, isConstant);
+  std::optional<TwoValued> inner = asTwoValued(varying);
+  if (!inner && varying->type == DType::Bool)
+    inner = {varying, Scalar::ofInteger(DType::Bool, 1), Scalar::ofInteger(DType::Bool, 0)};
+  if (!inner)
+    return std::nullopt;
+  for (Scalar *value : {&inner->whenTrue, &inner->whenFalse}) {
+    SmallVector<Scalar, 3> values;
+    for (TermRef operand : operands)
+      values.push_back(operand == varying ? *value : operand->value);
+    *value = castTo(term->kind == Term::Cast ? *value : evaluate(term->op, values), term->type);
+  }
+  return inner;
+}
+
+/// Without negations and other detours.
+Clause unwrap(Clause clause) {
+  const std::optional<TwoValued> choice = asTwoValued(clause.term);
+  if (!choice || choice->whenTrue == choice->whenFalse)
+    return clause;
+  return {choice->condition, clause.negated == (choice->whenTrue.integer != 0)};
+}
+
+/// An I64 term as an index, plus multiples of values from memory.
+struct LinearValue {
+  Expr index;
+  SmallVector<std::pair<TermRef, int>, 1> data;
+
+  void add(const LinearValue &other, int sign) {
+    index += other.index * sign;
+    for (auto [term, factor] : other.data)
+      data.emplace_back(term, factor * sign);
+  }
+};
+
+std::optional<LinearValue> linearize(TermRef term, int depth);
+
+std::optional<LinearValue> linearizeOperation(TermRef term, int depth) {
+  const Op op = term->op;
+  if (op == Op::Select || op == Op::Fma)
+    return std::nullopt;
+  std::optional<LinearValue> a = op == Op::Neg ? LinearValue{}
+                                               : linearize(term->operands[0], depth),
+                             b = linearize(term->operands.back(), depth);
+  if (!a || !b)
+    return std::nullopt;
+  if (op == Op::Add || op == Op::Sub || op == Op::Neg) {
+    a->add(*b, op == Op::Add ? 1 : -1);
+    return a;
+  }
+  if (!a->data.empty() || !b->data.empty())
+    return std::nullopt;
+  if (op == Op::Mul)
+    return LinearValue{a->index * b->index};
+  if (op == Op::Min || op == Op::Max)
+    return LinearValue{(op == Op::Min ? minOf : maxOf)(a->index, b->index)};
+  if ((op == Op::FloorDiv || op == Op::Mod) && b->index.getConstant() > 0)
+    return LinearValue{(op == Op::Mod ? floorMod : floorDiv)(a->index, b->index)};
+  return std::nullopt;
+}
+
+std::optional<LinearValue> linearize(TermRef term, int depth) {
+  if (term->kind == Term::Constant)
+    return LinearValue{term->value.integer};
+  if (term->kind == Term::Position && term->operands.empty())
+    return LinearValue{term->expr};
+  std::optional<LinearValue> value;
+  if (term->kind == Term::Apply && depth < DeepestMask)
+    value = linearizeOperation(term, depth + 1);
+  if (value || term->variesWith(Axis::Row) || term->variesWith(Axis::Key))
+    return value;
+  return LinearValue{0, {{term, 1}}};
+}
+
+class MaskAnalysis {
+public:
+  MaskAnalysis(const Group &group, int tileRows, FusedProgram &program)
+      : group(group), terms(*program.terms), sizes(program.sizes),
+        key(axisVariable(Axis::Key, group.keys)), row(axisVariable(Axis::Row, group.rows)),
+        lastRow(minOf(row + (tileRows - 1), group.rows - 1)) {}
+
+  using Answer = std::optional<MaskIntervals>;
+
+  Answer analyze(Clause clause, int depth = 0) {
+    const auto [term, negated] = unwrap(clause);
+    if (depth > DeepestMask || term->kind != Term::Apply)
+      return std::nullopt;
+    if (term->op == Op::And || term->op == Op::Or)
+      return combine(analyze({term->operands[0], negated}, depth + 1),
+                     analyze({term->operands[1], negated}, depth + 1),
+                     (term->op == Op::And) != negated);
+    if (!isComparison(term->op) || term->operands[0]->type != DType::I64)
+      return std::nullopt;
+    const TermRef a = term->operands[0], b = term->operands[1];
+    if (term->op == Op::Eq || term->op == Op::Ne) {
+      const bool equal = (term->op == Op::Eq) != negated;
+      return combine(compare(a, b, !equal), compare(b, a, !equal), equal);
+    }
+    const bool ascends = (term->op == Op::Lt || term->op == Op::Le) != negated;
+    const bool strict = (term->op == Op::Lt || term->op == Op::Gt) != negated;
+    return ascends ? compare(a, b, strict) : compare(b, a, strict);
+  }
+
+private:
+  Answer combine(const Answer &a, const Answer &b, bool both) {
+    if (!a || !b)
+      return std::nullopt;
+    if (both)
+      return intersect(*a, *b, terms);
+    auto hull = [](const KeyInterval &x, const KeyInterval &y) {
+      return KeyInterval{minOf(x.begin, y.begin), maxOf(x.end, y.end)};
+    };
+    // Intervals with a common end leave no gap between them.
+    const bool touch = a->must.begin == b->must.begin || a->must.end == b->must.end;
+    return MaskIntervals{terms.apply(Op::Or, {a->test, b->test}), hull(a->may, b->may),
+                         touch ? hull(a->must, b->must) : b->must};
+  }
+
+  /// `low < high`, or `low <= high`.
+  Answer compare(TermRef low, TermRef high, bool strict) {
+    const bool isDistance = low->kind == Term::Apply && low->op == Op::Abs;
+    std::optional<LinearValue> a = linearize(isDistance ? low->operands[0] : low, 0),
+                               b = linearize(high, 0);
+    if (!a || !b)
+      return std::nullopt;
+    auto side = [&](int sign) {
+      LinearValue gap{b->index - (strict ? 1 : 0), b->data};
+      gap.add(*a, sign);
+      return solve(gap);
+    };
+    return isDistance ? combine(side(-1), side(1), /*both=*/true) : side(-1);
+  }
+
+  TermRef clamp(TermRef term, const Expr &least, const Expr &most) {
+    return terms.apply(Op::Min,
+                       {terms.apply(Op::Max, {term, terms.position(least)}), terms.position(most)});
+  }
+
+  /// The gap as one index. Its values from memory become a variable, held to the range outside of
+  /// which they alone decide the sign.
+  Expr asIndex(const LinearValue &gap) {
+    // Sums of this much stay within 32 bits, and of seven times that much within 64.
+    constexpr int64_t LargestIndex = 1 << 27, LargestValue = int64_t(1) << 60;
+    if (!staysWithin(gap.index, LargestIndex, sizes).value_or(true))
+      return Expr::invalid();
+    const Expr least = extremeOf(gap.index, false), most = extremeOf(gap.index, true);
+    if (gap.data.empty() || gap.data.size() > 7)
+      return gap.data.empty() ? gap.index : Expr::invalid();
+    TermRef sum = terms.position(most);
+    for (auto [term, sign] : gap.data)
+      sum = terms.apply(sign > 0 ? Op::Add : Op::Sub,
+                        {sum, clamp(term, -LargestValue, LargestValue)});
+    return gap.index + terms.lookup(clamp(sum, -1, most - least), most - least + 1)->expr - most;
+  }
+
+  Answer solve(const LinearValue &value) {
+    Expr gap = asIndex(value);
+    if (!gap.isValid())
+      return std::nullopt;
+    const TermRef test = terms.test({0, Condition::Le, gap});
+    if (gap.isNonNegative())
+      return MaskIntervals{test, {0, group.keys}, {0, group.keys}};
+
+    // `gap` is `weight * part + rest`, where `part` is the key or a quotient that holds it.
+    for (;;) {
+      SmallVector<LinearTerm> parts = linearTerms(gap);
+      llvm::erase_if(parts, [&](const LinearTerm &term) { return !term.factor.uses(key); });
+      if (parts.size() != 1 || !parts[0].coefficient.getConstant() || !parts[0].factor.getAtom())
+        return std::nullopt;
+      const int64_t weight = *parts[0].coefficient.getConstant();
+      const Atom &part = *parts[0].factor.getAtom();
+      const Expr rest = gap - weight * parts[0].factor;
+      // The first `part` that passes if the weight is positive, else the first that fails.
+      const Expr edge = weight > 0 ? ceilDiv(-rest, weight) : floorDiv(rest, -weight) + 1;
+      if (part.isLeaf())
+        return bound(test, edge, weight > 0);
+      if (part.kind != Atom::Div || hasVariables(part.rhs))
+        return std::nullopt;
+      gap = weight > 0 ? part.lhs - edge * part.rhs : edge * part.rhs - 1 - part.lhs;
+    }
+  }
+
+  /// The keys from `edge` on, or those before it.
+  Answer bound(TermRef test, const Expr &edge, bool from) const {
+    auto overTile = [&](const Atom &atom) {
+      return getAxis(atom) == Axis::Row ? std::optional(std::pair(row, lastRow)) : std::nullopt;
+    };
+    const Expr least = extremeOf(edge, false, overTile), most = extremeOf(edge, true, overTile);
+    if (!least.isValid() || !most.isValid())
+      return std::nullopt;
+    return from ? MaskIntervals{test, {least, group.keys}, {most, group.keys}}
+                : MaskIntervals{test, {0, most}, {0, least}};
+  }
+
+  const Group &group;
+  TermPool &terms;
+  Sizes &sizes;
+  const Expr key, row, lastRow;
+};
+
+} // namespace
+
+std::optional<Expr> asSmallIndex(TermRef term, int64_t limit, Sizes &sizes) {
+  const std::optional<LinearValue> value = linearize(term, 0);
+  if (!value || !value->data.empty() || staysWithin(value->index, limit, sizes) != true)
+    return std::nullopt;
+  return value->index;
+}
+
+std::optional<MaskIntervals> findIntervals(Clause clause, const Group &group, int tileRows,
+                                           FusedProgram &program) {
+  return MaskAnalysis(group, tileRows, program).analyze(clause);
+}
+
+MaskIntervals intersect(const MaskIntervals &a, const MaskIntervals &b, TermPool &terms) {
+  auto overlap = [](const KeyInterval &x, const KeyInterval &y) {
+    return KeyInterval{maxOf(x.begin, y.begin), minOf(x.end, y.end)};
+  };
+  return {terms.apply(Op::And, {a.test, b.test}), overlap(a.may, b.may), overlap(a.must, b.must)};
+}
+
+} // namespace tcc

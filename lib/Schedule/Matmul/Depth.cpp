@@ -1,0 +1,84 @@
+// Into how many parts a matmul's depth is split. A split fixes the order of the sum, so it looks
+// only at size classes.
+
+#include "Preparation.h"
+
+#include "WgmmaCost.h"
+
+namespace tcc {
+
+/// TX promises a sum of a million terms 32 partial sums. From here on, a split or a thin loop
+/// provides them.
+static constexpr int64_t LongSum = 1 << 19, PartialSums = 32;
+
+bool isLongSum(const Group &group, Sizes &sizes) {
+  const int64_t parts = *group.parts.getConstant();
+  return sizes.atMost(LongSum * (parts < PartialSums ? 1 : parts), group.depth);
+}
+
+/// Asks the model about problems in the middle of this one's size classes, and with the most rows
+/// of its class, a power of two.
+static int64_t preferredWgmmaParts(const Group &group, ScheduleContext &context) {
+  Sizes &sizes = context.program.sizes;
+  if (!sizes.knows(group.batch * group.rows * group.columns * group.depth) ||
+      sizes.atMost(group.depth, 512))
+    return 1;
+  auto middle = [&](const Expr &extent, int64_t least, int64_t most) {
+    const int64_t bound = classOf(extent, least, most, most, sizes);
+    return bound <= 2 * least ? bound : bound / 4 * 3;
+  };
+  const SmallVector<TermRef> products = group.getContractions();
+  const int64_t count = int64_t(products.size()), bytes = byteSize(products[0]->operands[0]->type);
+  // The columns seldom change from call to call, so their classes can be finer.
+  int64_t columns = classOf(group.columns, 64, 32768, 32768, sizes);
+  for (const int64_t step = columns / 8, least = columns / 2;
+       step >= 32 && columns - step > least && sizes.atMost(group.columns, columns - step);)
+    columns -= step;
+  const WgmmaProblem typical{.batch = middle(group.batch, 1, 128),
+                             .rows = middle(group.rows, 64, 16384),
+                             .columns = columns * count,
+                             .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
+                             .fewestColumns = 64 * int(count),
+                             .allowsThreePanels = count == 1};
+  WgmmaProblem tallest = typical;
+  tallest.rows = classOf(group.rows, 64, 16384, 16384, sizes);
+  return chooseWgmmaParts({typical, tallest}, context.target);
+}
+
+/// Splitting costs a second kernel, so it is for a GPU left mostly idle through a long depth.
+static int64_t preferredDepthParts(const Group &group, ScheduleContext &context) {
+  Sizes &sizes = context.program.sizes;
+  const bool tensorCores = fitsTensorCores(group, context);
+  const bool across = runsAcrossDepth(group, Axis::Column);
+  const bool thin =
+      sizes.atMost(group.rows, tensorCores && !across ? ThinRows : mostStreamedRows(tensorCores));
+  if (!thin && context.target.sm == 90 && tensorCores)
+    return preferredWgmmaParts(group, context);
+  const int64_t leastDepth = !thin ? (tensorCores ? 1024 : 256) : across ? 2048 : 8192;
+  // A thin block takes a line of an operand that lies across the depth.
+  const int64_t tileColumns = !thin ? 128 : !across ? 16 : tensorCores ? 64 : 32;
+  const int64_t depth = classOf(group.depth, 2 * leastDepth, 64 * leastDepth, 1, sizes);
+  if (depth < 4 * leastDepth)
+    return 1;
+  auto count = [&](const Expr &extent, int64_t tile) {
+    return classOf(extent, tile, 256 * tile, 256 * tile, sizes) / tile;
+  };
+  const int64_t tiles =
+      count(group.batch, 1) * count(group.rows, 128) * count(group.columns, tileColumns);
+  int64_t parts = 1;
+  while (2 * parts * tiles <= context.target.multiprocessors && 2 * parts * leastDepth <= depth)
+    parts *= 2;
+  return parts >= 4 ? parts : 1;
+}
+
+int chooseDepthParts(const Group &group, ScheduleContext &context) {
+  if (group.reduces(Axis::Depth) || group.reduces(Axis::Column))
+    return 1;
+  Sizes &sizes = context.program.sizes;
+  int64_t preferred = preferredDepthParts(group, context);
+  if (isLongSum(group, sizes) && (preferred > 1 || !sizes.atMost(group.rows, ThinRows)))
+    preferred = std::max(preferred, PartialSums);
+  return context.choices.number("split_depth", preferred, 1, 64);
+}
+
+} // namespace tcc

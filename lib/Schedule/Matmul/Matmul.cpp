@@ -1,0 +1,415 @@
+// Chooses a matmul's main loop by a table, and its tile by a small model of time.
+//
+// The loop and a thin loop's shape fix the order of the sum, so they look only at size
+// classes. The tile of the other loops does not, unless the results are folded, so it may look at
+// an extent that is a constant.
+
+#include "Preparation.h"
+#include "WgmmaCost.h"
+
+#include "tcc/Rewrites/Rewrites.h"
+#include "tcc/Rewrites/Split.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
+
+namespace tcc {
+
+using Loop = MatmulSchedule::Loop;
+
+namespace {
+
+/// A candidate tile, and the clocks that a multiprocessor needs for a slice of it.
+struct TileShape {
+  int rows, columns;
+  double clocks;
+};
+
+class MatmulScheduler {
+public:
+  MatmulScheduler(const Group &group, ScheduleContext &context)
+      : group(group), context(context), choices(context.choices), target(context.target),
+        sizes(context.program.sizes), reduces(group.reduces(Axis::Depth)),
+        folds(group.reduces(Axis::Column)), heldRun(folds ? findHeldRun(group, context) : 0) {}
+
+  MatmulSchedule run() {
+    tensorCores = fitsTensorCores(group, context);
+    s.vector = choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes);
+    s.problem = analyzeMatmul(group, context.program, s.vector);
+    products = static_cast<int>(s.problem.products.size());
+    operandBytes = byteSize(s.problem.operands[0].value->type);
+    for (const Product &product : s.problem.products)
+      sumBytes = std::max(sumBytes, byteSize(product.term->type));
+
+    s.loop = chooseLoop();
+    s.promotes =
+        isF8(s.problem.operands[0].value->type) && (s.loop == Loop::Wgmma || target.sm == 89);
+    switch (s.loop) {
+    case Loop::Untiled:
+      s.threads = 256;
+      break;
+    case Loop::Simt:
+      shapeSimt();
+      break;
+    case Loop::Mma:
+      shapeMma();
+      break;
+    case Loop::Wgmma:
+      shapeWgmma();
+      break;
+    case Loop::Thin:
+      shapeThin();
+      break;
+    case Loop::ThinMma:
+      shapeThinMma();
+      break;
+    }
+    if (s.loop >= Loop::Thin || s.loop == Loop::Simt) {
+      // Loads that are issued early hold registers, which the largest SIMT tile cannot spare.
+      const bool bypass = choices.flag("bypass", s.threadRows * s.threadColumns * products < 64);
+      for (MatmulOperand &operand : s.problem.operands)
+        operand.bypasses = bypass && (s.loop == Loop::Simt || operand.outer == Axis::Column);
+    }
+    // The tiles of one wave then form a rough square, which the L2 cache holds a slice of.
+    s.band = choices.powerOfTwo("band", 16, 1, 1024);
+    return std::move(s);
+  }
+
+private:
+  bool rightRunsAlongDepth() const {
+    return s.problem.operands[s.problem.products[0].right].alongDepth;
+  }
+
+  bool fitsWgmma() const {
+    const MatmulProblem &problem = s.problem;
+    if (!tensorCores || !hasWgmma(target))
+      return false;
+    // On f8, wgmma keeps only about 14 bits of a sum.
+    const bool isCoarse = isF8(problem.operands[0].value->type);
+    for (const Product &product : problem.products)
+      if (product.left != problem.products[0].left || (isCoarse && !product.term->approximate) ||
+          problem.operands[product.right].alongDepth != rightRunsAlongDepth())
+        return false;
+    return llvm::all_of(problem.operands, std::mem_fn(&MatmulOperand::suitsWgmma));
+  }
+
+  /// Whether thin blocks would have so little to do that the GPU could not start them fast enough.
+  bool isTooShallowForThin() const {
+    const int64_t deepest = !rightRunsAlongDepth()        ? 32
+                            : tensorCores                 ? 256
+                            : sizes.atMost(group.rows, 4) ? 64
+                                                          : 256;
+    return sizes.atMost(group.depth, deepest) && !sizes.atMost(group.columns, 16) &&
+           sizes.atMost(1 << 15, group.batch * group.columns);
+  }
+
+  Loop preferLoop() const {
+    const bool streams = tensorCores && rightRunsAlongDepth();
+    const Loop tiled = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
+    if (folds)
+      return tiled;
+    if (isLongSum(group, sizes))
+      return Loop::Thin;
+    if (!reduces && sizes.atMost(group.rows, ThinRows) && isTooShallowForThin())
+      return !streams ? tiled : sizes.atMost(group.rows, 8) ? Loop::ThinMma : Loop::Mma;
+    if (streams && !sizes.atMost(group.depth, 128) && !sizes.atMost(group.rows, 2) &&
+        sizes.atMost(group.rows, ThinRows))
+      return Loop::ThinMma;
+    return reduces || sizes.atMost(group.rows, mostStreamedRows(tensorCores)) ? Loop::Thin : tiled;
+  }
+
+  Loop chooseLoop() {
+    auto allowedIf = [](bool allowed, StringRef name) { return allowed ? name : ""; };
+    return choices.enumerator(
+        "loop", preferLoop(),
+        {allowedIf(!reduces && !folds && group.parts == 1, "untiled"),
+         allowedIf(!reduces && !heldRun, "simt"), allowedIf(tensorCores && !reduces, "mma"),
+         allowedIf(fitsWgmma() && !reduces, "wgmma"), allowedIf(!folds, "thin"),
+         allowedIf(tensorCores && !folds, "thin_mma")});
+  }
+
+  int64_t estimate(const Expr &extent, int64_t unknown) {
+    return extent.getConstant() && !folds
+               ? *extent.getConstant()
+               : classOf(extent, unknown == 1 ? 1 : 128, 8192, unknown, sizes);
+  }
+
+  /// The candidate whose waves over the GPU take the least time. Among equals, the first.
+  void chooseTile(ArrayRef<TileShape> candidates, int least, int mostRows, int mostColumns) {
+    const int64_t batch = estimate(group.batch, 1) * *group.parts.getConstant(),
+                  rows = estimate(group.rows, 4096), columns = estimate(group.columns, 4096);
+    auto time = [&](const TileShape &tile) {
+      const uint64_t tiles = batch * llvm::divideCeil(rows, tile.rows) *
+                             llvm::divideCeil(columns, tile.columns / products);
+      return double(llvm::divideCeil(tiles, target.multiprocessors)) * tile.clocks;
+    };
+    const TileShape *best = nullptr;
+    for (const TileShape &tile : candidates)
+      if (tile.columns / products >= least && tile.columns / products <= mostColumns &&
+          (!best || time(tile) < time(*best)))
+        best = &tile;
+    s.tileRows = choices.powerOfTwo("tile_rows", best->rows, least, mostRows);
+    s.tileColumns = choices.powerOfTwo("tile_columns", best->columns / products,
+                                       std::max(least, heldRun), mostColumns);
+  }
+
+  /// The elements in a slice of every operand, for each step of the depth.
+  int sumOfTileExtents() const {
+    int sum = 0;
+    for (const MatmulOperand &operand : s.problem.operands)
+      sum += operand.outer == Axis::Row ? s.tileRows : s.tileColumns;
+    return sum;
+  }
+
+  void shapeSimt() {
+    // A smaller tile reads more shared memory for each multiplication.
+    const TileShape tiles[] = {{128, 128, 1024}, {128, 64, 600}, {64, 64, 340}, {32, 32, 130}};
+    chooseTile(ArrayRef<TileShape>(tiles).drop_front(sumBytes == 8), 16, 256, 256);
+    // 256 threads where that leaves each at least 4 by 4 results, and never more than 1024.
+    const int results = s.tileRows * s.tileColumns;
+    const int each = std::clamp(results / 256, 16 / products, 64);
+    s.threadRows =
+        choices.powerOfTwo("thread_rows", each * products >= 32 ? 8 : 4,
+                           std::max(results / 1024 / 16, 1), std::min(s.tileRows / 4, 16));
+    const int rest = results / s.threadRows;
+    s.threadColumns =
+        choices.powerOfTwo("thread_columns", each / s.threadRows, std::max(rest / 1024, 1),
+                           std::min({rest / WarpSize, s.tileColumns, 16}));
+    s.threads = rest / s.threadColumns;
+    if (folds && (s.tileRows < 4 * s.threadRows || s.tileColumns < 8 * s.threadColumns))
+      choices.refuse("thread_columns", "a fold of the results needs warps of 4 by 8 threads");
+    s.span = 8 * s.threadColumns;
+    // Every thread must have an element of each slice to load.
+    const int leastDepth = std::max(s.threads / std::min(s.tileRows, s.tileColumns), 2);
+    // The few threads of a small tile need more in flight to stream a long depth.
+    const bool streams =
+        group.parts != 1 && sizes.atMost(group.rows, 64) && sizes.atMost(group.columns, 64);
+    s.tileDepth = choices.powerOfTwo("tile_depth", (streams ? 128 : 64) / sumBytes, leastDepth, 64);
+    s.stages = choices.number("stages", 2, 1, 2);
+    s.pad = choices.flag("pad", true);
+    // A second block hides the barriers, if the accumulators and the loads leave room for it.
+    const int registers = s.threadRows * s.threadColumns * products * sumBytes / 4;
+    const bool lean = llvm::all_of(s.problem.operands, [](const MatmulOperand &operand) {
+      return operand.aligned && operand.getSource();
+    });
+    allowRegisters(registers <= (lean ? 64 : 32) ? 128 : 256);
+  }
+
+  void shapeMma() {
+    const TileShape tiles[] = {{128, 128, 1024}, {128, 64, 640}, {64, 128, 640}, {64, 64, 420}};
+    chooseTile(tiles, 64, 256, 256 / products);
+    s.tileDepth = SliceBytes / operandBytes;
+    // A warp that holds a whole run has room for fewer rows.
+    const int mostRows = std::min(4096 / products / std::max(heldRun, 1), 64);
+    s.warpRows = choices.powerOfTwo("warp_rows", s.tileRows / 2,
+                                    std::min(std::max(s.tileRows / 4, 16), mostRows), mostRows);
+    // Operands that pass through registers need more warps, and leave each fewer accumulators.
+    const bool copies = llvm::all_of(s.problem.operands, [](const MatmulOperand &operand) {
+      return operand.isPlain() && operand.aligned && operand.vector > 1;
+    });
+    s.span = s.warpColumns =
+        heldRun ? heldRun
+                : choices.powerOfTwo("warp_columns", s.tileColumns / (copies ? 2 : 4),
+                                     std::max(s.tileColumns / 4, 16), 64 / products);
+    s.threads = s.tileRows / s.warpRows * (s.tileColumns / s.warpColumns) * WarpSize;
+    const int room = target.sharedPerBlock / (sumOfTileExtents() * SliceBytes);
+    s.stages = choices.number("stages", copies ? 3 : 2, 2, std::min(room, 8));
+    s.minBlocks = 1;
+  }
+
+  void shapeWgmma() {
+    const int handOverBytes = byteSize(s.problem.handOverType);
+    s.tileDepth = SliceBytes / operandBytes;
+    // Two warps can move a tile. They also leave registers for the widest instruction.
+    const bool moves =
+        !folds && s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
+    auto pitchOf = [&](unsigned operand) {
+      const Shape &strides = s.problem.operands[operand].strided->strides;
+      return folds ? 0 : strides.end()[-2].getConstant().value_or(0) * operandBytes;
+    };
+    const WgmmaShape best = chooseWgmmaShape(
+        {.batch = estimate(group.batch, 1),
+         .rows = estimate(group.rows, 4096),
+         .columns = estimate(group.columns, 4096) * products,
+         .slices = int64_t(llvm::divideCeil(estimate(group.depth, 4096), s.tileDepth)),
+         .parts = *group.parts.getConstant(),
+         .leftPitch = pitchOf(s.problem.products[0].left),
+         .rightPitch = pitchOf(s.problem.products[0].right),
+         .handOverBytes = handOverBytes,
+         .fewestColumns = std::max(64, heldRun) * products,
+         .allowsThreePanels = moves && products == 1},
+        target);
+    s.tileRows = choices.powerOfTwo("tile_rows", best.rows, 64, 128);
+    s.tileColumns =
+        choices.multipleOf(std::max(64, heldRun), "tile_columns", best.columns / products,
+                           std::max(512 / handOverBytes / products, 64));
+    s.cluster = choices.powerOfTwo("cluster", best.clusterRows * best.clusterColumns, 1,
+                                   std::min(target.maxCluster, 8));
+    s.clusterColumns = choices.powerOfTwo("cluster_columns", best.clusterColumns, 1, s.cluster);
+    const int finished = s.tileRows * (s.tileColumns * products + 8) * handOverBytes;
+    const int room = (target.sharedPerBlock - finished - 256) / (sumOfTileExtents() * SliceBytes);
+    s.stages = choices.number("stages", 8, 2, std::min(room, 16));
+    s.span = heldRun ? heldRun : s.tileColumns;
+    // They can also fold one, in the time that a deep product takes.
+    const bool isLight = moves || (folds && sizes.atMost(2048, group.depth));
+    // With more warps, three panels would be multiplied in two halves.
+    s.storeWarps =
+        choices.powerOfTwo("store_warps", isLight && s.tileColumns * products > 128 ? 2 : 8, 2,
+                           s.tileColumns == 192 ? 4 : 8);
+    // Eight warps have registers to spare only beside a narrow tile, and if they load little.
+    const bool roomy = s.tileColumns * products <= 128 && !s.promotes &&
+                       loadsAlong(group.getStoredValues(), setOf(Axis::Row)).size() <= 1;
+    s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : roomy ? 4 : 2, 1, 16);
+    // One more warp loads, and warpgroups are whole.
+    s.threads = static_cast<int>(llvm::alignTo(s.tileRows / 16 + s.storeWarps + 1, 4)) * WarpSize;
+    s.mostBlocks =
+        choices.number("blocks", countResidentBlocks(s.cluster, target), s.cluster, INT32_MAX);
+    s.minBlocks = 1;
+  }
+
+  int widestVector() const {
+    int widest = 1;
+    for (const MatmulOperand &operand : s.problem.operands)
+      if (operand.alongDepth)
+        widest = std::max(widest, operand.vector);
+    return widest;
+  }
+
+  /// Left to itself, the assembler saves registers by waiting for each load before the next.
+  void allowRegisters(int count) {
+    s.minBlocks = choices.number(
+        "min_blocks", target.registersPerMultiprocessor / count / s.threads, 1,
+        std::min(target.threadsPerMultiprocessor / s.threads, target.blocksPerMultiprocessor));
+  }
+
+  void shapeThin() {
+    const int64_t depth = classOf(floorDiv(group.depth, group.parts), 256, 16384, 4096, sizes);
+    const int64_t columns = classOf(group.columns, 1, 64, 64, sizes);
+    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 1, 8, 8, sizes), 1, 8);
+    const MatmulOperand &right = s.problem.operands[s.problem.products[0].right];
+    // So many accumulators leave room for the loads in flight.
+    const int mostColumns = std::max(128 / sumBytes / products / s.tileRows, 1);
+    int across = 1, run = std::min(widestVector(), 4);
+    if (right.alongDepth) {
+      s.threadColumns = std::min<int64_t>({4 / products, mostColumns, columns});
+      run = widestVector();
+    } else {
+      // Threads side by side cover a 128-byte line.
+      s.threadColumns = std::min(right.vector, mostColumns);
+      const int line = std::min<int64_t>(SliceBytes / byteSize(right.value->type), columns);
+      across =
+          std::clamp(line / s.threadColumns, 1, isLongSum(group, sizes) ? WarpSize / 2 : WarpSize);
+    }
+    s.tileColumns = across * s.threadColumns;
+    s.unroll = choices.powerOfTwo("unroll", s.tileRows > 2 ? 1 : std::max(4 / run, 2), 1, 16);
+    // Where there is more to do than load, a thread takes two slices or more.
+    const int slices = across == 1 && !reduces ? 1 : 2;
+    const int64_t wanted = depth * across / (slices * run * s.unroll);
+    const int most = across == WarpSize && s.tileRows <= 2 ? 1024 : across > 1 ? 512 : 256;
+    s.threads = choices.powerOfTwo("threads", std::min<int64_t>(wanted, most), WarpSize, 1024);
+    s.tileDepth = s.threads / across * run * s.unroll;
+    allowRegisters(s.tileRows * s.threadColumns * products <= 4 ? 64 : 128);
+  }
+
+  void shapeThinMma() {
+    const int64_t depth = classOf(floorDiv(group.depth, group.parts), 256, 4096, 4096, sizes);
+    s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 8, 32, 32, sizes), 8, 32);
+    s.tileColumns = choices.powerOfTwo("tile_columns", s.tileRows > 16 ? 32 : 16, 16, 64);
+    const int run = std::max(widestVector(), VectorBytes / operandBytes);
+    const int vectors =
+        (s.tileRows + s.tileColumns * products) / 8 * run * operandBytes / VectorBytes;
+    s.unroll = choices.powerOfTwo("unroll", floorPowerOfTwo(10 / vectors), 1, 8);
+    // Small blocks spread more evenly, if there are enough of them.
+    const int most = sizes.atMost(group.columns, 8192) ? 256 : 128;
+    s.threads = choices.powerOfTwo("threads", std::min<int64_t>(depth * 8 / run / s.unroll, most),
+                                   WarpSize, 512);
+    s.tileDepth = s.threads / 8 * run * s.unroll;
+    allowRegisters(vectors * s.unroll <= 12 ? 80 : 128);
+  }
+
+  const Group &group;
+  ScheduleContext &context;
+  Choices &choices;
+  const Target &target;
+  Sizes &sizes;
+  /// Whether the left operands need folds, and whether the results are folded.
+  const bool reduces, folds;
+  const int heldRun;
+  bool tensorCores = false;
+  int products = 0, operandBytes = 0, sumBytes = 0;
+  MatmulSchedule s;
+};
+
+bool libraryIsFaster(const Group &group, ScheduleContext &context) {
+  auto isLarge = [&](const Expr &extent) { return context.program.sizes.atMost(1024, extent); };
+  return context.target.sm == 90 && !context.choices.isOverridden("loop") &&
+         group.getContractions().front()->type == DType::F64 && isLarge(group.rows) &&
+         isLarge(group.columns) && isLarge(group.depth);
+}
+
+std::string describe(const MatmulSchedule &s) {
+  const std::string tile =
+      llvm::formatv("{0}x{1} tiles, {2} deep at a time", s.tileRows, s.tileColumns, s.tileDepth);
+  switch (s.loop) {
+  case Loop::Untiled:
+    return "A thread for each result, with nothing shared";
+  case Loop::Simt:
+    return llvm::formatv("{0}, through {1} shared memory; {2}x{3} results a thread", tile,
+                         s.stages > 1 ? "double-buffered" : "one buffer of", s.threadRows,
+                         s.threadColumns);
+  case Loop::Mma:
+    return llvm::formatv("{0}, on mma.sync through {1} stages; {2}x{3} results a warp", tile,
+                         s.stages, s.warpRows, s.warpColumns);
+  case Loop::Wgmma:
+    return llvm::formatv("{0}, on wgmma through {1} stages that TMA fills{2}; persistent, with {3} "
+                         "more warps for the epilogue",
+                         tile, s.stages,
+                         s.cluster > 1 ? " for clusters of " + std::to_string(s.cluster) : "",
+                         s.storeWarps);
+  case Loop::Thin:
+  case Loop::ThinMma:
+    return llvm::formatv("{0}, streamed through registers{1}; the threads share out the depth",
+                         tile, s.loop == Loop::ThinMma ? " into mma.sync" : "");
+  }
+  llvm_unreachable("unknown main loop");
+}
+
+} // namespace
+
+void scheduleMatmul(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled) {
+  const Group asWritten = std::exchange(group, orientMatmul(group, context.program));
+  const bool asked = context.matmul == MatmulProvider::Cublas;
+  if (asked || (context.matmul == MatmulProvider::Auto && libraryIsFaster(group, context)))
+    if (std::optional<LibraryMatmul> call = asLibraryMatmul(group, context.program, context.tf32)) {
+      MatmulSchedule schedule;
+      schedule.library = std::move(call);
+      scheduled.push_back(
+          {std::move(group), std::move(schedule), "matmul",
+           asked ? "Nothing is fused into it, so cuBLAS runs it, as asked."
+                 : "cuBLAS runs it, since it has tensor cores for f64 and tcc does not."});
+      return;
+    }
+
+  if (std::optional<Group> sums = restateAsSums(asWritten, context))
+    return scheduleGroup(std::move(*sums), context, scheduled);
+  for (Group &copy : prepareOperands(group, context))
+    scheduleGroup(std::move(copy), context, scheduled);
+  FusedProgram &program = context.program;
+  SmallVector<Group, 2> combining;
+  if (const int parts = chooseDepthParts(group, context); parts > 1)
+    combining = {
+        writeOutSums(splitAxis(group, Axis::Depth, parts, program)[0], parts, *program.terms)};
+  MatmulSchedule schedule = MatmulScheduler(group, context).run();
+  if (group.reduces(Axis::Column) && !findHeldRun(group, context))
+    combining = splitAxis(group, Axis::Column, ceilDiv(group.columns, schedule.span), program);
+  std::string summary = describe(schedule) + ".";
+  const bool sharesMultiprocessors =
+      schedule.loop == Loop::Simt || schedule.loop == Loop::Mma || schedule.loop == Loop::ThinMma;
+  scheduled.push_back({std::move(group), std::move(schedule), "matmul", std::move(summary),
+                       context.choices.takeFields()});
+  scheduled.back().dependentLaunch = !sharesMultiprocessors;
+  for (Group &combine : combining)
+    scheduleGroup(std::move(combine), context, scheduled);
+}
+
+} // namespace tcc

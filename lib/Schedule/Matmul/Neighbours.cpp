@@ -1,0 +1,141 @@
+// Which reductions a matmul takes in: a norm before a thin one, whose blocks each repeat it for
+// less than a launch costs; and any fold of a large one's results, which then need not be stored.
+
+#include "Preparation.h"
+
+#include "tcc/Group/Lanes.h"
+#include "tcc/Rewrites/Rewrites.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Support/MathExtras.h"
+
+namespace tcc {
+
+int findHeldRun(const Group &group, ScheduleContext &context) {
+  // Four threads take a run, in vectors of 8, and a row of wgmma's finished tile has 512 bytes.
+  constexpr int64_t Shortest = 32, MostBytes = 512;
+  Sizes &sizes = context.program.sizes;
+  const Expr run = group.getReductions().front()->expr;
+  const MatmulProblem problem = analyzeMatmul(group, context.program, 1);
+  const int64_t longest =
+      MostBytes / byteSize(problem.handOverType) / int64_t(problem.products.size());
+  if (!fitsTensorCores(group, context) || !sizes.atMost(run, longest))
+    return 0;
+  const int64_t span = classOf(run, Shortest, longest, 0, sizes);
+  return run == group.columns || run == span ? int(span) : 0;
+}
+
+namespace {
+
+class Absorber {
+public:
+  explicit Absorber(ScheduleContext &context)
+      : context(context), program(context.program), sizes(program.sizes),
+        users(program.buffers.size()) {
+    // Groups are tried in order, so one that moves brings no new reader to those still to be tried.
+    for (Group &group : program.groups)
+      for (const Access &access : accessesAlong(group, 0))
+        users[access.buffer].insert(&group);
+  }
+
+  /// Moves `rows` into all the users of what it stores, if it can.
+  bool intoPrologues(Group &rows) {
+    // The repeated work grows with the rows, and hides behind the loads of the right operand.
+    constexpr int64_t MostRows = 16;
+    const unsigned buffer = rows.stores.front().buffer;
+    if (rows.stores.size() != 1 || program.buffers[buffer].role != Buffer::Workspace)
+      return false;
+    std::vector<std::pair<Group *, Group>> changes;
+    for (Group *user : llvm::drop_begin(users[buffer])) {
+      std::optional<Group> merged;
+      if (user->getKind() == Group::Matmul)
+        merged = absorbPrologue(orientMatmul(*user, program), rows, *program.terms);
+      if (!merged || !sizes.atMost(rows.rows, MostRows))
+        return false;
+      changes.emplace_back(user, std::move(*merged));
+    }
+    for (auto &[group, merged] : changes)
+      *group = std::move(merged);
+    return !changes.empty();
+  }
+
+  /// Makes `rows` the epilogue of a matmul whose results it loads, if it can. The matmul moves to
+  /// it.
+  void intoEpilogue(Group &rows) {
+    for (const Access &access : accessesAlong(rows, RowsAndColumns)) {
+      Group &matmul = *users[access.buffer].front();
+      if (&matmul == &rows || program.buffers[access.buffer].role < Buffer::Result ||
+          matmul.getKind() != Group::Matmul || matmul.reduces(Axis::Depth) ||
+          matmul.reduces(Axis::Column) || !canWait(matmul, rows))
+        continue;
+      std::optional<Group> merged = absorbEpilogue(matmul, rows, *program.terms);
+      if (!merged)
+        continue;
+      llvm::erase_if(merged->stores, [&](const Store &store) {
+        return program.buffers[store.buffer].role == Buffer::Workspace &&
+               users[store.buffer].back() == &rows && users[store.buffer].front() == &matmul;
+      });
+      if (!paysToFold(*merged))
+        continue;
+      rows = std::move(*merged);
+      return matmul.stores.clear();
+    }
+  }
+
+private:
+  bool canWait(const Group &matmul, const Group &until) const {
+    return llvm::all_of(matmul.stores, [&](const Store &store) {
+      return llvm::all_of(users[store.buffer],
+                          [&](Group *user) { return user == &matmul || user >= &until; });
+    });
+  }
+
+  bool paysToFold(const Group &group) {
+    // A smaller product stays in the L2 cache, and may need its depth split to fill the GPU.
+    constexpr int64_t FewestResults = 1 << 22;
+    constexpr size_t MostTerms = 200;
+    auto runsAcross = [](const Store &s) {
+      return s.columns != 1 && !runsAlong(s.offset, Axis::Column);
+    };
+    if (!group.reduces(Axis::Column) || group.getTerms().size() > MostTerms ||
+        llvm::any_of(group.stores, runsAcross) || isLongSum(group, sizes))
+      return false;
+    Choices &choices = context.choices;
+    const bool pays = sizes.atMost(FewestResults, group.batch * group.rows * group.columns) &&
+                      !sizes.atMost(group.rows, ThinRows) &&
+                      !sizes.atMost(group.columns, ThinRows) && !choices.isOverridden("loop") &&
+                      context.matmul != MatmulProvider::Cublas &&
+                      group.getContractions().front()->type != DType::F64;
+    const bool streams =
+        group.needsOneSweep() && group.getReductions().front()->expr == group.columns;
+    return choices.flag("fold_results", pays) && (streams || findHeldRun(group, context));
+  }
+
+  ScheduleContext &context;
+  FusedProgram &program;
+  Sizes &sizes;
+  /// Of each buffer, in the order in which they run.
+  std::vector<llvm::SmallSetVector<Group *, 2>> users;
+};
+
+} // namespace
+
+void absorbReductions(ScheduleContext &context) {
+  FusedProgram &program = context.program;
+  // Reading an input later than planned would be wrong if a result overwrites it.
+  if (!context.choices.flag("fuse", true) ||
+      llvm::any_of(program.buffers, [](const Buffer &buffer) { return buffer.aliasOf; }))
+    return;
+  Absorber absorber(context);
+  for (Group &rows : program.groups) {
+    if (rows.getKind() != Group::Reduction || rows.parts != 1)
+      continue;
+    if (absorber.intoPrologues(rows))
+      rows.stores.clear();
+    else
+      absorber.intoEpilogue(rows);
+  }
+  llvm::erase_if(program.groups, [](const Group &group) { return group.stores.empty(); });
+}
+
+} // namespace tcc

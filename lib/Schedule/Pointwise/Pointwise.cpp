@@ -1,0 +1,86 @@
+// Schedules elementwise work: one flat run of 16-byte vectors, with several loads in flight.
+
+#include "../Families.h"
+#include "../Vectors.h"
+#include "tcc/Group/Rewriter.h"
+
+#include "tcc/Group/Digits.h"
+
+namespace tcc {
+
+/// Unless the last axis is a whole number of vectors, a flat vector may straddle two rows, and a
+/// broadcast or sliced operand would have to be read element by element. Rows avoid that.
+static void exposeOddRows(Group &group, int vector, FusedProgram &program) {
+  // Shorter rows would be mostly partial vectors.
+  constexpr int64_t FewestVectors = 32;
+  for (const Access &access : accessesAlong(group, setOf(Axis::Column))) {
+    for (const Digit &digit : findDigits(access.offset)) {
+      Expr length = digit.stride == 1 ? digit.extent : digit.stride;
+      if (axesIn(digit.variable) == 0 || length == group.columns ||
+          program.sizes.divides(vector, length) ||
+          program.sizes.atMost(length, FewestVectors * vector))
+        continue;
+      Expr rows = *exactDiv(group.columns, length);
+      Expr position = axisVariable(Axis::Row, rows) * length + axisVariable(Axis::Column, length);
+      return restate(group, 1, rows, length, position, *program.terms);
+    }
+  }
+}
+
+/// Whether a tensor is read at so many places that most of those loads hit a cache.
+static bool isStencil(ArrayRef<Access> accesses) {
+  llvm::SmallDenseMap<unsigned, int> loads;
+  return llvm::any_of(withoutBroadcasts(accesses), [&](const Access &access) {
+    return access.load && runsAlong(access.offset, Axis::Column) && ++loads[access.buffer] > 2;
+  });
+}
+
+/// Where a load's elements lie apart, a wider vector touches more lines for a warp, and may span
+/// more than a thread can load in one piece.
+static bool prefersHalfVector(ArrayRef<Access> accesses, int widest, FusedProgram &program) {
+  SmallVector<TermRef> strided;
+  for (const Access &access : withoutBroadcasts(accesses))
+    if (access.load && !runsAlong(access.offset, Axis::Column))
+      strided.push_back(access.load);
+  auto areNear = [&](int width) {
+    const LaneAnalysis analysis({Axis::Column, width}, program);
+    return llvm::all_of(strided,
+                        [&](TermRef load) { return analysis.neighbourhoodOf(load).has_value(); });
+  };
+  return widest > 1 && (strided.size() > 4 || (!areNear(widest) && areNear(widest / 2)));
+}
+
+ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
+  FusedProgram &program = context.program;
+  Choices &choices = context.choices;
+  SmallVector<Access> accesses = accessesAlong(group, setOf(Axis::Column));
+
+  // Unrolling a long body costs compile time, and its arithmetic hides the latency anyway.
+  constexpr size_t LongBody = 128;
+  bool isLong = group.getTerms().size() > LongBody;
+  int widest = widestVector(accesses, Axis::Column, program);
+  if (prefersHalfVector(accesses, widest, program))
+    widest /= 2;
+  PointwiseSchedule schedule{};
+  schedule.vector = choices.powerOfTwo("vector", isLong ? std::min(widest, 2) : widest, 1, 16);
+  exposeOddRows(group, schedule.vector, program);
+  accesses = accessesAlong(group, setOf(Axis::Column));
+  if (group.rows != 1 && program.sizes.knows(group.columns))
+    if (std::optional<Expr> anchor = findAnchor(accesses, group.columns, program);
+        anchor && choices.flag("peel", true))
+      schedule.peelTo = anchor;
+  schedule.threads = choices.powerOfTwo("threads", 256, WarpSize, 1024);
+
+  // 32 bytes in flight per thread cover the latency of memory, once there is work for every thread.
+  constexpr int RegistersInFlight = 8;
+  int64_t oneWave = int64_t(context.target.multiprocessors) *
+                    context.target.threadsPerMultiprocessor * schedule.vector;
+  bool isSmall = program.sizes.atMost(group.rows * group.columns, oneWave);
+  int registers = registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
+  int unroll = isStencil(accesses) && registers <= 32 ? 2 : RegistersInFlight / registers;
+  schedule.unroll = choices.number("unroll", isSmall || isLong ? 1 : unroll, 1, 16);
+  return {std::move(group), schedule, "pointwise",
+          "Each thread takes " + describeVectors(schedule.unroll, schedule.vector) + "."};
+}
+
+} // namespace tcc
