@@ -1,6 +1,6 @@
-// From each operand of each contraction, looks back through elementwise work for a maximum, and
-// behind that for another contraction. Indices are carried along, so it does not matter how views,
-// transposes and einsums have arranged the axes.
+// From each operand of each contraction, looks back through elementwise work for another
+// contraction, and for a softmax on the way. Indices are carried along, so it does not matter how
+// views, transposes and einsums have arranged the axes.
 
 #include "Chains.h"
 
@@ -52,39 +52,41 @@ public:
         region(findRegion(graph, weights)), chain{.result = result, .weightSide = side} {}
 
   std::optional<Chain> run() {
-    const std::optional<NodeId> max = findLast(region, [&](const Node &node) {
+    const SmallVector<NodeId> maxima = findAll(region, [&](const Node &node) {
       return node.kind == Node::Reduce && node.reducer == Reducer::Max &&
              hasAllScores(graph[node.operands[0]]);
     });
     auto isExp = [&](const Node &node) {
       return node.kind == Node::Elementwise && node.op == Op::Exp && hasAllScores(node);
     };
-    if (!max || !findLast(region, isExp))
-      return std::nullopt;
-    chain.scores = graph[*max].operands[0];
-    const std::optional<NodeId> product =
-        findLast(findRegion(graph, chain.scores), [&](const Node &node) {
+    const bool isSoftmax = !maxima.empty() && !findAll(region, isExp).empty();
+    chain.scores = isSoftmax ? graph[maxima.back()].operands[0] : weights;
+    const SmallVector<NodeId> products =
+        findAll(findRegion(graph, chain.scores), [&](const Node &node) {
           return node.kind == Node::Contract && hasAllScores(node);
         });
-    if (!product)
+    // Two products with no softmax do better in one matmul's epilogue.
+    if (products.empty() || (!isSoftmax && products.size() > 1))
       return std::nullopt;
-    chain.product = *product;
-    chain.statistics = {*max};
+    chain.product = products.back();
     measure();
     findMembers();
-    placeStatistics(graph[*max]);
+    if (isSoftmax)
+      placeStatistics(maxima.back());
+    if (chain.members.count(chain.product) == 0)
+      chain.refuse("its weights are not made of its scores one by one");
+    else
+      chain.querySide = chain.members[chain.product].back().uses(key()) ? 0 : 1;
     return std::move(chain);
   }
 
 private:
   bool hasAllScores(const Node &node) const { return elementCount(node.shape) == count; }
 
-  std::optional<NodeId> findLast(const std::set<NodeId> &among,
-                                 function_ref<bool(const Node &)> matches) const {
-    for (NodeId id : llvm::reverse(among))
-      if (matches(graph[id]))
-        return id;
-    return std::nullopt;
+  SmallVector<NodeId> findAll(const std::set<NodeId> &among,
+                              function_ref<bool(const Node &)> matches) const {
+    return llvm::to_vector(
+        llvm::make_filter_range(among, [&](NodeId id) { return matches(graph[id]); }));
   }
 
   void measure() {
@@ -123,8 +125,10 @@ private:
     }
   }
 
-  void placeStatistics(const Node &max) {
-    if (chain.members.count(chain.scores) == 0 || chain.members.count(chain.product) == 0)
+  void placeStatistics(NodeId id) {
+    const Node &max = graph[id];
+    chain.statistics = {id};
+    if (chain.members.count(chain.scores) == 0)
       return chain.refuse("the maximum is not that of the scores");
     const Index &index = chain.members[chain.scores];
     const Shape folded = selectAxes(graph[chain.scores].shape, max, /*reduced=*/true);
@@ -139,8 +143,7 @@ private:
         {axisVariable(Axis::Batch, rows[0]), axisVariable(Axis::Row, rows[1])}, axesOf(rows));
     Sizes unknown;
     if (!place(rowOf, rows, 0, elementCount(rows), 1, unknown))
-      return chain.refuse("a view repeats or leaves out rows of the weights");
-    chain.querySide = chain.members[chain.product].back().uses(key()) ? 0 : 1;
+      chain.refuse("a view repeats or leaves out rows of the weights");
   }
 
   const Graph &graph;
@@ -160,29 +163,30 @@ std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &ta
       sumsOf[node.operands[0]].push_back(id);
 
   std::vector<Chain> chains;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id)
+    for (unsigned side = 0; side < 2 && graph[id].kind == Node::Contract; ++side)
+      if (std::optional<Chain> chain = ChainFinder(graph, id, side).run())
+        chains.push_back(std::move(*chain));
+  // A softmax gains the most, and so has the first claim to a contraction.
+  std::ranges::stable_partition(chains, &Chain::isSoftmax);
+
   llvm::DenseSet<NodeId> taken;
-  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
-    if (graph[id].kind != Node::Contract)
-      continue;
-    std::optional<Chain> chain = ChainFinder(graph, id, 0).run();
-    if (!chain && !(chain = ChainFinder(graph, id, 1).run()))
-      continue;
-    for (NodeId sum : sumsOf.lookup(chain->scores))
-      if (graph[sum].axes == graph[chain->statistics[0]].axes)
-        chain->statistics.push_back(sum);
-    const SmallVector<NodeId> nodes = chain->getNodes();
+  for (Chain &chain : chains) {
+    for (NodeId sum : sumsOf.lookup(chain.scores))
+      if (chain.isSoftmax() && graph[sum].axes == graph[chain.statistics[0]].axes)
+        chain.statistics.push_back(sum);
+    const SmallVector<NodeId> nodes = chain.getNodes();
     if (llvm::any_of(nodes, [&](NodeId node) { return taken.contains(node); }))
-      chain->refuse("it overlaps another attention");
-    if (graph[chain->scores].type != DType::F32)
-      chain->refuse(Twine("its scores are ") + nameOf(graph[chain->scores].type));
-    if (chain->refusal.empty())
-      chain->refusal =
-          findAttentionObstacle(chain->group, graph[graph[chain->product].operands[0]].type,
-                                graph[graph[id].operands[0]].type, sizes, target);
-    if (chain->refusal.empty())
+      chain.refuse("it overlaps another attention");
+    if (chain.isSoftmax() && graph[chain.scores].type != DType::F32)
+      chain.refuse(Twine("its scores are ") + nameOf(graph[chain.scores].type));
+    if (chain.refusal.empty())
+      chain.refusal = findObstacle(chain, graph, sizes, target);
+    if (chain.refusal.empty())
       taken.insert(nodes.begin(), nodes.end());
-    chains.push_back(std::move(*chain));
   }
+  // Most pairs of matmuls are no chain, and nobody wonders why.
+  std::erase_if(chains, [](const Chain &c) { return !c.isSoftmax() && !c.refusal.empty(); });
   return chains;
 }
 

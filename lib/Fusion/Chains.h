@@ -1,5 +1,5 @@
-// Finds attention in a graph: a contraction, elementwise work and a softmax on its result, and a
-// second contraction along the softmax's axis.
+// Finds the chains of a graph: a contraction, elementwise work and perhaps a softmax on its result,
+// and a second contraction of that. Their parts have the names that they have in attention.
 
 #pragma once
 
@@ -9,7 +9,7 @@
 namespace tcc {
 
 struct Chain {
-  /// The contraction that makes the scores, the operand of the softmax, and the last contraction.
+  /// The first contraction; the operand of the softmax, or else the weights; the last contraction.
   NodeId product, scores, result;
   /// Which operand of `product` holds the queries, and which of `result` the weights.
   unsigned querySide = 0, weightSide = 0;
@@ -25,6 +25,7 @@ struct Chain {
   /// Why it is not one kernel; empty if it is.
   std::string refusal;
 
+  bool isSoftmax() const { return !statistics.empty(); }
   SmallVector<NodeId> getNodes() const;
   /// The index into operand `side` of `result` with the current batch, `outer` and `key`.
   Index indexOperand(const Graph &graph, unsigned side, const Expr &outer, const Expr &key) const;
@@ -35,8 +36,7 @@ struct Chain {
   }
 };
 
-/// All that look like attention, those that are refused already among them. The others share no
-/// node.
+/// Softmaxes that are refused already are among them. The others share no node.
 std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &target);
 
 } // namespace tcc

@@ -1,4 +1,4 @@
-// The terms of a chain. It takes one pass over the keys, because what the softmax finds only at the
+// The terms of a chain. It takes one sweep over the keys, because what a softmax finds only at the
 // end has moved behind the contraction (Weights.h), and sums of `exp(score - max)` can be rescaled
 // as the maximum grows.
 
@@ -47,17 +47,18 @@ TermRef Inliner::attend(Chain &chain) {
   const TermRef values =
       pull(node.operands[side], chain.indexOperand(graph, side, group.getVariable(Axis::Column),
                                                    group.getVariable(Axis::Key)));
-  const NodeId weights = node.operands[chain.weightSide];
+  const NodeId left = node.operands[chain.weightSide];
+  const TermRef weights = pull(left, chain.members[left]);
+  Term sum{.kind = Term::Fold, .operands = {weights, values}, .expr = group.keys, .axis = Axis::Key};
+  if (!chain.isSoftmax())
+    return like(chain.result, std::move(sum));
+
   const TermRef max = foldInChain(chain.statistics[0], chain);
-  const WeightFactors factors = factorWeights(pull(weights, chain.members[weights]), max, terms);
+  const WeightFactors factors = factorWeights(weights, max, terms);
   if (factors.refusal)
     chain.refuse(factors.refusal);
-
-  Term sum{.kind = Term::Fold,
-           .operands = {max->operands[0], values},
-           .expr = group.keys,
-           .reducer = Reducer::SumExp,
-           .axis = Axis::Key};
+  sum.reducer = Reducer::SumExp;
+  sum.operands[0] = max->operands[0];
   if (factors.perKey)
     sum.operands.push_back(factors.perKey);
   // As written, an infinite maximum is subtracted from itself. Less anything else, a row of nothing

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "Chains.h"
+
 #include "tcc/Fusion/Fuse.h"
 
 namespace tcc {
@@ -39,9 +41,8 @@ std::optional<Expr> choosePartsAcrossRows(const Expr &rows, const Expr &columns,
 bool fusesPrologue(const Graph &graph, const Node &contract, unsigned operand, unsigned arithmetic,
                    Sizes &sizes);
 
-/// Why no attention kernel can take `group`, whose two products have operands of these types;
-/// empty if one can.
-std::string findAttentionObstacle(const Group &group, DType queries, DType values, Sizes &sizes,
-                                  const Target &target);
+/// Why the chain should not be one kernel; empty if it should.
+std::string findObstacle(const Chain &chain, const Graph &graph, Sizes &sizes,
+                         const Target &target);
 
 } // namespace tcc

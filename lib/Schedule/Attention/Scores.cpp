@@ -57,7 +57,7 @@ public:
 
   /// `root` where all `clauses` hold. Where one fails, it is `hidden`. A clause is any test that
   /// alone makes it so, wherever that stands: under a sum, a factor or a sigmoid.
-  TermRef unmask(TermRef root) {
+  TermRef unmask(TermRef root, function_ref<bool(const Clause &)> isWanted) {
     constexpr size_t MostTests = 32;
     llvm::SmallPtrSet<TermRef, 8> tried;
     while (tried.size() < MostTests) {
@@ -69,7 +69,7 @@ public:
       if (test == all.end())
         break;
       for (bool truth : {false, true})
-        if (const TermRef rest = assume(root, *test, truth); is(rest, hidden)) {
+        if (is(assume(root, *test, truth), hidden) && isWanted({*test, truth})) {
           clauses.push_back({*test, truth});
           root = assume(root, *test, !truth);
           break;
@@ -204,8 +204,12 @@ ScoreFunction analyzeScores(const Group &group, int tileRows, FusedProgram &prog
   ScoreFunction function{isSoftmax ? -INFINITY : 0};
   ScoreParts parts(terms, function.hidden);
   const bool mayRound = group.getContractions().front()->mayRoundTo == DType::BF16;
-  function.value = parts.cheapen(
-      parts.unmask(terms.cast(beforeRounding(sum->operands[0]), DType::F32)), mayRound);
+  const TermRef scores = terms.cast(beforeRounding(sum->operands[0]), DType::F32);
+  // With no softmax there is no scale to get at, so only masks that skip tiles are of use.
+  auto isWanted = [&](const Clause &clause) {
+    return isSoftmax || findIntervals(clause, group, tileRows, program);
+  };
+  function.value = parts.cheapen(parts.unmask(scores, isWanted), mayRound);
   if (auto factor = constantFactorOf(function.value);
       isSoftmax && factor > 0 && function.value->op == Op::Mul) {
     function.scale = *factor;
