@@ -19,7 +19,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       // Matmul.
       "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",
       "warp_rows", "warp_columns", "stages", "store_warps", "cluster_columns", "band", "split_depth",
-      "blocks", "repack", "as_sums", "fold_results",
+      "blocks", "repack", "as_sums", "fold_results", "in_registers",
       // Attention.
       "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy", "sum_rounded",
       // clang-format on

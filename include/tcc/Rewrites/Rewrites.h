@@ -39,6 +39,14 @@ std::optional<Group> absorbPrologue(const Group &matmul, const Group &rows, Term
 /// stores of both.
 std::optional<Group> absorbEpilogue(const Group &matmul, const Group &rows, TermPool &terms);
 
+// Cheapen.cpp
+
+/// The constant by which the term multiplies its first operand, if it is of a moderate size.
+std::optional<double> constantFactorOf(TermRef term);
+/// Makes one product of each run of constant factors and divisors. If a chain's first product
+/// `mayRound` to bf16, its functions also get quicker forms, or are marked as approximate.
+TermRef cheapenScore(TermRef score, bool mayRound, TermPool &terms);
+
 // ShiftInvariance.cpp
 
 /// False if a chain's results are proved not to depend on which number is taken for the maximum.

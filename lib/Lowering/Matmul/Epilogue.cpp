@@ -18,7 +18,7 @@ Fragment MatmulBuilder::makeResults(const Point &origin, const Spread &rows, con
   Fragment results(generator, layOutTile(generator, origin, rows, columns, vector));
   for (unsigned p = 0; p < products.size(); ++p)
     for (DType type : {products[p].term->type, handOverType})
-      if (type == products[p].term->type || schedule.loop == MatmulSchedule::Wgmma)
+      if (type == products[p].term->type || schedule.storeWarps != 0)
         results.bind(generator.program.terms->cast(products[p].term, type),
                      [=](const Element &at) { return convert(sum(p, at), type); });
   return results;
@@ -61,6 +61,14 @@ void MatmulBuilder::finish(const Point &origin, const Spread &rows, const Spread
                            const Sum &sum, const Team &team) {
   Fragment results = makeResults(origin, rows, columns, sum);
   finish(origin, rows, team, [&](function_ref<void(Fragment &)> use) { use(results); });
+}
+
+void MatmulBuilder::finishAccumulators(const Point &origin, const Expr &row, const Expr &lane,
+                                       function_ref<Value(unsigned, const Expr &)> sum) {
+  finish(origin, accumulatorRows(row, lane),
+         accumulatorColumns(Axis::Column, 0, schedule.span, lane),
+         [&](unsigned p, const Element &at) { return sum(p, accumulatorOf(at.row, at.column)); },
+         {4, 1, floorMod(lane, 4)});
 }
 
 void labelEpilogue(Generator &generator) {

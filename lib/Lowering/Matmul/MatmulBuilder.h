@@ -42,6 +42,9 @@ public:
   /// The same for one fragment.
   void finish(const Point &origin, const Spread &rows, const Spread &columns, const Sum &sum,
               const Team &team = {});
+  /// The same for a warp's 16 rows of tensor-core accumulators, from `row` on.
+  void finishAccumulators(const Point &origin, const Expr &row, const Expr &lane,
+                          function_ref<kir::Value(unsigned p, const Expr &number)> sum);
 
   const Group &group;
   const MatmulSchedule &schedule;

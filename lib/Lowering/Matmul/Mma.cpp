@@ -64,14 +64,10 @@ private:
   void storeResults() {
     labelEpilogue(m.generator);
     b.unrolled("piece", s.warpRows / 16, [&](const Expr &piece) {
-      auto sum = [&](unsigned p, const Element &at) {
-        return read(
-            {sums[p],
-             {piece, floorDiv(at.column, 2), accumulatorOf(at.row, floorMod(at.column, 2))}});
-      };
-      m.finish(tile.moved(Axis::Column, warpColumn), accumulatorRows(warpRow + piece * 16, lane),
-               accumulatorColumns(Axis::Column, 0, s.warpColumns, lane), sum,
-               {4, 1, floorMod(lane, 4)});
+      m.finishAccumulators(tile.moved(Axis::Column, warpColumn), warpRow + piece * 16, lane,
+                           [&](unsigned p, const Expr &i) {
+                             return read({sums[p], {piece, floorDiv(i, 4), floorMod(i, 4)}});
+                           });
     });
   }
 

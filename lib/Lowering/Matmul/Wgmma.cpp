@@ -3,7 +3,8 @@
 //   one thread ─TMA─▶ ring of slices ─▶ multiplying warpgroups ─▶ finished tile ─▶ storing warps
 //
 // The stations meet only at mbarriers. A finished tile waits in shared memory, so the epilogue,
-// whatever it loads, computes and stores, runs while the tensor cores work on the next tile.
+// whatever it loads, computes and stores, runs while the tensor cores work on the next tile. With
+// no storing warps, the warpgroups run the epilogue on their registers, which suits a fold.
 // Products that share their left operand are one wide product, their right operands side by side.
 // The blocks of a cluster take a rectangle of tiles. Each loads part of its left operand for its
 // row of the rectangle, and part of its right one for its column.
@@ -26,9 +27,11 @@ public:
         width(s.tileColumns * int64_t(m.products.size())),
         left(m.generator, m.operands[m.products[0].left], s.tileRows, s.tileDepth, s.stages),
         right(m.generator, m.operands[m.products[0].right], width, s.tileDepth, s.stages),
-        // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
-        finished(b.shared("finished", m.handOverType, {s.tileRows, width}, 8)), slices(b, s.stages),
-        tiles(b, 1) {}
+        slices(b, s.stages), tiles(b, 1) {
+    // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
+    if (s.storeWarps != 0)
+      finished = b.shared("finished", m.handOverType, {s.tileRows, width}, 8);
+  }
 
   void build() {
     rank = b.letIndex("rank", floorMod(b.block(), s.cluster));
@@ -40,8 +43,8 @@ public:
         isBefore(4 * multipliers), [&] { buildMultipliers(warp); },
         [&] {
           b.when(
-              isBefore(4 * multipliers + s.storeWarps), [&] { buildStorers(); },
-              [&] { buildLoader(); });
+              finished ? isBefore(4 * multipliers + s.storeWarps) : boolean(false),
+              [&] { buildStorers(); }, [&] { buildLoader(); });
         });
   }
 
@@ -49,7 +52,8 @@ private:
   void initializeBarriers() {
     b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
       slices.initialize("slice", 1, 4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1));
-      tiles.initialize("tile", multipliers * Warpgroup, s.storeWarps * WarpSize);
+      if (finished)
+        tiles.initialize("tile", multipliers * Warpgroup, s.storeWarps * WarpSize);
     });
     b.call(s.cluster > 1 ? Intrinsic::ClusterStart : Intrinsic::BlockBarrier);
     if (s.cluster > 1)
@@ -67,6 +71,8 @@ private:
     const int64_t groups = s.threads / Warpgroup, storers = s.storeWarps / 4;
     const int64_t launch = launchRegisters(), loader = 24,
                   multiplier = registersFor(s.promotes ? 2 * width : width);
+    if (!finished && multipliers > 1)
+      return Registers{launch, loader, (launch * groups - loader) / multipliers / 8 * 8, 0};
     if (multiplier <= launch)
       return std::nullopt;
     const int64_t rest = launch * groups - loader - multiplier * multipliers;
@@ -189,16 +195,29 @@ private:
       });
     };
 
-    m.walk.forEach(b, [&](const Expr &round, const Expr &) {
+    m.walk.forEach(b, [&](const Expr &round, const Expr &number) {
       if (s.promotes)
         sumTileBySlices(sums, warp, round * m.countSlices(), release);
       else
         sumTile(sums, warp, round * m.countSlices(), release);
 
+      if (!finished)
+        return finishInRegisters(sums, m.locateTile(number, rank), warp * 16, lane);
       b.comment("Hand the tile over.");
       tiles.awaitFree(tiles.turnOf(round));
       handOver(sums, warp * 16, lane);
       b.call(Intrinsic::BarrierArrive, tiles.full(tiles.turnOf(round)));
+    });
+  }
+
+  void finishInRegisters(const ArrayPtr &sums, const Point &tile, const Expr &row,
+                         const Expr &lane) {
+    labelEpilogue(m.generator);
+    b.unrolled("span", s.tileColumns / s.span, [&](const Expr &span) {
+      m.finishAccumulators(
+          tile.moved(Axis::Column, span * s.span), row, lane, [&](unsigned p, const Expr &i) {
+            return read({sums, {int64_t(p) * (s.tileColumns / 2) + span * (s.span / 2) + i}});
+          });
     });
   }
 
@@ -279,7 +298,7 @@ private:
   const MatmulSchedule &s;
   const int64_t multipliers, width;
   const Ring left, right;
-  const ArrayPtr finished;
+  ArrayPtr finished;
   BarrierPipeline slices, tiles;
   Expr rank;
 };

@@ -3,6 +3,7 @@
 #include "MaskIntervals.h"
 
 #include "tcc/Group/Rewriter.h"
+#include "tcc/Rewrites/Rewrites.h"
 #include "tcc/Schedule/Attention.h"
 
 #include "llvm/ADT/SmallPtrSet.h"
@@ -11,45 +12,6 @@
 
 namespace tcc {
 namespace {
-
-/// The constant by which the term multiplies its first operand, if it is of a moderate size.
-std::optional<double> constantFactorOf(TermRef term) {
-  if (term->kind != Term::Apply || term->type != DType::F32 ||
-      (term->op != Op::Mul && term->op != Op::Div && term->op != Op::Fma) ||
-      term->operands[1]->kind != Term::Constant)
-    return std::nullopt;
-  const double value = term->operands[1]->value.real, size = std::fabs(value);
-  if (!(size > 0x1p-20 && size < 0x1p20))
-    return std::nullopt;
-  return term->op == Op::Div ? 1 / value : value;
-}
-
-/// What a term is to the score. The relative error of an addend, or of a factor of one, moves the
-/// score by no more than that share of the addend.
-enum class Role : uint8_t { Addend, Factor, Other };
-
-/// Nothing unless the term is a smooth function of its operands.
-std::optional<Role> roleOfOperands(TermRef term, Role own) {
-  if (term->type < DType::F16 || (term->kind != Term::Apply && term->kind != Term::Cast))
-    return std::nullopt;
-  if (term->kind == Term::Cast || term->op == Op::Select)
-    return own;
-  switch (term->op) {
-  case Op::Add:
-  case Op::Sub:
-    return own == Role::Addend ? own : Role::Other;
-  case Op::Fma:
-    return own == Role::Addend ? Role::Factor : Role::Other;
-  case Op::Mul:
-  case Op::Div:
-    return std::max(own, Role::Factor);
-  case Op::Tanh:
-  case Op::Exp:
-    return Role::Other;
-  default:
-    return std::nullopt;
-  }
-}
 
 class ScoreParts {
 public:
@@ -76,35 +38,6 @@ public:
         }
     }
     return root;
-  }
-
-  /// Makes one product of each run of constant factors and divisors, and gives functions of the
-  /// product the GPU's quick instructions if that `mayRound` to bf16. Both move the score a little,
-  /// so they stop at any operation that could make a jump of that. The quick `tanh` is also left
-  /// out where its 11 bits could cancel.
-  TermRef cheapen(TermRef old, bool mayRound, Role role = Role::Addend, int depth = 0) {
-    constexpr int Deepest = 10;
-    const std::optional<Role> below = roleOfOperands(old, role);
-    if (depth == Deepest || !below)
-      return old;
-    Term term = *old;
-    for (TermRef &operand : term.operands)
-      operand = cheapen(operand, mayRound, *below, depth + 1);
-    if (std::optional<double> factor = constantFactorOf(old)) {
-      const TermRef inner = term.operands[0];
-      if (auto more = constantFactorOf(inner); more && inner->op == Op::Mul) {
-        term.operands[0] = inner->operands[0];
-        *factor *= *more;
-      }
-      term.op = term.op == Op::Fma ? Op::Fma : Op::Mul;
-      term.operands[1] = terms.f32(*factor);
-    }
-    if (term.op == Op::Mul)
-      term.approximate = false;
-    else if (term.op == Op::Div || term.op == Op::Exp ||
-             (term.op == Op::Tanh && role != Role::Other))
-      term.approximate |= mayRound && needsFold(old);
-    return terms.get(std::move(term));
   }
 
   SmallVector<Clause> clauses;
@@ -169,14 +102,26 @@ private:
   const double hidden;
 };
 
-/// Finds the distances that a bias such as ALiBi turns into floats. A conversion from 64 bits costs
+/// `base ** distance` for a whole distance, by one exponential.
+TermRef raise(TermRef base, TermRef distance, TermRef isOdd, TermPool &terms) {
+  // Short of infinite, so that any base to the power of 0 is 1.
+  TermRef rate = terms.apply(Op::Log2, {terms.apply(Op::Abs, {base})});
+  rate = terms.apply(Op::Min, {terms.apply(Op::Max, {rate, terms.f32(-1e30)}), terms.f32(1e30)});
+  const TermRef flips = terms.apply(Op::And, {isOdd, terms.apply(Op::Lt, {base, terms.f32(0)})});
+  return terms.apply(Op::Mul, {terms.apply(Op::Exp2, {terms.apply(Op::Mul, {distance, rate})},
+                                           /*approximate=*/true),
+                               terms.apply(Op::Select, {flips, terms.f32(-1), terms.f32(1)})});
+}
+
+/// Finds the distances that a bias or a decay turns into floats. A conversion from 64 bits costs
 /// more than an exponential, and these need only one for each row and tile.
 void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &program) {
   // A float holds these exactly, and also those a tile further on.
   constexpr int64_t LargestDistance = 1 << 23;
   TermPool &terms = *program.terms;
   llvm::DenseMap<TermRef, TermRef> replacements;
-  for (TermRef cast : collect(function.value, isFold)) {
+  const SmallVector<TermRef> all = collect(function.value, isFold);
+  for (TermRef cast : all) {
     if (cast->kind != Term::Cast || cast->type != DType::F32 ||
         cast->operands[0]->type != DType::I64)
       continue;
@@ -189,6 +134,11 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
     const TermRef distance = terms.cast(terms.position(*index), DType::F32);
     function.distances.push_back(distance);
     replacements[cast] = isAbs ? terms.apply(Op::Abs, {distance}) : distance;
+    for (TermRef power : all)
+      if (power->op == Op::Pow && power->approximate && power->operands[1] == cast &&
+          !power->operands[0]->variesWith(Axis::Key))
+        replacements[power] = raise(power->operands[0], replacements.lookup(cast),
+                                    terms.test({floorMod(*index, 2), Condition::Eq, 1}), terms);
   }
   function.value = rewrite(function.value, terms, [&](TermRef term) {
     return isFold(term) || term->kind == Term::Lookup ? term : replacements.lookup(term);
@@ -209,7 +159,7 @@ ScoreFunction analyzeScores(const Group &group, int tileRows, FusedProgram &prog
   auto isWanted = [&](const Clause &clause) {
     return isSoftmax || findIntervals(clause, group, tileRows, program);
   };
-  function.value = parts.cheapen(parts.unmask(scores, isWanted), mayRound);
+  function.value = cheapenScore(parts.unmask(scores, isWanted), mayRound, terms);
   if (auto factor = constantFactorOf(function.value);
       isSoftmax && factor > 0 && function.value->op == Op::Mul) {
     function.scale = *factor;

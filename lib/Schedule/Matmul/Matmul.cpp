@@ -218,7 +218,9 @@ private:
   }
 
   void shapeWgmma() {
-    const int handOverBytes = byteSize(s.problem.handOverType);
+    // A fold leaves little to store, so it needs no other warps, and no room for a finished tile.
+    const bool inRegisters = choices.flag("in_registers", folds);
+    const int handOverBytes = inRegisters && !s.promotes ? 0 : byteSize(s.problem.handOverType);
     s.tileDepth = SliceBytes / operandBytes;
     // Two warps can move a tile. They also leave registers for the widest instruction.
     const bool moves =
@@ -242,7 +244,7 @@ private:
     s.tileRows = choices.powerOfTwo("tile_rows", best.rows, 64, 128);
     s.tileColumns =
         choices.multipleOf(std::max(64, heldRun), "tile_columns", best.columns / products,
-                           std::max(512 / handOverBytes / products, 64));
+                           std::max(512 / std::max(handOverBytes, 2) / products, 64));
     s.cluster = choices.powerOfTwo("cluster", best.clusterRows * best.clusterColumns, 1,
                                    std::min(target.maxCluster, 8));
     s.clusterColumns = choices.powerOfTwo("cluster_columns", best.clusterColumns, 1, s.cluster);
@@ -254,8 +256,10 @@ private:
     const bool isLight = moves || (folds && sizes.atMost(2048, group.depth));
     // With more warps, three panels would be multiplied in two halves.
     s.storeWarps =
-        choices.powerOfTwo("store_warps", isLight && s.tileColumns * products > 128 ? 2 : 8, 2,
-                           s.tileColumns == 192 ? 4 : 8);
+        inRegisters
+            ? 0
+            : choices.powerOfTwo("store_warps", isLight && s.tileColumns * products > 128 ? 2 : 8,
+                                 2, s.tileColumns == 192 ? 4 : 8);
     // Eight warps have registers to spare only beside a narrow tile, and if they load little.
     const bool roomy = s.tileColumns * products <= 128 && !s.promotes &&
                        loadsAlong(group.getStoredValues(), setOf(Axis::Row)).size() <= 1;
