@@ -111,7 +111,7 @@ std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &pla
   for (const Placement &piece : splitAtJoins(root.id, placement))
     stores.push_back({root.buffer, program.buffers[root.buffer].offsetOf(piece.index),
                       inlinerFor(level).pullForStore(root.id, piece.index), piece.columns, false,
-                      graph[root.id].location});
+                      graph[root.id].location, partition.nodes[root.id].storedAs.has_value()});
   return stores;
 }
 

@@ -16,6 +16,8 @@ static bool forwardStores(ArrayRef<Store> stores, Group &reader, TermPool &terms
       if (!isPlainLoad(load) || load->expr != store.offset)
         return false;
       rewriter.replace(load, store.value);
+      if (store.narrows)
+        rewriter.replace(terms.cast(load, DType::F32), store.value->operands[0]);
     }
   }
   rewriter.rewriteStores(reader, reader);

@@ -28,7 +28,7 @@ enum class Role : uint8_t { Addend, Factor, Other };
 std::optional<Role> roleOfOperands(TermRef term, Role own) {
   if (term->type < DType::F16 || (term->kind != Term::Apply && term->kind != Term::Cast))
     return std::nullopt;
-  if (term->kind == Term::Cast || term->op == Op::Select)
+  if (term->kind == Term::Cast || term->op == Op::Select || term->op == Op::Neg)
     return own;
   switch (term->op) {
   case Op::Add:

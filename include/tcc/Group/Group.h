@@ -16,6 +16,9 @@ struct Store {
   /// Adds to the element atomically rather than writing it.
   bool accumulates = false;
   Location location;
+  /// Whether `value` is a product's cast that only saves memory, so that a reader who gets the
+  /// product in registers can do without it.
+  bool narrows = false;
 };
 
 SmallVector<TermRef> valuesOf(ArrayRef<Store> stores);

@@ -178,7 +178,8 @@ private:
     const Expr lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
     // Nothing reads these zeros, but without them NVRTC 12.8 makes each wgmma wait for the last.
     const DType type = sumTypeOf(left.array->type);
-    const ArrayPtr sums = b.registers("sums", type, {width / 2}, zeroOf(type));
+    auto makeSums = [&] { return b.registers("sums", type, {width / 2}, zeroOf(type)); };
+    const ArrayPtr lasting = finished ? makeSums() : nullptr;
     // A lane tells the block of its number, if that one loads for this.
     const int64_t down = s.getClusterRows();
     Value tells = allOf({{lane, Condition::Lt, s.cluster}});
@@ -196,6 +197,8 @@ private:
     };
 
     m.walk.forEach(b, [&](const Expr &round, const Expr &number) {
+      // Sums that end with their tile leave their registers to the epilogue.
+      const ArrayPtr sums = lasting ? lasting : makeSums();
       if (s.promotes)
         sumTileBySlices(sums, warp, round * m.countSlices(), release);
       else

@@ -68,13 +68,17 @@ public:
           matmul.getKind() != Group::Matmul || matmul.reduces(Axis::Depth) ||
           matmul.reduces(Axis::Column) || !canWait(matmul, rows))
         continue;
+      auto isOnlyForRows = [&](const Store &store) {
+        return program.buffers[store.buffer].role == Buffer::Workspace &&
+               users[store.buffer].back() == &rows && users[store.buffer].front() == &matmul;
+      };
+      // All who see a value must see the same one.
+      for (Store &store : matmul.stores)
+        store.narrows &= matmul.stores.size() == 1 && isOnlyForRows(store);
       std::optional<Group> merged = absorbEpilogue(matmul, rows, *program.terms);
       if (!merged)
         continue;
-      llvm::erase_if(merged->stores, [&](const Store &store) {
-        return program.buffers[store.buffer].role == Buffer::Workspace &&
-               users[store.buffer].back() == &rows && users[store.buffer].front() == &matmul;
-      });
+      llvm::erase_if(merged->stores, isOnlyForRows);
       if (!paysToFold(*merged))
         continue;
       rows = std::move(*merged);

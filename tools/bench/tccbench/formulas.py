@@ -4,6 +4,7 @@ one. These are what eager mode and torch.compile run, and on wider inputs they a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -117,6 +118,21 @@ def attention(q: Tensor, k: Tensor, v: Tensor, window: int = 0, cap: float = 0) 
     return scores.softmax(-1) @ v
 
 
+def head_norm(x: Tensor, w: Tensor, g: Tensor) -> Tensor:
+    return rmsnorm((x @ w.T).unflatten(-1, (-1, len(g))), g)
+
+
+def sigmoid_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return torch.sigmoid(q @ k.mT / q.shape[-1] ** 0.5 - math.log(k.shape[-2])) @ v
+
+
+def retention(q: Tensor, k: Tensor, v: Tensor, gamma: Tensor) -> Tensor:
+    position = torch.arange(q.shape[-2], device=q.device)
+    distance = position[:, None] - position
+    decay = torch.where(distance >= 0, gamma[:, None, None] ** distance, 0)
+    return (q @ k.mT * decay).to(v.dtype) @ v
+
+
 WINDOW, SOFTCAP = 1024, 50
 
 FORMULAS: dict[str, Formula] = {
@@ -164,8 +180,25 @@ FORMULAS: dict[str, Formula] = {
     "tt": lambda a, b: a.T @ b.T,
     "norm_linear": lambda x, g, w: rmsnorm(x, g) @ w.T,
     "sgemm": lambda a, b: a @ b,
+    "linear_column_sum": lambda x, w: wide((x @ w).relu()).sum(0),
+    "linear_head_norm": head_norm,
+    "logits_argmax": lambda x, w: (x @ w.T).argmax(1),
+    "logits_logsumexp": lambda x, w: wide(x @ w.T).logsumexp(1),
+    "logits_max": lambda x, w: wide(x @ w.T).amax(1),
+    "logits_sum": lambda x, w: functional.softplus(wide(x @ w.T)).sum(1),
+    "nearest_centre": lambda x, c, c2: (c2 - 2 * x @ c.T).argmin(1),
+    "relu_attention": lambda q, k, v: (q @ k.mT).relu() @ v,
+    "retention": retention,
+    "sigmoid_attention": sigmoid_attention,
+    "small_mlp": lambda x, w1, w2: functional.gelu(x @ w1) @ w2,
     "attention": attention,
     "causal_attention": lambda q, k, v: attention(q, k, v, q.shape[-2]),
     "decode_attention": attention,
     "softcap_window_attention": lambda q, k, v, window=WINDOW: attention(q, k, v, window, SOFTCAP),
+}
+
+#: Rounding decides between near ties, so a position among products is judged by the score there.
+SCORES: dict[str, Formula] = {
+    "logits_argmax": lambda x, w, at: (wide(x) * w[at]).sum(1),
+    "nearest_centre": lambda x, c, c2, at: c2[at] - 2 * (wide(x) * c[at]).sum(1),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 
 import tccrt
 
-from .formulas import FORMULAS, Tensor
+from .formulas import FORMULAS, SCORES, Tensor
 from .workloads import Case, Input, directives
 
 DTYPES = {
@@ -72,14 +73,15 @@ def as_list(results: Any) -> list[Tensor]:
 
 
 def reference(case: Case, inputs: Sequence[Tensor]) -> list[Tensor]:
-    # Attention's scores would not fit in f64, and its inputs have 16 bits.
-    precise = torch.float32 if case.family == "attention" else torch.float64
+    # These products would not fit in f64, and their inputs have 16 bits.
+    precise = torch.float32 if case.family in ("attention", "folds") else torch.float64
     widened = [x.to(precise) if x.is_floating_point() else x for x in inputs]
     return as_list(FORMULAS[case.name](*widened, **case.constants()))
 
 
 class Checker:
     def __init__(self, case: Case, inputs: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+        self.score = functools.partial(SCORES[case.name], *inputs) if case.name in SCORES else None
         self.expected = expected
         self.factor = float((directives(case.path, "tolerance") or ["1"])[0])
         self.input_tolerance = max((TOLERANCE.get(x.dtype, 0.0) for x in inputs), default=0.0)
@@ -94,6 +96,8 @@ class Checker:
         for index, (got, want) in enumerate(zip(results, self.expected, strict=True)):
             if got.shape != want.shape:
                 raise WrongResult(f"result {index} has shape {got.shape}, not {want.shape}")
+            if self.score:
+                got, want = self.score(got), self.score(want)
             if not got.is_floating_point():
                 if wrong := int((got != want).sum()):
                     raise WrongResult(f"{wrong} elements of result {index} are wrong")
