@@ -196,7 +196,9 @@ void GroupBuilder::run(ArrayRef<unsigned> destinations, bool mergesSiblings) {
 
   if (mergesSiblings)
     mergeSiblings(groups, [&](size_t index, const Expr &position, const Expr &columns) {
-      return storesAt(rootOfPointwise[index], position, columns);
+      const auto root = rootOfPointwise.find(index);
+      return root == rootOfPointwise.end() ? std::vector<Store>()
+                                           : storesAt(root->second, position, columns);
     });
   llvm::stable_sort(groups,
                     [](const LeveledGroup &a, const LeveledGroup &b) { return a.level < b.level; });

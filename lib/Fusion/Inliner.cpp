@@ -111,7 +111,7 @@ TermRef Inliner::reduce(NodeId id) {
   Index kept = space.place(plan.home->rowOf, node.shape, program.sizes)->index;
 
   if (plan.partialsFrom)
-    return foldPartials(term, buffers.partials.lookup(id), flatten(kept, node.shape), program);
+    return foldPartials(term, {{buffers.partials.lookup(id), flatten(kept, node.shape)}}, program);
 
   Shape folded = selectAxes(graph[node.operands[0]].shape, node, /*reduced=*/true);
   term.expr = elementCount(folded);

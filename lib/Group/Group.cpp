@@ -44,7 +44,7 @@ SmallVector<TermRef> Group::getReductions(Axis axis) const {
 
 Group::Kind Group::getKind() const {
   auto isWhole = [&](const Store &store) { return store.columns == columns; };
-  Kind kind = rows == 1 && llvm::all_of(stores, isWhole) ? Pointwise : Reduction;
+  Kind kind = llvm::all_of(stores, isWhole) ? Pointwise : Reduction;
   for (TermRef fold : getTerms(Term::Fold))
     kind = std::max(kind, fold->axis == Axis::Key ? Chain
                           : isContraction(fold)   ? Matmul

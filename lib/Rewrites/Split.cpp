@@ -21,14 +21,14 @@ Store storePartial(TermRef fold, unsigned buffer, const Expr &position, const Ex
           program.terms->cast(program.terms->get(std::move(exact)), partials.type), columns};
 }
 
-TermRef foldPartials(Term fold, ArrayRef<unsigned> buffers, const Expr &position,
+TermRef foldPartials(Term fold, ArrayRef<std::pair<unsigned, Expr>> partials,
                      FusedProgram &program) {
   fold.operands.clear();
-  for (unsigned buffer : buffers) {
-    const Buffer &partials = program.buffers[buffer];
+  for (const auto &[number, position] : partials) {
+    const Buffer &buffer = program.buffers[number];
     fold.operands.push_back(
-        program.terms->load(buffer, partials.type, offsetOf(partials, Axis::Column, position)));
-    fold.expr = partials.shape[0];
+        program.terms->load(number, buffer.type, offsetOf(buffer, Axis::Column, position)));
+    fold.expr = buffer.shape[0];
   }
   fold.axis = Axis::Column;
   fold.approximate = false;
@@ -80,10 +80,11 @@ SmallVector<Group, 2> splitAxis(Group &group, Axis axis, const Expr &parts, Fuse
     for (TermRef fold : source.getTerms(Term::Fold)) {
       if (fold->axis != axis)
         continue;
-      SmallVector<unsigned, 2> sources = {bufferOf(fold)};
-      if (TermRef key = keyOf(fold, *program.terms))
-        sources.insert(sources.begin(), bufferOf(key));
-      const TermRef total = foldPartials(*fold, sources, positionOf(fold, at), program);
+      SmallVector<std::pair<unsigned, Expr>, 2> partials;
+      for (TermRef each : {keyOf(fold, *program.terms), fold})
+        if (each)
+          partials.emplace_back(bufferOf(each), positionOf(each, at));
+      const TermRef total = foldPartials(*fold, partials, program);
       rewriter.replace(fold, atomic ? total->operands[0] : total);
     }
     rewriter.rewriteStores(source, combine);

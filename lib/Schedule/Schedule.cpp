@@ -67,7 +67,7 @@ static void scheduleReduction(Group group, ScheduleContext &context,
 
 void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled) {
   const Group::Kind kind = group.getKind();
-  if (kind == Group::Reduction)
+  if (kind == Group::Reduction || (kind == Group::Pointwise && group.rows != 1))
     return scheduleReduction(std::move(group), context, scheduled);
   if (kind == Group::Matmul)
     return scheduleMatmul(std::move(group), context, scheduled);

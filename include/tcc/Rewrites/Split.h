@@ -18,8 +18,9 @@ SmallVector<Group, 2> splitAxis(Group &group, Axis axis, const Expr &parts, Fuse
 
 Store storePartial(TermRef fold, unsigned buffer, const Expr &position, const Expr &columns,
                    FusedProgram &program);
-/// `fold` again, over the parts as Columns. `buffers` holds its key's first, if it has one.
-TermRef foldPartials(Term fold, ArrayRef<unsigned> buffers, const Expr &position,
+/// `fold` again, over the parts as Columns. `partials` are buffers and positions: first those of
+/// its key, if it has one.
+TermRef foldPartials(Term fold, ArrayRef<std::pair<unsigned, Expr>> partials,
                      FusedProgram &program);
 
 } // namespace tcc
