@@ -405,7 +405,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
         writeOutSums(splitAxis(group, Axis::Depth, parts, program)[0], parts, *program.terms)};
   MatmulSchedule schedule = MatmulScheduler(group, context).run();
   if (group.reduces(Axis::Column) && !findHeldRun(group, context))
-    combining = splitAxis(group, Axis::Column, ceilDiv(group.columns, schedule.span), program);
+    if (const Expr spans = ceilDiv(group.columns, schedule.span); spans != 1)
+      combining = splitAxis(group, Axis::Column, spans, program);
   std::string summary = describe(schedule) + ".";
   const bool sharesMultiprocessors =
       schedule.loop == Loop::Simt || schedule.loop == Loop::Mma || schedule.loop == Loop::ThinMma;

@@ -22,6 +22,10 @@ SCALED = f"{HEAD}return softmax(matmul(q * D**-0.5, k.mT, dtype=f32)).to(T) @ v"
 GATHERED = """def f(q: T[H, Q, D], k: T[H, S, D], v: T[H, S, D], bias: T[Q + S]):
     s = matmul(q, k.mT, dtype=f32) / sqrt(D) + bias[arange(Q)[:, None] - arange(S) + S]
     return softmax(s).to(T) @ take(v, arange(S) * 7 % S, axis=1)"""
+DECAYED = f"""{HEAD}d = arange(Q)[:, None] - arange(S)
+    rate = cat([k[:1, :1, :1].float() * 0 + x for x in (0.97, -0.9, 0)])
+    return ({SCORES} * where(d >= 0, rate ** d, 0)).to(T) @ v"""
+GELU = f"{HEAD}return gelu(q @ k.mT / 2) @ v"
 
 
 def counting(mask):
@@ -55,7 +59,7 @@ def cases():
     ragged, whole = "H=3 Q=150 S=333 D=40", "H=1 Q=384 S=384 D=64"
     ring = "loop=wgmma blocks=2 tile_rows=128"
     yield from each(
-        [PLAIN, CAUSAL],
+        [PLAIN, CAUSAL, DECAYED],
         [ragged],
         "f16",
         f"{ring} turns=0 lazy=0 stage=0",
@@ -68,6 +72,7 @@ def cases():
     yield from each(
         [CAUSAL], [whole], "bf16", *(f"{ring} order={o}" for o in ("longest", "paired"))
     )
+    yield from each([DECAYED, GELU], [ragged], "bf16", "", "loop=mma", "split_keys=3")
     yield from each([TRANSPOSED, SCALED], ["H=2 Q=72 S=200 D=72"], "f16", ring, "loop=mma")
     yield from each([TRANSPOSED], ["H=1 Q=72 S=200 D=72"], "f16", f"{ring} hold_queries=0")
     yield from each([TRANSPOSED], ["H=1 Q=8 S=72 D=136"], "f16", "--arch=sm_89")

@@ -1,4 +1,4 @@
-"""Attention as an operation of a random program: any mask of positions, in several spellings."""
+"""Attention with and without a softmax: any mask of positions, in several spellings."""
 
 from __future__ import annotations
 
@@ -75,3 +75,28 @@ def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
     error = (error + 2 * ULP[q.dtype]) * v.bound + v.cast(v.dtype).slack
     result = computed(choices.choice(spellings), q.dtype, shape, v.bound, 0, error)
     return replace(result, may_be_nan=has_mask)
+
+
+@operation(1, "weight", "previous")
+def chain(choices: Choices, q: Value, k: Value, v: Value) -> Value:
+    require(q.rank >= 2 and q.is_float and not q.is_f8 and v.rank >= 2)
+    require(q.dtype == k.dtype == v.dtype and not any(x.may_be_nan for x in (q, k, v)))
+    widened = q.dtype in NARROW
+    code = f"matmul({q}, {k}.mT, dtype=f32)" if widened else f"{q} @ {k}.mT"
+    product = contract(q, transposed(k), code, widened, MOST_PRODUCTS)
+    scale = 2.0 ** -math.ceil(math.log2(max(product.bound / 16, 1)))
+    s = arithmetic("*", product, Value(str(scale), product.dtype, (), scale, scale))
+    i, j = f"arange({q}.shape[-2])[:, None]", f"arange({k}.shape[-2])"
+    base = choices.choice([0.99, -0.9, 0.0, 1.0])
+    code = choices.choice([
+        f"({s})", f"relu({s})", f"sigmoid({s})", f"gelu({s})", f"({s}) * ({base}) ** abs({i} - {j})",
+    ])  # fmt: skip
+    mask = random_mask(choices, i, j, "70")
+    code = choices.choice([
+        code, f"where({mask}, {code}, 0)", f"{code} * ({mask})", f"tril({code})",
+        f"relu(where({mask}, {code}, -inf))",
+    ])  # fmt: skip
+    bound = max(s.bound, 1)
+    error = 1.2 * s.slack + choices.function_error(q.dtype) * bound
+    weights = computed(f"({code})", s.dtype, s.shape, bound, 0, error).cast(v.dtype)
+    return contract(weights, v, f"{weights} @ {v}", most=MOST_PRODUCTS)

@@ -152,7 +152,26 @@ class Generator:
             shapes = [[*batch, "M", depth], [*shared, "N", depth], [*shared, "N", width]]
             with contextlib.suppress(Unsuitable):
                 operands = tuple(self.add_input(shape, self.dtype) for shape in shapes)
-                return self.add(Apply("attention", operands, random.getrandbits(32)))
+                name = random.choice(["attention", "attention", "chain"])
+                return self.add(Apply(name, operands, random.getrandbits(32)))
+
+    def add_folded_product(self) -> list[int]:
+        """A matmul, and a reduction of its rows, its columns, or runs of them."""
+        random = self.random
+        self.budget, self.dtype = 1 << 17, random.choice(["f16", "bf16", "bf16", "f32", "i8"])
+        self.sizes = {"M": random.choice(QUERY_COUNTS), "N": random.choice(KEY_COUNTS[:-2])}
+        batch, depth = random.choice([[], [], ["2"]]), str(random.choice([8, 8, 9, 16, 72]))
+        operands = tuple(
+            self.add_input(s, self.dtype) for s in ([*batch, "M", depth], [depth, "N"])
+        )
+        made = []
+        with contextlib.suppress(Unsuitable):
+            made.append(self.add(Apply("matmul", operands, random.getrandbits(32))))
+        names = random.sample(["binary", "function", "add_position", "runs", "runs"], 2)
+        for name in [*names, random.choice(["total", "extreme", "softmax", "normalise", "moment"])]:
+            if (position := self.try_operation(name)) is not None:
+                made.append(position)
+        return made
 
     def add_operation(self) -> int:
         while True:
@@ -196,6 +215,9 @@ def generate(seed: int, large: bool, attention: bool) -> Program:
         return generate_formula(seed, random)
     if attention:
         made, more = [generator.add_attention()], random.choice([0, 0, 1, 3])
+    elif not large and random.random() < 0.15:
+        made = generator.add_folded_product()
+        more = random.choice([0, 0, 1, 3]) + (not made)
     else:
         generator.add_input(generator.new_shape(), generator.dtype)
         made, more = [], random.choice([1, 2, 3, 3, 4, 5, 6, 8, 12])

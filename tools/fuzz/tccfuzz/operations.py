@@ -425,6 +425,17 @@ def reshape(choices: Choices, x: Value) -> Value:
     return x.moved(f"reshape({x}, ({', '.join(sizes)}))", shape)
 
 
+@operation(0.2)
+def runs(choices: Choices, x: Value) -> Value:
+    require(x.rank and count(x.shape))
+    length = Extent.of(str(choices.choice([16, 32, 64, 128])))
+    require(x.shape[-1].size % length.size == 0)
+    shape = with_extent(x.shape, x.rank - 1, Extent.of("{} // {}", x.shape[-1], length), length)
+    return x.moved(
+        f"reshape({x}, (*{x}.shape[:-1], {x}.shape[-1] // {length.text}, {length.text}))", shape
+    )
+
+
 @operation(4, "piece")
 def join(choices: Choices, a: Value, b: Value) -> Value:
     differing = [i for i, (x, y) in enumerate(zip(a.shape, b.shape)) if x != y]
