@@ -49,7 +49,8 @@ TermRef Inliner::attend(Chain &chain) {
                                                    group.getVariable(Axis::Key)));
   const NodeId left = node.operands[chain.weightSide];
   const TermRef weights = pull(left, chain.members[left]);
-  Term sum{.kind = Term::Fold, .operands = {weights, values}, .expr = group.keys, .axis = Axis::Key};
+  Term sum{
+      .kind = Term::Fold, .operands = {weights, values}, .expr = group.keys, .axis = Axis::Key};
   if (!chain.isSoftmax())
     return like(chain.result, std::move(sum));
 
@@ -67,8 +68,7 @@ TermRef Inliner::attend(Chain &chain) {
       factors.shifted ? terms.apply(Op::Mul, {factors.perRow, terms.f32(0)}) : terms.f32(NAN);
   TermRef scale =
       terms.apply(Op::Select, {terms.apply(Op::IsInf, {max}), ifInfinite, factors.perRow});
-  if (const Condition isEmpty{group.keys, Condition::Eq, 0};
-      program.sizes.decide(isEmpty).value_or(true))
+  if (const Condition isEmpty = equal(group.keys, 0); program.sizes.decide(isEmpty).value_or(true))
     scale = terms.apply(Op::Select, {terms.test(isEmpty), terms.f32(0), scale});
   const TermRef scaled = terms.apply(Op::Mul, {like(chain.result, std::move(sum)), scale});
   return factors.zeroed ? terms.apply(Op::Select, {factors.zeroed, terms.f32(0), scaled}) : scaled;

@@ -152,7 +152,7 @@ TermRef Inliner::concat(const Element &element, ArrayRef<NodeId> pieces, const E
   Expr middle = start;
   for (NodeId piece : low)
     middle += graph[piece].shape[axis];
-  Condition isLow{element.index[axis], Condition::Lt, middle};
+  Condition isLow = less(element.index[axis], middle);
   if (std::optional<bool> known = isLow.prove())
     return *known ? concat(element, low, start) : concat(element, high, middle);
 
@@ -177,7 +177,7 @@ TermRef Inliner::gather(const Element &element) {
   TermRef at = terms.lookup(terms.apply(Op::Select, {inside, wrapped, terms.position(-1)}), extent);
 
   Element source{node.operands[0], atIndex(node.map, element.index), element.conditions};
-  Condition found{0, Condition::Le, at->expr};
+  Condition found = lessOrEqual(0, at->expr);
   source.index[node.axes[0]] = at->expr;
   source.conditions.push_back(found);
   TermRef fill = terms.constant(missingValue(node.type));

@@ -31,15 +31,15 @@ double boundOf(TermRef term, int depth = 0) {
                                                                                 : INFINITY;
   if (depth == Deepest)
     return ofType;
-  if (term->kind == Term::Apply && term->op == Op::Select)
+  if (term->is(Op::Select))
     return std::max(of(1), of(2));
   if (!isFloat(term->type))
     return ofType;
   if (term->kind == Term::Cast)
     return of(0);
-  if (term->kind == Term::Apply && term->op == Op::Mul)
+  if (term->is(Op::Mul))
     return of(0) * of(1);
-  if (term->kind == Term::Apply && term->op == Op::Div && term->operands[1]->kind == Term::Constant)
+  if (term->is(Op::Div) && term->operands[1]->kind == Term::Constant)
     return of(0) / of(1);
   return ofType;
 }
@@ -81,8 +81,7 @@ private:
   }
 
   TermRef takeZeroedRows(TermRef weights) {
-    if (weights->kind != Term::Apply || weights->op != Op::Select ||
-        weights->operands[0]->variesWith(Axis::Key))
+    if (!weights->is(Op::Select) || weights->operands[0]->variesWith(Axis::Key))
       return weights;
     for (unsigned side : {1, 2})
       if (weights->operands[side] == terms.f32(0)) {
@@ -96,8 +95,7 @@ private:
   bool add(TermRef term, Op op) {
     if (term->type != DType::F32)
       return false;
-    const bool multiplies =
-        term->kind == Term::Apply && op == Op::Mul && (term->op == Op::Mul || term->op == Op::Div);
+    const bool multiplies = op == Op::Mul && term->is(Op::Mul, Op::Div);
     if (!needsFold(term) || (!term->variesWith(Axis::Key) && !multiplies)) {
       factors.push_back({op, term});
       return true;
@@ -108,16 +106,14 @@ private:
     }
     if (multiplies)
       return add(term->operands[0], Op::Mul) && add(term->operands[1], term->op);
-    return term->kind == Term::Apply && op == Op::Mul && term->op == Op::Exp &&
-           ++exponentials == 1 && addShift(term->operands[0]);
+    return op == Op::Mul && term->is(Op::Exp) && ++exponentials == 1 && addShift(term->operands[0]);
   }
 
   /// `exp(score - c)` is `exp(score - max) * exp(max - c)`, which covers `exp(log_softmax(score))`.
   bool addShift(TermRef exponent) {
     const TermRef score = max->operands[0];
     TermRef rest = exponent;
-    while (rest != score && rest->kind == Term::Apply && rest->op == Op::Sub &&
-           !rest->operands[1]->variesWith(Axis::Key))
+    while (rest != score && rest->is(Op::Sub) && !rest->operands[1]->variesWith(Axis::Key))
       rest = rest->operands[0];
     if (rest != score || exponent == score)
       return false;

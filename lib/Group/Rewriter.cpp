@@ -2,6 +2,8 @@
 
 #include "tcc/Group/Rewriter.h"
 
+#include <cmath>
+
 namespace tcc {
 
 void Rewriter::replaceOperands(TermRef term, ArrayRef<TermRef> operands) {
@@ -66,6 +68,57 @@ TermRef rewrite(TermRef root, TermPool &pool, function_ref<TermRef(TermRef)> rep
     if (TermRef replacement = replace(term))
       rewriter.replace(term, replacement);
   return rewriter.rewrite(root);
+}
+
+static bool isOpaque(TermRef term) { return term->kind != Term::Apply && term->kind != Term::Cast; }
+
+SmallVector<TermRef> findTests(TermRef root) {
+  SmallVector<TermRef> tests = collect(root, isOpaque);
+  llvm::erase_if(tests,
+                 [](TermRef t) { return t->type != DType::Bool || t->kind == Term::Constant; });
+  return tests;
+}
+
+static TermRef foldConstants(TermRef term, TermPool &terms, bool zeroHides) {
+  SmallVector<Scalar, 3> values;
+  for (TermRef operand : term->operands)
+    if (operand->kind == Term::Constant)
+      values.push_back(operand->value);
+  if (values.size() == term->operands.size())
+    return terms.constant(
+        castTo(term->kind == Term::Cast ? values[0] : evaluate(term->op, values), term->type));
+  if (values.empty())
+    return term;
+  const TermRef a = term->operands.front(), b = term->operands[1], last = term->operands.back();
+  if (term->is(Op::Select) && a->kind == Term::Constant)
+    return a->value.integer ? b : last;
+  if (term->is(Op::Fma)) {
+    const TermRef product = foldConstants(terms.apply(Op::Mul, {a, b}), terms, zeroHides);
+    if (product->kind == Term::Constant || last->isConstant(0) || last->isConstant(-INFINITY))
+      return foldConstants(terms.apply(Op::Add, {product, last}), terms, zeroHides);
+  }
+  for (auto [x, other] : {std::pair(a, b), std::pair(b, a)}) {
+    if (term->is(Op::And, Op::Or) && term->type == DType::Bool && x->kind == Term::Constant)
+      return x->isConstant(term->is(Op::Or)) ? x : other;
+    if (term->is(Op::Add, Op::Mul) && x->isConstant(term->is(Op::Mul)))
+      return other;
+    if (((term->is(Op::Add) || (term->is(Op::Sub) && x == a)) && x->isConstant(-INFINITY)) ||
+        ((term->is(Op::Mul) || (term->is(Op::Div) && x == a)) && zeroHides && x->isConstant(0)))
+      return x;
+  }
+  return term;
+}
+
+TermRef assume(TermRef root, TermRef test, bool truth, TermPool &terms, bool zeroHides) {
+  llvm::DenseMap<TermRef, TermRef> known = {
+      {test, terms.constant(Scalar::ofInteger(DType::Bool, truth))}};
+  for (TermRef old : collect(root, isOpaque)) {
+    Term term = *old;
+    for (TermRef &operand : term.operands)
+      operand = known.lookup(operand);
+    known.try_emplace(old, isOpaque(old) ? old : foldConstants(terms.get(term), terms, zeroHides));
+  }
+  return known[root];
 }
 
 } // namespace tcc

@@ -90,8 +90,8 @@ void Accumulators::addElement(const State &state, const Index &copy) {
   kir::Address address{state.array, copy};
   ArrayRef<TermRef> operands = state.fold->operands;
   TermRef last = operands.back();
-  if (!state.key && state.op == Op::Add && isFloat(last->type) && last->kind == Term::Apply &&
-      last->op == Op::Mul && generator.hasOneUse(last)) {
+  if (!state.key && state.op == Op::Add && isFloat(last->type) && last->is(Op::Mul) &&
+      generator.hasOneUse(last)) {
     Value a = generator.evaluate(last->operands[0]), b = generator.evaluate(last->operands[1]);
     return addProduct(builder, address, a, b);
   }

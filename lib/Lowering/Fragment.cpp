@@ -73,12 +73,10 @@ void Fragment::forEachLane(Element slot, const Window &window, bool masked, Visi
     generator.bind(axis, start + lane);
     SmallVector<Condition> exists;
     if (masked && window.first)
-      exists.push_back({*window.first, Condition::Le, lane});
+      exists.push_back(lessOrEqual(*window.first, lane));
     if (masked && window.last)
-      exists.push_back({lane, Condition::Lt, *window.last});
-    builder.when(kir::allOf(exists), [&] {
-      body({slot.row, slot.slot, lane, slot.column + lane});
-    });
+      exists.push_back(less(lane, *window.last));
+    builder.when(exists, [&] { body({slot.row, slot.slot, lane, slot.column + lane}); });
   });
 }
 
@@ -124,7 +122,7 @@ void Fragment::loadVector(TermRef load, const Registers &vector, const Element &
     // partial one would wait for memory before the next load could start.
     copy.first.reset();
     if (window.last)
-      copy.last = chooseIndex(builder, "readable", {copy.width, Condition::Le, *window.last},
+      copy.last = chooseIndex(builder, "readable", lessOrEqual(copy.width, *window.last),
                               copy.width, buffer.spanEnd() - offset);
   }
   // A vector that is wider than its alignment, or that serves lanes past the end, can lie anywhere.

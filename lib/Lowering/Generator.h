@@ -47,7 +47,7 @@ public:
   void bind(Axis axis, Expr value) { axes.at[static_cast<unsigned>(axis)] = std::move(value); }
   void moveTo(const Point &point) { axes = point; }
   const Expr &get(Axis axis) const { return axes[axis]; }
-  Condition isInside(Axis axis) const { return {get(axis), Condition::Lt, group.getExtent(axis)}; }
+  Condition isInside(Axis axis) const { return less(get(axis), group.getExtent(axis)); }
   /// Gives a term its value: a fold's result, or a Load's element that is in a register already.
   void define(TermRef term, kir::Value value);
   bool isDefined(TermRef term) const { return values.count(term) != 0; }

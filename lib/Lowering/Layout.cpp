@@ -5,7 +5,7 @@
 namespace tcc {
 
 void Window::limit(const Expr &position, const Expr &extent, int width, Sizes &sizes) {
-  guard.push_back({position, Condition::Lt, extent});
+  guard.push_back(less(position, extent));
   if (!sizes.divides(width, extent))
     last = extent - position;
 }

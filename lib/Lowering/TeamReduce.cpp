@@ -59,7 +59,7 @@ void Accumulators::joinWarps(const Team &team, int lanes, int number) {
   };
 
   if (team.cluster == 1) {
-    builder.when(kir::allOf(Condition{lane, Condition::Eq, 0}), [&] {
+    builder.when(equal(lane, 0), [&] {
       forEachState(own, [&](kir::Address mine, kir::Address shared) {
         builder.assign(std::move(shared), kir::read(std::move(mine)));
       });
@@ -70,7 +70,7 @@ void Accumulators::joinWarps(const Team &team, int lanes, int number) {
     kir::Address arrived{team.arrivals, {number}};
     if (number == 0)
       builder.call(Intrinsic::ClusterWait);
-    builder.when(kir::allOf(Condition{lane, Condition::Lt, team.cluster}), [&] {
+    builder.when(less(lane, team.cluster), [&] {
       forEachState(own, [&](kir::Address mine, const kir::Address &shared) {
         builder.call(
             Intrinsic::ClusterStore, {shared, arrived},
@@ -80,7 +80,7 @@ void Accumulators::joinWarps(const Team &team, int lanes, int number) {
     int64_t bytes = 0;
     for (const kir::ArrayPtr &parts : scratch)
       bytes += parts->getBytes();
-    builder.when(kir::allOf(Condition{team.member, Condition::Eq, 0}),
+    builder.when(equal(team.member, 0),
                  [&] { builder.call(Intrinsic::BarrierExpect, arrived, kir::integer(bytes)); });
     builder.call(Intrinsic::BarrierWait, arrived, kir::integer(0));
   }
@@ -122,7 +122,7 @@ void Accumulators::joinInTree(const Team &team) {
       return entryOf(scratch[indexOf(state)], copy, member, team);
     };
     for (int width = team.size; width >= 1; width /= 2) {
-      builder.when(kir::allOf(Condition{team.member, Condition::Lt, width}), [&] {
+      builder.when(less(team.member, width), [&] {
         forEachState([&](const State &state, const Index &copy) {
           Value value = kir::read({state.array, copy});
           if (width < team.size)

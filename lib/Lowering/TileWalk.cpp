@@ -52,7 +52,7 @@ void TileWalk::forEach(kir::Builder &b, function_ref<void(const Expr &, const Ex
     const Expr seat = own + back * (seats - 1 - 2 * own);
     const Expr wanted =
         b.letIndex("number", (floorDiv(round, run) * seats + seat) * run + floorMod(round, run));
-    b.when(kir::allOf({{wanted, Condition::Lt, countTiles()}}),
+    b.when(less(wanted, countTiles()),
            [&] { body(round, letBelow(b, "tile", wanted, countTiles())); });
   });
 }

@@ -8,8 +8,7 @@
 namespace tcc {
 
 std::optional<double> constantFactorOf(TermRef term) {
-  if (term->kind != Term::Apply || term->type != DType::F32 ||
-      (term->op != Op::Mul && term->op != Op::Div && term->op != Op::Fma) ||
+  if (!term->is(Op::Mul, Op::Div, Op::Fma) || term->type != DType::F32 ||
       term->operands[1]->kind != Term::Constant)
     return std::nullopt;
   const double value = term->operands[1]->value.real, size = std::fabs(value);
@@ -26,25 +25,17 @@ enum class Role : uint8_t { Addend, Factor, Other };
 
 /// Nothing unless the term is a smooth function of its operands.
 std::optional<Role> roleOfOperands(TermRef term, Role own) {
-  if (term->type < DType::F16 || (term->kind != Term::Apply && term->kind != Term::Cast))
+  if (term->type < DType::F16)
     return std::nullopt;
-  if (term->kind == Term::Cast || term->op == Op::Select || term->op == Op::Neg)
+  if (term->kind == Term::Cast || term->is(Op::Select, Op::Neg))
     return own;
-  switch (term->op) {
-  case Op::Add:
-  case Op::Sub:
+  if (term->is(Op::Add, Op::Sub))
     return own == Role::Addend ? own : Role::Other;
-  case Op::Fma:
+  if (term->is(Op::Fma))
     return own == Role::Addend ? Role::Factor : Role::Other;
-  case Op::Mul:
-  case Op::Div:
+  if (term->is(Op::Mul, Op::Div))
     return std::max(own, Role::Factor);
-  case Op::Tanh:
-  case Op::Exp:
-    return Role::Other;
-  default:
-    return std::nullopt;
-  }
+  return term->is(Op::Tanh, Op::Exp) ? std::optional(Role::Other) : std::nullopt;
 }
 
 /// `1 + erf(x)`, to 4 parts in 100,000, in a third of the instructions.
@@ -80,12 +71,12 @@ TermRef cheapen(TermRef old, bool mayRound, TermPool &terms, Role role, int dept
     term.op = term.op == Op::Fma ? Op::Fma : Op::Mul;
     term.operands[1] = terms.f32(*factor);
   }
-  if (mayBeCoarse && term.op == Op::Add && term.operands[0]->op == Op::Erf &&
-      term.operands.back() == terms.f32(1))
+  if (mayBeCoarse && term.is(Op::Add) && term.operands[0]->is(Op::Erf) &&
+      term.operands[1] == terms.f32(1))
     return onePlusErf(term.operands[0]->operands[0], terms);
   if (term.op == Op::Mul)
     term.approximate = false;
-  else if (term.op == Op::Div || term.op == Op::Exp || (term.op == Op::Tanh && mayBeCoarse))
+  else if (term.is(Op::Div, Op::Exp) || (term.is(Op::Tanh) && mayBeCoarse))
     term.approximate |= mayRound && needsFold(old);
   return terms.get(std::move(term));
 }

@@ -18,26 +18,19 @@ struct Change {
 using KnownChange = std::optional<Change>;
 
 KnownChange changeOfProduct(Change a, Change b, int sign) {
-  if (a.shift != 0 || b.shift != 0)
-    return std::nullopt;
-  return Change{.power = a.power + sign * b.power};
+  return a.shift == 0 && b.shift == 0 ? KnownChange({a.power + sign * b.power, 0}) : std::nullopt;
 }
 
 KnownChange changeOfSum(Change a, Change b, int sign) {
-  if (a.power != b.power)
-    return std::nullopt;
-  return Change{a.power, a.shift + sign * b.shift};
+  return a.power == b.power ? KnownChange({a.power, a.shift + sign * b.shift}) : std::nullopt;
 }
 
 bool isMaximum(TermRef term) { return isFold(term) && term->reducer == Reducer::Max; }
 
 /// Whether it asks if the maximum is infinite, which nothing stands in for.
 bool testsMaximum(TermRef term) {
-  if (term->kind != Term::Apply || !isMaximum(term->operands[0]))
-    return false;
-  const TermRef other = term->operands.back();
-  return term->op == Op::IsInf ||
-         (term->op == Op::Eq && other->kind == Term::Constant && std::isinf(other->value.real));
+  return (term->is(Op::IsInf) || (term->is(Op::Eq) && std::isinf(term->operands[1]->value.real))) &&
+         isMaximum(term->operands[0]);
 }
 
 KnownChange changeOf(TermRef term, ArrayRef<Change> operands) {
@@ -46,34 +39,22 @@ KnownChange changeOf(TermRef term, ArrayRef<Change> operands) {
   if (testsMaximum(term) ||
       llvm::all_of(operands, [](Change change) { return change == Change(); }))
     return Change();
-  if (term->kind != Term::Apply)
-    return std::nullopt;
-  switch (term->op) {
-  case Op::Mul:
-  case Op::Div:
-    return changeOfProduct(operands[0], operands[1], term->op == Op::Mul ? 1 : -1);
-  case Op::Add:
-  case Op::Sub:
-    return changeOfSum(operands[0], operands[1], term->op == Op::Add ? 1 : -1);
-  case Op::Fma: {
-    const KnownChange product = changeOfProduct(operands[0], operands[1], 1);
-    return product ? changeOfSum(*product, operands[2], 1) : std::nullopt;
-  }
-  case Op::Log:
-    return operands[0].shift == 0 ? KnownChange({.shift = operands[0].power}) : std::nullopt;
-  case Op::Exp:
-    return operands[0].power == 0 ? KnownChange({.power = operands[0].shift}) : std::nullopt;
-  case Op::Select: {
-    // With an infinite maximum nothing changes, and zero times anything is zero.
-    const TermRef chosen = term->operands[1];
-    const bool isZero = chosen->kind == Term::Constant && chosen->value.real == 0;
-    return testsMaximum(term->operands[0]) || (isZero && operands[2].shift == 0)
-               ? KnownChange(operands[2])
-               : std::nullopt;
-  }
-  default:
-    return std::nullopt;
-  }
+  if (term->is(Op::Mul, Op::Div))
+    return changeOfProduct(operands[0], operands[1], term->is(Op::Mul) ? 1 : -1);
+  if (term->is(Op::Add, Op::Sub))
+    return changeOfSum(operands[0], operands[1], term->is(Op::Add) ? 1 : -1);
+  if (term->is(Op::Fma))
+    if (const KnownChange product = changeOfProduct(operands[0], operands[1], 1))
+      return changeOfSum(*product, operands[2], 1);
+  if (term->is(Op::Log) && operands[0].shift == 0)
+    return Change{.shift = operands[0].power};
+  if (term->is(Op::Exp) && operands[0].power == 0)
+    return Change{.power = operands[0].shift};
+  // With an infinite maximum nothing changes, and zero times anything is zero.
+  if (term->is(Op::Select) && (testsMaximum(term->operands[0]) ||
+                               (term->operands[1]->isConstant(0) && operands[2].shift == 0)))
+    return operands[2];
+  return std::nullopt;
 }
 
 } // namespace

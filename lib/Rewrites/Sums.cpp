@@ -39,7 +39,7 @@ Group writeOutSums(const Group &reduction, int64_t count, TermPool &terms) {
     TermRef sum = nullptr;
     for (int64_t i = 0; i < count; ++i) {
       const TermRef term = Rewriter(terms, {0, result, i}).rewrite(fold->operands[0]);
-      if (term->kind == Term::Apply && term->op == Op::Mul && isFloat(term->type))
+      if (term->is(Op::Mul) && isFloat(term->type))
         sum = terms.apply(
             Op::Fma, {term->operands[0], term->operands[1], sum ? sum : terms.zero(term->type)});
       else

@@ -41,4 +41,10 @@ void restate(Group &group, const Expr &batch, const Expr &rows, const Expr &colu
 /// `root` with each term for which `replace` gives another replaced by that.
 TermRef rewrite(TermRef root, TermPool &pool, function_ref<TermRef(TermRef)> replace);
 
+/// The Bool terms that `root` is computed from, element by element; the innermost first.
+SmallVector<TermRef> findTests(TermRef root);
+/// `root` where `test` has this `truth`, with constants folded. What is masked out counts for
+/// nothing, so here `-inf + x` is -inf, and if `zeroHides`, `0 * x` is 0.
+TermRef assume(TermRef root, TermRef test, bool truth, TermPool &terms, bool zeroHides = false);
+
 } // namespace tcc

@@ -84,6 +84,11 @@ struct Term {
   /// How many reductions of a row it needs, one after the other.
   unsigned sweeps = 0;
 
+  /// Whether it applies one of these operations.
+  bool is(auto... ops) const { return kind == Apply && ((op == ops) || ...); }
+  bool isConstant(double number) const {
+    return kind == Constant && castTo(value, DType::F64).real == number;
+  }
   bool variesWith(Axis axis) const { return (axes & setOf(axis)) != 0; }
 };
 

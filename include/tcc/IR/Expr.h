@@ -132,6 +132,10 @@ struct Condition {
   bool operator==(const Condition &other) const = default;
 };
 
+inline Condition equal(const Expr &a, const Expr &b) { return {a, Condition::Eq, b}; }
+inline Condition less(const Expr &a, const Expr &b) { return {a, Condition::Lt, b}; }
+inline Condition lessOrEqual(const Expr &a, const Expr &b) { return {a, Condition::Le, b}; }
+
 raw_ostream &operator<<(raw_ostream &os, const Condition &condition);
 
 } // namespace tcc

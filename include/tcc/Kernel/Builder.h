@@ -53,6 +53,10 @@ public:
             function_ref<void(const Expr &)> body);
   /// A Constant condition builds one branch in place. An empty statement is dropped.
   void when(Value condition, function_ref<void()> body, function_ref<void()> otherwise = nullptr);
+  void when(ArrayRef<Condition> conditions, function_ref<void()> body,
+            function_ref<void()> otherwise = nullptr) {
+    when(allOf(conditions), body, otherwise);
+  }
 
   /// Drops the Lets and LetIndexes that nothing uses, sorts the parameters by buffer, and collects
   /// the symbols.

@@ -22,8 +22,8 @@ public:
     at = a.locate(b.block());
     lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
     const Expr firstRow = b.letIndex("first_row", floorDiv(b.thread(), WarpSize) * WarpRows);
-    const Value hasRows = allOf({{firstRow, Condition::Lt, s.tileRows},
-                                 {at.tile[Axis::Row] + firstRow, Condition::Lt, a.group.rows}});
+    const Value hasRows =
+        allOf({less(firstRow, s.tileRows), less(at.tile[Axis::Row] + firstRow, a.group.rows)});
 
     CopyPipeline pipeline(b, "step", s.stages, [&](const Expr &step, const Expr &stage) {
       return startLoading(step, stage);
@@ -42,7 +42,7 @@ private:
     // After the last step, move past the keys, where loads touch no memory.
     const Expr tiles = ceilDiv(a.group.keys, s.tileKeys), wanted = at.keyTileAt(step);
     const DType type = indexTypeOf(b);
-    const Value chosen = kir::apply(Op::Select, {allOf({{at.first, Condition::Le, wanted}}),
+    const Value chosen = kir::apply(Op::Select, {allOf(lessOrEqual(at.first, wanted)),
                                                  integer(wanted, type), integer(tiles, type)});
     const Point first =
         at.tile.moved(Axis::Key, b.letIndex("ahead", chosen, 0, tiles) * s.tileKeys);

@@ -63,7 +63,7 @@ void QueryRows::applyMask(const ArrayPtr &scores, Fragment &fragment, const Expr
     return;
   const Expr key = keyTile * s.tileKeys;
   const Value clear =
-      allOf({{at.clearBegin, Condition::Le, key}, {key + s.tileKeys, Condition::Le, at.clearEnd}});
+      allOf({lessOrEqual(at.clearBegin, key), lessOrEqual(key + s.tileKeys, at.clearEnd)});
   b.when(kir::apply(Op::Not, {clear}), [&] {
     fragment.forEach([&](const Element &element) {
       Value keeps = ragged ? allOf(generator.isInside(Axis::Key)) : nullptr;
@@ -123,10 +123,10 @@ void QueryRows::finishRows(Fragment &fragment, ArrayRef<Store> stores) {
     for (const auto &[fold, value] : softmax->finishRow(i))
       generator.define(fold, value);
     generator.bind(Axis::Row, at.tile[Axis::Row] + rows.at(i));
-    b.when(allOf(generator.isInside(Axis::Row)), [&] {
+    b.when(generator.isInside(Axis::Row), [&] {
       for (const auto &[term, values] : needed)
         b.assign({values, {i}}, generator.evaluate(term));
-      b.when(allOf({{floorMod(lane, 4), Condition::Eq, 0}}), [&] {
+      b.when(equal(floorMod(lane, 4), 0), [&] {
         for (const Store &store : a.group.stores)
           if (store.columns == 1)
             generator.store(store, generator.evaluate(store.value));
@@ -170,7 +170,7 @@ void QueryRows::storeViaShared(Fragment &fragment, const Store &store) {
     const Generator::Scope scope(generator);
     generator.moveTo(
         at.tile.moved(Axis::Row, firstRow + vector[0]).moved(Axis::Column, vector[1] * Width));
-    b.when(allOf({generator.isInside(Axis::Row), generator.isInside(Axis::Column)}), [&] {
+    b.when({generator.isInside(Axis::Row), generator.isInside(Axis::Column)}, [&] {
       const ArrayPtr run = b.registers("run", a.finished->type, {Width});
       b.copy({{run, {0}}, inShared(), Width});
       b.copy({generator.addressOf(store.buffer, store.offset), {run, {0}}, Width});

@@ -40,13 +40,12 @@ public:
     initializeBarriers();
     const Expr warp = letUniformWarp(b);
     b.when(
-        allOf({{warp, Condition::Lt, 4 * warpgroups}}), [&] { buildConsumers(warp); },
-        [&] { buildLoaders(); });
+        less(warp, 4 * warpgroups), [&] { buildConsumers(warp); }, [&] { buildLoaders(); });
   }
 
 private:
   void initializeBarriers() {
-    b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
+    b.when(equal(b.thread(), 0), [&] {
       for (Feed *ring : {queries ? &*queries : nullptr, &keys, &values})
         if (ring)
           ring->initialize(ring->operand.name, 1, 4 * warpgroups);
@@ -91,7 +90,7 @@ private:
     if (warpgroups > 1)
       b.call(Intrinsic::ReleaseRegisters, {}, {integer(loaderRegisters())});
     auto inWarp = [&](int warp, function_ref<void()> body) {
-      b.when(allOf({{b.thread(), Condition::Eq, warpgroups * Warpgroup + warp * WarpSize}}), body);
+      b.when(equal(b.thread(), warpgroups * Warpgroup + warp * WarpSize), body);
     };
     for (const Feed *ring : {&keys, &values})
       inWarp(ring == &values, [&] {
@@ -118,7 +117,7 @@ private:
 
   /// A warp arrives once.
   void arrive(const Address &barrier) {
-    b.when(allOf({{lane, Condition::Eq, 0}}), [&] { b.call(Intrinsic::BarrierArrive, barrier); });
+    b.when(equal(lane, 0), [&] { b.call(Intrinsic::BarrierArrive, barrier); });
   }
 
   void release(const Feed &ring, const Expr &step) { arrive(ring.free(ring.turnOf(step))); }
@@ -146,7 +145,7 @@ private:
               held ? Address{held, {k, 0}} : queries->slices.at(0, warpgroup * 64, k * 16),
               keys.slices.at(stage, 0, k * 16)},
              {integer(s.tileKeys), boolean(!held && queries->slices.transposed),
-              boolean(keys.slices.transposed), allOf({{0, Condition::Lt, k}})});
+              boolean(keys.slices.transposed), allOf(less(0, k))});
     });
     b.call(Intrinsic::WarpgroupCommit);
     return scores;
@@ -224,8 +223,8 @@ private:
       };
       QueryRows rows(a, at, warp * WarpRows, lane);
       b.when(
-          allOf({{at.first, Condition::Lt, at.last}}),
-          [&] { attendToKeys(rows, at, start, releaseQueries); }, releaseQueries);
+          less(at.first, at.last), [&] { attendToKeys(rows, at, start, releaseQueries); },
+          releaseQueries);
       rows.finish();
     });
   }

@@ -51,7 +51,7 @@ void MatmulBuilder::finish(const Point &origin, const Spread &rows, const Team &
     finished.push_back(std::move(accumulators));
   }
   const Point first = origin.moved(Axis::Part, floorDiv(origin[Axis::Column], schedule.span));
-  b.when(allOf({{team.member, Condition::Eq, 0}}), [&] {
+  b.when(equal(team.member, 0), [&] {
     Fragment(generator, layOutTile(generator, first, rows, {Axis::Column}, 1))
         .compute({}, storesPerRow(group), visit);
   });

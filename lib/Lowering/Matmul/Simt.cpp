@@ -170,7 +170,7 @@ void buildUntiledLoop(MatmulBuilder &m) {
   Builder &b = m.b;
   const Shape results = {m.group.batch, m.group.rows, m.group.columns};
   const Expr result = b.block() * m.schedule.threads + b.thread();
-  b.returnIf(allOf({{elementCount(results), Condition::Le, result}}));
+  b.returnIf(allOf(lessOrEqual(elementCount(results), result)));
   const Index at = unflatten(letBelow(b, "result", result, elementCount(results)), results);
   const Point tile{{letBelow(b, "batch", at[0], results[0]), letBelow(b, "row", at[1], results[1]),
                     letBelow(b, "column", at[2], results[2])}};

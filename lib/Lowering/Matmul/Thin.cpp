@@ -69,7 +69,7 @@ SmallVector<ArrayPtr> reduceRows(MatmulBuilder &m, const Point &tile, ArrayRef<T
              });
              total.join({WarpSize});
              total.publish({});
-             b.when(allOf({{lane, Condition::Eq, 0}}), [&] {
+             b.when(equal(lane, 0), [&] {
                b.assign({results[i], {row}}, m.generator.evaluate(folds[i]));
              });
            }
@@ -100,7 +100,7 @@ void forEachStep(MatmulBuilder &m, const Point &tile, const Spread &rows, const 
       m.b.call(Intrinsic::WarpBarrier);
     // The other warps have their first loads in flight while the rows are reduced.
     if (!folds.empty())
-      m.b.when(allOf({{slice, Condition::Eq, 0}}), [&] { m.b.call(Intrinsic::BlockBarrier); });
+      m.b.when(equal(slice, 0), [&] { m.b.call(Intrinsic::BlockBarrier); });
     multiply(fragments);
   });
 }
@@ -145,7 +145,7 @@ void buildThinLoop(MatmulBuilder &m) {
   forEachSum([&](size_t p, const Expr &i, const Expr &j) {
     const Address sum{sums[p], {i, j}};
     foldLanes(b, sum, Op::Add, WarpSize / across, across);
-    b.when(allOf({{floorMod(b.thread(), WarpSize), Condition::Lt, across}}), [&] {
+    b.when(less(floorMod(b.thread(), WarpSize), across), [&] {
       b.assign({partials[p], {floorDiv(b.thread(), WarpSize), i, columns.at(j)}}, read(sum));
     });
   });

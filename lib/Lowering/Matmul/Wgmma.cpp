@@ -38,7 +38,7 @@ public:
     initializeBarriers();
 
     const Expr warp = letUniformWarp(b);
-    auto isBefore = [&](int64_t limit) { return allOf({{warp, Condition::Lt, limit}}); };
+    auto isBefore = [&](int64_t limit) { return allOf(less(warp, limit)); };
     b.when(
         isBefore(4 * multipliers), [&] { buildMultipliers(warp); },
         [&] {
@@ -50,7 +50,7 @@ public:
 
 private:
   void initializeBarriers() {
-    b.when(allOf({{b.thread(), Condition::Eq, 0}}), [&] {
+    b.when(equal(b.thread(), 0), [&] {
       slices.initialize("slice", 1, 4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1));
       if (finished)
         tiles.initialize("tile", multipliers * Warpgroup, s.storeWarps * WarpSize);
@@ -100,7 +100,7 @@ private:
     b.comment("One thread keeps the ring of slices full.");
     claimRegisters(&Registers::loader);
     const int64_t loader = multipliers * Warpgroup + s.storeWarps * WarpSize;
-    b.when(allOf({{b.thread(), Condition::Eq, loader}}), [&] {
+    b.when(equal(b.thread(), loader), [&] {
       m.walk.forEach(b, [&](const Expr &round, const Expr &number) {
         const Point tile = m.locateTile(number, rank);
         b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
@@ -137,7 +137,7 @@ private:
               left.at(turn.stage, floorDiv(warp, 4) * 64, k * deep),
               right.at(turn.stage, j * piece, k * deep)},
              {integer(piece), boolean(left.transposed), boolean(right.transposed),
-              allOf({{0, Condition::Lt, earlier + k}})});
+              allOf(less(0, earlier + k))});
     });
     b.call(Intrinsic::WarpgroupCommit);
   }
@@ -150,7 +150,7 @@ private:
       const Expr step = b.letIndex("step", first + slice);
       multiply(sums, warp, step, slice);
       b.call(Intrinsic::WarpgroupWait, {}, {integer(1)});
-      b.when(allOf({{0, Condition::Lt, slice}}), [&] { release(step + s.stages - 1); });
+      b.when(less(0, slice), [&] { release(step + s.stages - 1); });
     });
     b.call(Intrinsic::WarpgroupWait, {{sums, {0}}}, {integer(0)});
     release(first + m.countSlices() + s.stages - 1);
@@ -182,10 +182,10 @@ private:
     const ArrayPtr lasting = finished ? makeSums() : nullptr;
     // A lane tells the block of its number, if that one loads for this.
     const int64_t down = s.getClusterRows();
-    Value tells = allOf({{lane, Condition::Lt, s.cluster}});
+    Value tells = allOf(less(lane, s.cluster));
     if (down > 1 && s.clusterColumns > 1) {
-      const Value sameRow = allOf({{floorMod(lane, down), Condition::Eq, floorMod(rank, down)}});
-      const Value sameColumn = allOf({{floorDiv(lane, down), Condition::Eq, floorDiv(rank, down)}});
+      const Value sameRow = allOf(equal(floorMod(lane, down), floorMod(rank, down)));
+      const Value sameColumn = allOf(equal(floorDiv(lane, down), floorDiv(rank, down)));
       tells =
           b.let("tells", kir::apply(Op::And, {tells, kir::apply(Op::Or, {sameRow, sameColumn})}));
     }

@@ -55,7 +55,7 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
                                                                           team.member);
                                   generator.bind(Axis::Column, column);
                                   Window window = placeRows();
-                                  window.guard.push_back({column, Condition::Lt, columns});
+                                  window.guard.push_back(less(column, columns));
                                   return window;
                                 }});
   };
@@ -108,7 +108,7 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
   Fragment(generator, {lanes, 1,
                        [&](const Element &) {
                          Window window = placeRows();
-                         window.guard.push_back({team.member, Condition::Eq, 0});
+                         window.guard.push_back(equal(team.member, 0));
                          return window;
                        }})
       .compute({}, stores, visit);

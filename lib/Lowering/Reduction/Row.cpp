@@ -87,22 +87,20 @@ Window RowLowering::windowOf(const Expr &slot, const Expr &column, const Expr &c
   Window window{present};
   window.limit(column, columns, schedule.vector, sizes);
   if (schedule.peelTo)
-    window.first = chooseIndex(builder, "first", {0, Condition::Lt, slot}, 0, maxOf(-column, 0));
+    window.first = chooseIndex(builder, "first", less(0, slot), 0, maxOf(-column, 0));
   // In a small team every warp has a vector at one of the row's ends, and would go both ways.
   if (schedule.peelTo && slotWidth > 2 * WarpSize * schedule.vector) {
     int64_t twice = 2 * schedule.vector;
     int64_t roomySlots = wholeSlots - (columns.getConstant().value_or(0) % slotWidth < twice / 2);
-    window.room =
-        chooseIndex(builder, "room", {slot, Condition::Lt, roomySlots}, twice, columns - column);
+    window.room = chooseIndex(builder, "room", less(slot, roomySlots), twice, columns - column);
   }
   bool hasTail = window.last || schedule.peelTo;
   if (hasTail || (wholeSlots > 0 && window.guard.back().prove() != true)) {
     Expr left = columns - column;
     if (!columns.getConstant())
       left = maxOf(minOf(left, schedule.vector), 0);
-    Expr count =
-        chooseIndex(builder, "count", {slot, Condition::Lt, wholeSlots}, schedule.vector, left);
-    window.guard.back() = {0, Condition::Lt, count};
+    Expr count = chooseIndex(builder, "count", less(slot, wholeSlots), schedule.vector, left);
+    window.guard.back() = less(0, count);
     if (hasTail)
       window.last = count;
   }
@@ -124,7 +122,7 @@ void RowLowering::enterRow(const Expr &row, bool mayBeAbsent) {
   if (index == builder.block())
     index = builder.letIndex("row", kir::integer(index), 0, index.getRange().max);
   if (mayBeAbsent) {
-    present.push_back({index, Condition::Lt, group.rows});
+    present.push_back(less(index, group.rows));
     index = builder.letIndex("row", minOf(index, group.rows - 1));
   }
   generator.bind(Axis::Row, index);
@@ -177,7 +175,7 @@ void RowLowering::prefetchLaterRow() {
   Expr later = generator.get(Axis::Row) + schedule.rowsAhead;
   Expr columns = group.getColumnExtents().front();
   int64_t threads = slotWidth / schedule.vector;
-  builder.when(kir::allOf(Condition{later, Condition::Lt, group.rows}), [&] {
+  builder.when(less(later, group.rows), [&] {
     generator.bind(Axis::Row, builder.letIndex("later", minOf(later, group.rows - 1)));
     for (const Access &access : accessesAlong(group, RowsAndColumns)) {
       if (!access.load || !isPlainLoad(access.load) || !isDense(access.offset, Axis::Column))
@@ -251,7 +249,7 @@ bool RowLowering::lowerRow() {
   if (!stores.empty()) {
     builder.comment("Store the row's results.", generator.linesOf(valuesOf(stores)));
     SmallVector<Condition> leads = present;
-    leads.push_back({member, Condition::Eq, 0});
+    leads.push_back(equal(member, 0));
     Fragment(generator, {{}, 1, [&](const Element &) { return Window{leads}; }})
         .compute({}, stores);
   }
@@ -271,7 +269,7 @@ void RowLowering::lowerManyRows(const Expr &block) {
   Expr parts = builder.letIndex("parts", group.parts);
   generator.bind(Axis::Part, part);
   if (floorMod(group.parts, teams) != 0)
-    present.push_back({part, Condition::Lt, parts});
+    present.push_back(less(part, parts));
   SmallVector<Condition> hasPart = present;
 
   int slots = headSlots(columns);
@@ -307,7 +305,7 @@ void RowLowering::startCluster() {
   const int64_t joins =
       llvm::count_if(sweeps, [](const Sweep &sweep) { return !sweep.reduces.empty(); });
   team.arrivals = builder.shared("arrivals", DType::I64, {std::max<int64_t>(joins, 1)});
-  builder.when(kir::allOf(Condition{builder.thread(), Condition::Eq, 0}), [&] {
+  builder.when(equal(builder.thread(), 0), [&] {
     builder.unrolled("i", joins, [&](const Expr &join) {
       builder.call(kir::Intrinsic::BarrierInit, kir::Address{team.arrivals, {join}},
                    kir::integer(1));

@@ -56,9 +56,7 @@ void RowTiles::forEachVector(unsigned buffer, const kir::ArrayPtr &registers,
         {registers, {slot, 0}}, {builder.buffer(buffer, tensor), {start + offset}}, width, aligned};
     if (floorMod(count, width) != 0)
       copy.last = count - offset;
-    builder.when(kir::allOf(Condition{offset, Condition::Lt, count}), [&] {
-      move(copy, {tileOf(buffer), {offset}});
-    });
+    builder.when(less(offset, count), [&] { move(copy, {tileOf(buffer), {offset}}); });
   });
 }
 
@@ -86,8 +84,8 @@ void RowTiles::write(ArrayRef<Store> stores) {
   // The last vector is read whole, so what lies past the rows' end needs a value.
   for (const Store &store : stores) {
     DType type = store.value->type;
-    Condition pads{builder.thread(), Condition::Lt, floorMod(-count, VectorBytes / byteSize(type))};
-    builder.when(kir::allOf(pads), [&] {
+    Condition pads = less(builder.thread(), floorMod(-count, VectorBytes / byteSize(type)));
+    builder.when(pads, [&] {
       builder.assign({tileOf(store.buffer), {count + builder.thread()}}, zeroOf(type));
     });
   }

@@ -4,6 +4,7 @@
 #include "MaskIntervals.h"
 
 #include "tcc/Group/Digits.h"
+#include "tcc/Group/Rewriter.h"
 
 namespace tcc {
 namespace {
@@ -62,44 +63,17 @@ Expr extremeOf(const Expr &expr, bool greatest) {
 /// Whether the magnitude of `index` is at most `limit`; nothing if the sizes are not known.
 std::optional<bool> staysWithin(const Expr &index, int64_t limit, Sizes &sizes) {
   const Expr size = maxOf(extremeOf(index, true), -extremeOf(index, false));
-  return size.isValid() ? sizes.decide({size, Condition::Le, limit}) : false;
+  return size.isValid() ? sizes.decide(lessOrEqual(size, limit)) : false;
 }
 
-/// A value that is one of two constants.
-struct TwoValued {
-  TermRef condition;
-  Scalar whenTrue, whenFalse;
-};
-
-/// Sees through casts and operations with constants, as in `tril(full(shape, 1)) == 0`.
-std::optional<TwoValued> asTwoValued(TermRef term) {
-  auto isConstant = [](TermRef operand) { return operand->kind == Term::Constant; };
-  if (term->kind != Term::Apply && term->kind != Term::Cast)
-    return std::nullopt;
-  const ArrayRef<TermRef> operands = term->operands;
-  if (llvm::count_if(operands, isConstant) + 1 != int64_t(operands.size()))
-    return std::nullopt;
-  const TermRef varying = *llvm::find_if_not(operands, isConstant);
-  std::optional<TwoValued> inner = asTwoValued(varying);
-  if (!inner && varying->type == DType::Bool)
-    inner = {varying, Scalar::ofInteger(DType::Bool, 1), Scalar::ofInteger(DType::Bool, 0)};
-  if (!inner)
-    return std::nullopt;
-  for (Scalar *value : {&inner->whenTrue, &inner->whenFalse}) {
-    SmallVector<Scalar, 3> values;
-    for (TermRef operand : operands)
-      values.push_back(operand == varying ? *value : operand->value);
-    *value = castTo(term->kind == Term::Cast ? *value : evaluate(term->op, values), term->type);
-  }
-  return inner;
-}
-
-/// Without negations and other detours.
-Clause unwrap(Clause clause) {
-  const std::optional<TwoValued> choice = asTwoValued(clause.term);
-  if (!choice || choice->whenTrue == choice->whenFalse)
-    return clause;
-  return {choice->condition, clause.negated == (choice->whenTrue.integer != 0)};
+/// Without negations and other detours, as in `tril(full(shape, 1)) == 0`.
+Clause unwrap(Clause clause, TermPool &terms) {
+  for (TermRef test : findTests(clause.term))
+    for (bool truth : {false, true})
+      if (assume(clause.term, test, truth, terms)->isConstant(1) &&
+          assume(clause.term, test, !truth, terms)->isConstant(0))
+        return {test, clause.negated == truth};
+  return clause;
 }
 
 /// An I64 term as an index, plus multiples of values from memory.
@@ -118,7 +92,7 @@ std::optional<LinearValue> linearize(TermRef term, int depth);
 
 std::optional<LinearValue> linearizeOperation(TermRef term, int depth) {
   const Op op = term->op;
-  if (op == Op::Select || op == Op::Fma)
+  if (term->is(Op::Select, Op::Fma))
     return std::nullopt;
   std::optional<LinearValue> a = op == Op::Neg ? LinearValue{}
                                                : linearize(term->operands[0], depth),
@@ -163,7 +137,7 @@ public:
   using Answer = std::optional<MaskIntervals>;
 
   Answer analyze(Clause clause, int depth = 0) {
-    const auto [term, negated] = unwrap(clause);
+    const auto [term, negated] = unwrap(clause, terms);
     if (depth > DeepestMask || term->kind != Term::Apply)
       return std::nullopt;
     if (term->op == Op::And || term->op == Op::Or)
@@ -199,7 +173,7 @@ private:
 
   /// `low < high`, or `low <= high`.
   Answer compare(TermRef low, TermRef high, bool strict) {
-    const bool isDistance = low->kind == Term::Apply && low->op == Op::Abs;
+    const bool isDistance = low->is(Op::Abs);
     std::optional<LinearValue> a = linearize(isDistance ? low->operands[0] : low, 0),
                                b = linearize(high, 0);
     if (!a || !b)
@@ -238,7 +212,7 @@ private:
     Expr gap = asIndex(value);
     if (!gap.isValid())
       return std::nullopt;
-    const TermRef test = terms.test({0, Condition::Le, gap});
+    const TermRef test = terms.test(lessOrEqual(0, gap));
     if (gap.isNonNegative())
       return MaskIntervals{test, {0, group.keys}, {0, group.keys}};
 

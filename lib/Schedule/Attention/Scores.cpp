@@ -13,94 +13,28 @@
 namespace tcc {
 namespace {
 
-class ScoreParts {
-public:
-  ScoreParts(TermPool &terms, double hidden) : terms(terms), hidden(hidden) {}
-
-  /// `root` where all `clauses` hold. Where one fails, it is `hidden`. A clause is any test that
-  /// alone makes it so, wherever that stands: under a sum, a factor or a sigmoid.
-  TermRef unmask(TermRef root, function_ref<bool(const Clause &)> isWanted) {
-    constexpr size_t MostTests = 32;
-    llvm::SmallPtrSet<TermRef, 8> tried;
-    while (tried.size() < MostTests) {
-      const SmallVector<TermRef> all = collect(root, isOpaque);
-      const auto *test = llvm::find_if(all, [&](TermRef term) {
-        return term->type == DType::Bool && term->kind != Term::Constant &&
-               tried.insert(term).second;
-      });
-      if (test == all.end())
-        break;
-      for (bool truth : {false, true})
-        if (is(assume(root, *test, truth), hidden) && isWanted({*test, truth})) {
-          clauses.push_back({*test, truth});
-          root = assume(root, *test, !truth);
-          break;
-        }
-    }
-    return root;
-  }
-
+/// `score` where all the clauses that it returns hold. Where one fails, the score is `hidden`. A
+/// clause is any test that alone makes it so, wherever that stands: under a sum, a factor or a
+/// sigmoid.
+SmallVector<Clause> unmask(TermRef &score, double hidden, TermPool &terms,
+                           function_ref<bool(const Clause &)> isWanted) {
+  constexpr size_t MostTests = 32;
   SmallVector<Clause> clauses;
-
-private:
-  static bool isOpaque(TermRef term) {
-    return term->kind != Term::Apply && term->kind != Term::Cast;
+  for (llvm::SmallPtrSet<TermRef, 8> tried; tried.size() < MostTests;) {
+    const SmallVector<TermRef> tests = findTests(score);
+    const auto *test = llvm::find_if(tests, [&](TermRef t) { return tried.insert(t).second; });
+    if (test == tests.end())
+      break;
+    for (bool truth : {false, true})
+      if (assume(score, *test, truth, terms, hidden == 0)->isConstant(hidden) &&
+          isWanted({*test, truth})) {
+        clauses.push_back({*test, truth});
+        score = assume(score, *test, !truth, terms, hidden == 0);
+        break;
+      }
   }
-  static bool is(TermRef term, double value) {
-    return term->kind == Term::Constant && castTo(term->value, DType::F64).real == value;
-  }
-
-  TermRef assume(TermRef root, TermRef test, bool truth) {
-    llvm::DenseMap<TermRef, TermRef> known = {
-        {test, terms.constant(Scalar::ofInteger(DType::Bool, truth))}};
-    for (TermRef old : collect(root, isOpaque)) {
-      Term term = *old;
-      for (TermRef &operand : term.operands)
-        operand = known.lookup(operand);
-      known.try_emplace(old, isOpaque(old) ? old : simplify(std::move(term)));
-    }
-    return known[root];
-  }
-
-  /// A key that is masked out counts for nothing, so here `-inf + x` is -inf and `0 * x` is 0.
-  TermRef simplify(Term term) {
-    SmallVector<Scalar, 3> values;
-    for (TermRef operand : term.operands)
-      if (operand->kind == Term::Constant)
-        values.push_back(operand->value);
-    if (values.size() == term.operands.size())
-      return terms.constant(
-          castTo(term.kind == Term::Cast ? values[0] : evaluate(term.op, values), term.type));
-    if (values.empty())
-      return terms.get(std::move(term));
-    const TermRef a = term.operands.front(), b = term.operands[1], last = term.operands.back();
-    if (term.op == Op::Select && a->kind == Term::Constant)
-      return a->value.integer ? b : last;
-    if (term.op == Op::Fma) {
-      const TermRef product =
-          simplify({.kind = Term::Apply, .type = term.type, .operands = {a, b}, .op = Op::Mul});
-      if (product->kind == Term::Constant || is(last, 0) || is(last, -INFINITY))
-        return simplify(
-            {.kind = Term::Apply, .type = term.type, .operands = {product, last}, .op = Op::Add});
-    }
-    if ((term.op == Op::Sub && is(a, -INFINITY)) || (term.op == Op::Div && hidden == 0 && is(a, 0)))
-      return a;
-    const bool isLogical = term.type == DType::Bool && (term.op == Op::And || term.op == Op::Or);
-    for (auto [constant, other] : {std::pair(a, b), std::pair(b, a)}) {
-      if (isLogical && constant->kind == Term::Constant)
-        return is(constant, term.op == Op::Or) ? constant : other;
-      if ((term.op == Op::Add && is(constant, 0)) || (term.op == Op::Mul && is(constant, 1)))
-        return other;
-      if ((term.op == Op::Add && is(constant, -INFINITY)) ||
-          (term.op == Op::Mul && hidden == 0 && is(constant, 0)))
-        return constant;
-    }
-    return terms.get(std::move(term));
-  }
-
-  TermPool &terms;
-  const double hidden;
-};
+  return clauses;
+}
 
 /// `base ** distance` for a whole distance, by one exponential.
 TermRef raise(TermRef base, TermRef distance, TermRef isOdd, TermPool &terms) {
@@ -126,7 +60,7 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
         cast->operands[0]->type != DType::I64)
       continue;
     const TermRef integer = cast->operands[0];
-    const bool isAbs = integer->kind == Term::Apply && integer->op == Op::Abs;
+    const bool isAbs = integer->is(Op::Abs);
     const std::optional<Expr> index =
         asSmallIndex(isAbs ? integer->operands[0] : integer, LargestDistance, program.sizes);
     if (!index || !index->uses(key) || ((*index - key).uses(key) && (*index + key).uses(key)))
@@ -138,7 +72,7 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
       if (power->op == Op::Pow && power->approximate && power->operands[1] == cast &&
           !power->operands[0]->variesWith(Axis::Key))
         replacements[power] = raise(power->operands[0], replacements.lookup(cast),
-                                    terms.test({floorMod(*index, 2), Condition::Eq, 1}), terms);
+                                    terms.test(equal(floorMod(*index, 2), 1)), terms);
   }
   function.value = rewrite(function.value, terms, [&](TermRef term) {
     return isFold(term) || term->kind == Term::Lookup ? term : replacements.lookup(term);
@@ -152,14 +86,14 @@ ScoreFunction analyzeScores(const Group &group, int tileRows, FusedProgram &prog
   const TermRef sum = group.getContractions(Axis::Key).front();
   const bool isSoftmax = sum->reducer == Reducer::SumExp;
   ScoreFunction function{isSoftmax ? -INFINITY : 0};
-  ScoreParts parts(terms, function.hidden);
   const bool mayRound = group.getContractions().front()->mayRoundTo == DType::BF16;
-  const TermRef scores = terms.cast(beforeRounding(sum->operands[0]), DType::F32);
+  TermRef scores = terms.cast(beforeRounding(sum->operands[0]), DType::F32);
   // With no softmax there is no scale to get at, so only masks that skip tiles are of use.
   auto isWanted = [&](const Clause &clause) {
     return isSoftmax || findIntervals(clause, group, tileRows, program);
   };
-  function.value = cheapenScore(parts.unmask(scores, isWanted), mayRound, terms);
+  const SmallVector<Clause> clauses = unmask(scores, function.hidden, terms, isWanted);
+  function.value = cheapenScore(scores, mayRound, terms);
   if (auto factor = constantFactorOf(function.value);
       isSoftmax && factor > 0 && function.value->op == Op::Mul) {
     function.scale = *factor;
@@ -168,7 +102,7 @@ ScoreFunction analyzeScores(const Group &group, int tileRows, FusedProgram &prog
   findDistances(function, group.getVariable(Axis::Key), program);
 
   std::optional<MaskIntervals> all;
-  for (const Clause &clause : parts.clauses) {
+  for (const Clause &clause : clauses) {
     if (std::optional<MaskIntervals> one = findIntervals(clause, group, tileRows, program)) {
       all = all ? intersect(*all, *one, terms) : *one;
       continue;
