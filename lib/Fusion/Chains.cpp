@@ -185,8 +185,11 @@ std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &ta
     if (chain.refusal.empty())
       taken.insert(nodes.begin(), nodes.end());
   }
-  // Most pairs of matmuls are no chain, and nobody wonders why.
-  std::erase_if(chains, [](const Chain &c) { return !c.isSoftmax() && !c.refusal.empty(); });
+  // Most pairs of matmuls are no chain, and nobody wonders why, unless the weights were widened.
+  auto typeOf = [&](NodeId contract) { return graph[graph[contract].operands[0]].type; };
+  std::erase_if(chains, [&](const Chain &c) {
+    return !c.isSoftmax() && !c.refusal.empty() && typeOf(c.result) <= typeOf(c.product);
+  });
   return chains;
 }
 

@@ -1,5 +1,5 @@
 // A store in place is safe when the thread that makes it is the only one to read that element from
-// then on. Every schedule gives one thread the same position in each pass over the data, and has
+// then on. Every schedule gives one thread the same position in each sweep over the data, and has
 // it load before it stores.
 
 #include "InPlace.h"

@@ -170,8 +170,9 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
 
   std::optional<Expr> rowOf = rowOfUser(user, operand);
   if (!rowOf || (matmul && user.kind == Node::Reduce))
-    return refuse(matmul ? "combines elements of the matmul that different threads hold"
-                         : "combines the results of different rows");
+    return refuse(
+        matmul ? "combines elements of the matmul, in a way or at a size that its epilogue cannot"
+               : "combines the results of different rows");
   std::optional<Placement> placement = space.place(*rowOf, user.shape, sizes, from.grain);
   if (!placement)
     return refuse("takes a view that leaves out, repeats or mixes its results");

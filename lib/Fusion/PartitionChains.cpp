@@ -48,7 +48,7 @@ void Partitioner::visitInChain(NodeId id, Chain &chain) {
     level = std::max(level, result.levelOf(operand) + (plan.home || !plan.cut.empty()));
   }
   if (!postpone(home, level))
-    chain.refuse(explain(node, "needs a result that has to wait for the softmax"));
+    chain.refuse(explain(node, "needs a result that has to wait for all the scores"));
   result.nodes[id].home = home;
 }
 

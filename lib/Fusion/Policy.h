@@ -13,7 +13,7 @@ namespace tcc {
 constexpr unsigned MaxOperations = 400;
 /// The most reshapes that one index goes through: each can double the size of its expression.
 constexpr unsigned MaxReshapes = 4;
-/// Each pass over a row recomputes its elements from the loads.
+/// Each sweep over a row recomputes its elements from the loads.
 constexpr unsigned MaxReductions = 12;
 /// Each contraction needs its own accumulators.
 constexpr unsigned MaxContractions = 2;

@@ -146,7 +146,7 @@ void print(raw_ostream &os, const Group &group, const FusedProgram &program) {
 
 raw_ostream &operator<<(raw_ostream &os, const FusedProgram &program) {
   for (const Buffer &buffer : program.buffers)
-    if (buffer.role == Buffer::Workspace)
+    if (buffer.role == Buffer::Workspace && elementCount(buffer.shape) != 0)
       os << "workspace " << buffer << '\n';
   for (const Group &group : program.groups)
     print(os, group, program);

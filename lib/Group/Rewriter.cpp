@@ -102,8 +102,11 @@ static TermRef foldConstants(TermRef term, TermPool &terms, bool zeroHides) {
       return x->isConstant(term->is(Op::Or)) ? x : other;
     if (term->is(Op::Add, Op::Mul) && x->isConstant(term->is(Op::Mul)))
       return other;
+    const bool isUniform = !other->variesWith(Axis::Row) && !other->variesWith(Axis::Key);
+    const bool hidesOther = term->is(Op::Mul) ? isUniform || needsFold(other)
+                                              : term->is(Op::Div) && x == a && isUniform;
     if (((term->is(Op::Add) || (term->is(Op::Sub) && x == a)) && x->isConstant(-INFINITY)) ||
-        ((term->is(Op::Mul) || (term->is(Op::Div) && x == a)) && zeroHides && x->isConstant(0)))
+        (zeroHides && hidesOther && x->isConstant(0)))
       return x;
   }
   return term;

@@ -30,7 +30,7 @@ Option<bool> emitHeader("emit-header", actions, "Print the C header of that host
 Option<bool> emitPtx("emit-ptx", actions, "Print PTX, through NVRTC");
 Option<bool> emitCubin("emit-cubin", actions, "Write a cubin, through NVRTC");
 Option<tcc_output>
-    emitIr("emit-ir", actions, "Print the program after a stage", cl::ValueOptional,
+    emitIr("emit-ir", actions, "Print the program after a phase", cl::ValueOptional,
            cl::values(clEnumValN(TCC_OUTPUT_IR_GRAPH, "graph", "Whole tensors (the default)"),
                       clEnumValN(TCC_OUTPUT_IR_FUSED, "fused", "Fused groups"),
                       clEnumValN(TCC_OUTPUT_IR_SCHEDULED, "scheduled", "Groups and schedules"),

@@ -44,7 +44,7 @@ TermRef rewrite(TermRef root, TermPool &pool, function_ref<TermRef(TermRef)> rep
 /// The Bool terms that `root` is computed from, element by element; the innermost first.
 SmallVector<TermRef> findTests(TermRef root);
 /// `root` where `test` has this `truth`, with constants folded. What is masked out counts for
-/// nothing, so here `-inf + x` is -inf, and if `zeroHides`, `0 * x` is 0.
+/// nothing, so here `-inf + x` is -inf, and if `zeroHides`, 0 times a score or a scale is 0.
 TermRef assume(TermRef root, TermRef test, bool truth, TermPool &terms, bool zeroHides = false);
 
 } // namespace tcc

@@ -25,7 +25,7 @@ enum class Reducer : uint8_t {
   /// The row-major position among the reduced axes, as I64: the first extreme, or first NaN.
   ArgMax,
   ArgMin,
-  /// `sum(exp(a - max(a)))` in one pass, with any value where `max(a)` is infinite. A second
+  /// `sum(exp(a - max(a)))` in one sweep, with any value where `max(a)` is infinite. A second
   /// operand, if given, weighs each term. Only the online softmax pass makes it.
   SumExp,
 };

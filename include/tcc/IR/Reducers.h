@@ -1,4 +1,4 @@
-// Facts about reducers that several stages share.
+// Facts about reducers that several phases share.
 
 #pragma once
 

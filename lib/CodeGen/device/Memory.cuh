@@ -30,7 +30,7 @@ __device__ inline float smallAsFloat(int x) { return __int_as_float(0x4b400000 +
 
 //: keepPacked
 // Does nothing, in a way that makes the compiler unpack the elements anew. Otherwise it keeps them
-// all widened between two passes, in two to four times the registers.
+// all widened between two sweeps, in two to four times the registers.
 template <typename T, int N>
 __device__ __forceinline__ void keepPacked(Vec<T, N> &v) {
 #pragma unroll

@@ -145,7 +145,7 @@ private:
   }
 
   /// An operand that runs along the keys needs a whole panel of them in each stage. Where there is
-  /// no room for that, it is read across its grain.
+  /// no room for that, it is read element by element.
   static void readAlongHead(MatmulOperand &operand) {
     if (operand.getFastAxis() == Axis::Key)
       operand = {operand.value, operand.outer, operand.inner, operand.name, !operand.alongDepth};

@@ -365,11 +365,12 @@ std::string describe(const MatmulSchedule &s) {
     return llvm::formatv("{0}, on mma.sync through {1} stages; {2}x{3} results a warp", tile,
                          s.stages, s.warpRows, s.warpColumns);
   case Loop::Wgmma:
-    return llvm::formatv("{0}, on wgmma through {1} stages that TMA fills{2}; persistent, with {3} "
-                         "more warps for the epilogue",
-                         tile, s.stages,
+    return llvm::formatv("{0}, on wgmma through {1} stages that TMA fills{2}; persistent{3}", tile,
+                         s.stages,
                          s.cluster > 1 ? " for clusters of " + std::to_string(s.cluster) : "",
-                         s.storeWarps);
+                         s.storeWarps == 0 ? ""
+                                           : ", with " + std::to_string(s.storeWarps) +
+                                                 " more warps for the epilogue");
   case Loop::Thin:
   case Loop::ThinMma:
     return llvm::formatv("{0}, streamed through registers{1}; the threads share out the depth",

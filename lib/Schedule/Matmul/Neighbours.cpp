@@ -81,6 +81,8 @@ public:
       llvm::erase_if(merged->stores, isOnlyForRows);
       if (!paysToFold(*merged))
         continue;
+      for (const Store &store : llvm::make_filter_range(matmul.stores, isOnlyForRows))
+        program.buffers[store.buffer].shape = {0};
       rows = std::move(*merged);
       return matmul.stores.clear();
     }
@@ -105,7 +107,7 @@ private:
         llvm::any_of(group.stores, runsAcross) || isLongSum(group, sizes))
       return false;
     Choices &choices = context.choices;
-    const bool pays = sizes.atMost(FewestResults, group.batch * group.rows * group.columns) &&
+    const bool pays = !sizes.atMost(group.batch * group.rows * group.columns, FewestResults - 1) &&
                       !sizes.atMost(group.rows, ThinRows) &&
                       !sizes.atMost(group.columns, ThinRows) && !choices.isOverridden("loop") &&
                       context.matmul != MatmulProvider::Cublas &&

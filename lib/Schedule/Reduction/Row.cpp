@@ -328,7 +328,7 @@ static std::string summarize(const RowSchedule &schedule) {
             describeVectors(schedule.resident, schedule.vector) + " in registers";
   if (schedule.unroll > 0)
     text += schedule.resident > 0
-                ? ", and reads the rest of a longer row in every pass"
+                ? ", and reads the rest of a longer row in every sweep"
                 : " streams " + describeVectors(schedule.unroll, schedule.vector) + " at a time";
   if (schedule.peelTo)
     text += ". Vectors start at aligned addresses, so the first and last of a row are partial";
