@@ -1,6 +1,8 @@
 // Counts a group's arithmetic and collects its source lines.
 
-#include "Describe.h"
+#include "Families.h"
+
+#include <set>
 
 namespace tcc {
 
@@ -30,16 +32,12 @@ void describe(const ScheduledGroup &scheduled, kir::Description &description) {
   }
   llvm::append_range(description.notFused, scheduled.group.notFused);
   description.flops += countOperations(scheduled.group);
-  std::vector<unsigned> &lines = description.sourceLines;
-  auto note = [&](Location location) {
-    if (location.line != 0 && !llvm::is_contained(lines, location.line))
-      lines.push_back(location.line);
-  };
+  std::set<unsigned> lines(description.sourceLines.begin(), description.sourceLines.end());
   for (TermRef term : scheduled.group.getTerms())
-    note(term->location);
+    lines.insert(term->location.line);
   for (const Store &store : scheduled.group.stores)
-    note(store.location);
-  llvm::sort(lines);
+    lines.insert(store.location.line);
+  description.sourceLines.assign(lines.upper_bound(0), lines.end());
 }
 
 } // namespace tcc

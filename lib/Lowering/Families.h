@@ -1,4 +1,5 @@
-// The lowering of each family: how many blocks it takes, and what block `block` does.
+// What makes a kernel of a scheduled group. For each family: how many blocks it takes, and what
+// block `block` does.
 
 #pragma once
 
@@ -27,5 +28,11 @@ void lowerBlock(const Group &group, const MatmulSchedule &schedule, const Expr &
                 Generator &generator);
 void lowerBlock(const Group &group, const AttentionSchedule &schedule, const Expr &block,
                 Generator &generator);
+
+/// Whether some index of the group may not fit in 32 bits. Guards the answer if it is no.
+bool needsWideIndices(const Group &group, Sizes &sizes);
+
+/// Adds the group to what a kernel says about itself.
+void describe(const ScheduledGroup &scheduled, kir::Description &description);
 
 } // namespace tcc

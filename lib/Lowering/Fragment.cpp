@@ -167,11 +167,11 @@ void Fragment::fetch(ArrayRef<TermRef> loads, bool once) {
     }
 }
 
-void Fragment::fetchFrom(TermRef load, function_ref<Value()> source) {
+void Fragment::fetchFrom(TermRef load, function_ref<kir::Address()> source) {
   const Registers values = held[load] = declare(load, {nullptr, Pattern::Scattered, true, true});
   forEachSlot([&](const Element &slot, const Window &window) {
     forEachLane(slot, window, /*masked=*/true,
-                [&](const Element &at) { builder.assign(values.at(at), source()); });
+                [&](const Element &at) { builder.assign(values.at(at), kir::read(source())); });
   });
 }
 
@@ -218,6 +218,8 @@ void Fragment::computeSlot(const Element &slot, const Window &window, ArrayRef<T
     for (auto [store, vector, value] : llvm::zip(stores, vectors, values)) {
       if (vector)
         builder.assign({vector, {at.lane}}, value);
+      else if (redirect)
+        builder.assign(redirect(store.buffer), value);
       else
         generator.store(store, value);
     }

@@ -36,8 +36,8 @@ public:
   /// Issues `loads` for all slots, ahead of any use, and keeps them in registers. With `once`,
   /// those that no other thread repeats leave the L1 cache to the rest.
   void fetch(ArrayRef<TermRef> loads, bool once = false);
-  /// Keeps `load` in registers too, but takes each element from `source`.
-  void fetchFrom(TermRef load, function_ref<kir::Value()> source);
+  /// Keeps `load` in registers too, but takes each element from `source`, in shared memory.
+  void fetchFrom(TermRef load, function_ref<kir::Address()> source);
   /// Gives a term the values that are in registers already, such as a product's.
   void bind(TermRef term, Reader reader) { bound[term] = std::move(reader); }
 
@@ -55,6 +55,8 @@ public:
   Registers evaluate(TermRef value, DType type, bool keepsZero);
 
   const Layout layout;
+  /// If given, where each element that is stored to a buffer goes instead. For single lanes.
+  std::function<kir::Address(unsigned buffer)> redirect;
 
 private:
   using Loaded = llvm::MapVector<TermRef, Registers>;

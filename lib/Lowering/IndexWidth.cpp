@@ -1,6 +1,6 @@
 // Index width follows the range of the addresses, not the number of elements.
 
-#include "IndexWidth.h"
+#include "Families.h"
 
 namespace tcc {
 

@@ -2,9 +2,7 @@
 
 #include "tcc/Lowering/Lower.h"
 
-#include "Describe.h"
 #include "Families.h"
-#include "IndexWidth.h"
 
 namespace tcc {
 
@@ -53,7 +51,6 @@ static void launchDependently(kir::Kernel &kernel) {
   while (first != kernel.body.begin() && !std::holds_alternative<kir::Call>(first[-1].node))
     --first;
   kernel.body.insert(first, {kir::Call{Intrinsic::AwaitPriorKernel}});
-  kernel.body.shrink_to_fit();
   kernel.dependentLaunch = true;
 }
 

@@ -45,12 +45,50 @@ SmallVector<Sweep, 2> orderSweeps(const Group &group) {
   return sweeps;
 }
 
-SmallVector<Store, 2> storesPerRow(const Group &group) {
-  SmallVector<Store, 2> stores;
-  for (const Store &store : group.stores)
-    if (store.columns == 1)
-      stores.push_back(store);
-  return stores;
+Index Sweeper::enter(const Element &element) {
+  if (!rowOf)
+    return {};
+  for (Accumulators &accumulators : finished)
+    accumulators.publish({element.*rowOf});
+  return {element.*rowOf};
+}
+
+void Sweeper::run(const Sweep &sweep, AxisSet fixed, function_ref<void(Use)> forEach) {
+  SmallVector<TermRef> roots = sweep.getElements();
+  roots.append(sweep.reduces);
+  generator.builder.comment(sweep.reduces.empty() ? "Compute and store."
+                                                  : "Reduce this thread's share of the row.",
+                            generator.linesOf(roots));
+  generator.hoist(sweep.getElements(), ~fixed);
+  Accumulators accumulators(generator, sweep.reduces, ArrayRef<int64_t>(&rows, rowOf ? 1 : 0));
+  auto visit = [&](const Element &element) { enter(element); };
+  forEach([&](Fragment &fragment) {
+    accumulators.add(fragment, [&](const Element &element) { return enter(element); });
+    if (!sweep.stores.empty())
+      fragment.compute({}, sweep.stores, rowOf ? Fragment::Visitor(visit) : nullptr);
+  });
+  if (sweep.reduces.empty())
+    return;
+  if (team.size * team.cluster > 1)
+    generator.builder.comment("Join the shares: every thread gets the result.");
+  meetings += accumulators.join(team, meetings);
+  if (!rowOf)
+    accumulators.publish({});
+  finished.push_back(std::move(accumulators));
+}
+
+void Sweeper::finish(Layout layout) {
+  SmallVector<Store, 2> stores(generator.group.stores.begin(), generator.group.stores.end());
+  llvm::erase_if(stores, [](const Store &store) { return store.columns != 1; });
+  if (stores.empty())
+    return;
+  generator.builder.comment("Store the row's results.", generator.linesOf(valuesOf(stores)));
+  layout.place = [&, place = layout.place](const Element &element) {
+    Window window = place(element);
+    window.guard.push_back(equal(team.rank * team.size + team.member, 0));
+    return window;
+  };
+  Fragment(generator, layout).compute({}, stores, [&](const Element &element) { enter(element); });
 }
 
 } // namespace tcc

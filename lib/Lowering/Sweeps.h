@@ -1,8 +1,11 @@
-// Orders the work of a group into sweeps over its rows.
+// Does the work of a group in sweeps over its rows: for row and column kernels, and for a matmul's
+// epilogue. They differ only in which fragments a thread has.
 
 #pragma once
 
-#include "tcc/Group/Group.h"
+#include "Accumulators.h"
+
+#include <deque>
 
 namespace tcc {
 
@@ -21,7 +24,30 @@ struct Sweep {
 /// rows, all go last, so that nothing is written before it is read.
 SmallVector<Sweep, 2> orderSweeps(const Group &group);
 
-/// The stores that are made once a row.
-SmallVector<Store, 2> storesPerRow(const Group &group);
+class Sweeper {
+public:
+  using Use = function_ref<void(Fragment &)>;
+
+  /// The thread shares a row with its `team`, or as many `rows` as `rowOf` an element tells apart.
+  Sweeper(Generator &generator, Team team, int64_t rows = 1, Expr Element::*rowOf = nullptr)
+      : generator(generator), team(std::move(team)), rows(rows), rowOf(rowOf) {}
+
+  /// `forEach` must use each of the thread's fragments. They are all the same along `fixed`.
+  void run(const Sweep &sweep, AxisSet fixed, function_ref<void(Use)> forEach);
+  /// The team's first thread makes the stores of one value a row. `layout` has one for each.
+  void finish(Layout layout);
+
+  /// How often the team has met in shared memory.
+  int meetings = 0;
+
+private:
+  Index enter(const Element &element);
+
+  Generator &generator;
+  const Team team;
+  const int64_t rows;
+  Expr Element::*const rowOf;
+  std::deque<Accumulators> finished;
+};
 
 } // namespace tcc

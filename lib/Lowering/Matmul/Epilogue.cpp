@@ -3,8 +3,6 @@
 #include "../Sweeps.h"
 #include "MatmulBuilder.h"
 
-#include <deque>
-
 namespace tcc::matmul {
 
 using namespace kir;
@@ -32,29 +30,11 @@ void MatmulBuilder::finish(const Point &origin, const Spread &rows, const Team &
       results.compute({}, group.stores);
     });
 
-  std::deque<Accumulators> finished;
-  auto enter = [&](const Element &at) {
-    for (Accumulators &accumulators : finished)
-      accumulators.publish({at.row});
-    return Index{at.row};
-  };
-  auto visit = [&](const Element &at) { enter(at); };
-  for (const Sweep &sweep : orderSweeps(group)) {
-    Accumulators accumulators(generator, sweep.reduces, {rows.size()});
-    forEach([&](Fragment &results) {
-      accumulators.add(results, enter);
-      if (!sweep.stores.empty())
-        results.compute({}, sweep.stores, visit);
-    });
-    if (!sweep.reduces.empty())
-      accumulators.join(team);
-    finished.push_back(std::move(accumulators));
-  }
+  Sweeper sweeper(generator, team, rows.size(), &Element::row);
+  for (const Sweep &sweep : orderSweeps(group))
+    sweeper.run(sweep, 0, forEach);
   const Point first = origin.moved(Axis::Part, floorDiv(origin[Axis::Column], schedule.span));
-  b.when(equal(team.member, 0), [&] {
-    Fragment(generator, layOutTile(generator, first, rows, {Axis::Column}, 1))
-        .compute({}, storesPerRow(group), visit);
-  });
+  sweeper.finish(layOutTile(generator, first, rows, {Axis::Column}, 1));
 }
 
 void MatmulBuilder::finish(const Point &origin, const Spread &rows, const Spread &columns,

@@ -76,7 +76,7 @@ void lowerBlock(const Group &group, const TransposeSchedule &schedule, const Exp
   generator.hoist(values, RowsAndColumns);
   Fragment writing = fragmentAlong(Axis::Column, BankBytes / std::max(widest, 4) / vector);
   for (size_t i = 0; i < tiles.size(); ++i)
-    writing.fetchFrom(schedule.transposed[i], [&] { return kir::read(current(tiles[i])); });
+    writing.fetchFrom(schedule.transposed[i], [&] { return current(tiles[i]); });
   writing.fetch(loadsAlong(values, RowsAndColumns));
   writing.compute({}, group.stores);
 }

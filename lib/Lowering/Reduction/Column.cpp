@@ -2,13 +2,10 @@
 // of its own, with its own accumulators. Unless the block's tile stays in registers, every sweep
 // reads it again.
 
-#include "../Accumulators.h"
 #include "../Families.h"
 #include "../Sweeps.h"
 
 #include "llvm/Support/MathExtras.h"
-
-#include <deque>
 
 namespace tcc {
 
@@ -34,30 +31,22 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
   Expr row = builder.letIndex("first", (place[1] * schedule.lanes + team.number) * schedule.vector);
   generator.bind(Axis::Part, part);
   Lanes lanes{Axis::Row, schedule.vector};
-  auto placeRows = [&] {
+  auto placeRows = [&](const Element &) {
     generator.bind(Axis::Row, row);
     Window window;
     window.limit(row, group.rows, schedule.vector, sizes);
     return window;
   };
 
-  std::deque<Accumulators> finished;
-  auto enter = [&](const Element &at) {
-    for (Accumulators &accumulators : finished)
-      accumulators.publish({at.lane});
-    return Index{at.lane};
-  };
-  auto visit = [&](const Element &at) { enter(at); };
-
   auto fragmentFrom = [&](const Expr &base, int slots, const Expr &columns) {
-    return Fragment(generator, {lanes, slots, [&, base, columns](const Element &at) {
-                                  Expr column = builder.letIndex("k", base + at.slot * team.size +
-                                                                          team.member);
-                                  generator.bind(Axis::Column, column);
-                                  Window window = placeRows();
-                                  window.guard.push_back(less(column, columns));
-                                  return window;
-                                }});
+    auto place = [&, base, columns](const Element &at) {
+      const Expr column = builder.letIndex("k", base + at.slot * team.size + team.member);
+      generator.bind(Axis::Column, column);
+      Window window = placeRows(at);
+      window.guard.push_back(less(column, columns));
+      return window;
+    };
+    return Fragment(generator, {lanes, slots, place});
   };
   std::optional<Fragment> tile;
   if (schedule.holds) {
@@ -74,44 +63,19 @@ void lowerBlock(const Group &group, const ColumnSchedule &schedule, const Expr &
     builder.call(kir::Intrinsic::IssueLoads);
   }
 
-  for (const Sweep &sweep : orderSweeps(group)) {
-    SmallVector<TermRef> elements = sweep.getElements();
-    builder.comment(sweep.reduces.empty() ? "Compute and store." : "Reduce this thread's share.",
-                    generator.linesOf(sweep.reduces.empty() ? elements : sweep.reduces));
-    generator.hoist(elements, RowsAndColumns);
-    Accumulators accumulators(generator, sweep.reduces, {schedule.vector});
-    auto sweepOver = [&](Fragment &fragment) {
-      accumulators.add(fragment, enter);
-      if (!sweep.stores.empty())
-        fragment.compute({}, sweep.stores, visit);
-    };
-    int64_t step = int64_t(team.size) * schedule.unroll;
-    if (tile)
-      sweepOver(*tile);
-    else
+  Sweeper sweeper(generator, team, schedule.vector, &Element::lane);
+  const int64_t step = int64_t(team.size) * schedule.unroll;
+  for (const Sweep &sweep : orderSweeps(group))
+    sweeper.run(sweep, ~RowsAndColumns, [&](Sweeper::Use use) {
+      if (tile)
+        return use(*tile);
       builder.loop("base", part * step, sweep.columns, parts * step, [&](const Expr &base) {
         Fragment fragment = fragmentFrom(base, schedule.unroll, sweep.columns);
-        fragment.fetch(loadsAlong(elements, setOf(Axis::Column)));
-        sweepOver(fragment);
+        fragment.fetch(loadsAlong(sweep.getElements(), setOf(Axis::Column)));
+        use(fragment);
       });
-    if (sweep.reduces.empty())
-      continue;
-    builder.comment("Join the shares.");
-    accumulators.join(team);
-    finished.push_back(std::move(accumulators));
-  }
-
-  SmallVector<Store, 2> stores = storesPerRow(group);
-  if (stores.empty())
-    return;
-  builder.comment("Store the results.");
-  Fragment(generator, {lanes, 1,
-                       [&](const Element &) {
-                         Window window = placeRows();
-                         window.guard.push_back(equal(team.member, 0));
-                         return window;
-                       }})
-      .compute({}, stores, visit);
+    });
+  sweeper.finish({lanes, 1, placeRows});
 }
 
 } // namespace tcc

@@ -1,12 +1,9 @@
 // Lowers a reduction along rows. The head of a row is loaded once and stays in registers for all
 // sweeps; whatever lies beyond it is read by each sweep in a loop.
 
-#include "../Accumulators.h"
 #include "../Families.h"
 #include "../Sweeps.h"
 #include "RowTile.h"
-
-#include <deque>
 
 namespace tcc {
 
@@ -37,8 +34,7 @@ private:
   bool lowerRow();
   void fetchHeads();
   void prefetchLaterRow();
-  void lowerSweep(const Sweep &sweep, Accumulators &accumulators);
-  void visit(const Sweep &sweep, Fragment &fragment, Accumulators &accumulators);
+  void visit(const Sweep &sweep, Fragment &fragment, Sweeper::Use use);
   Window windowOf(const Expr &slot, const Expr &column, const Expr &columns, int64_t wholeSlots);
   Fragment fragmentFrom(const Expr &start, int slots, const Expr &columns);
   int64_t reach(const Expr &columns) const;
@@ -156,8 +152,9 @@ void RowLowering::fetchHeads() {
       builder.comment(schedule.unroll == 0 ? "Load the row, once."
                                            : "Load the head of the row, once.");
     if (tiles) {
+      head.redirect = [this](unsigned buffer) { return tiles->at(buffer, rowInTile); };
       for (TermRef load : loads)
-        head.fetchFrom(load, [&] { return kir::read(tiles->at(load->buffer, rowInTile)); });
+        head.fetchFrom(load, [&] { return head.redirect(load->buffer); });
       continue;
     }
     head.fetch(loads);
@@ -190,72 +187,39 @@ void RowLowering::prefetchLaterRow() {
   });
 }
 
-void RowLowering::visit(const Sweep &sweep, Fragment &fragment, Accumulators &accumulators) {
-  accumulators.add(fragment, [](const Element &) { return Index(); });
+void RowLowering::visit(const Sweep &sweep, Fragment &fragment, Sweeper::Use use) {
   if (!sweep.acrossRows.empty())
     columnTotals->add(fragment, [](const Element &at) { return Index{at.slot, at.lane}; });
-  if (sweep.stores.empty())
-    return;
-  if (!tiles)
-    return fragment.compute({}, sweep.stores);
-  fragment.compute(valuesOf(sweep.stores), {}, [&](const Element &) {
-    for (const Store &store : sweep.stores)
-      builder.assign(tiles->at(store.buffer, rowInTile), generator.evaluate(store.value));
-  });
-  tiles->write(sweep.stores);
-}
-
-void RowLowering::lowerSweep(const Sweep &sweep, Accumulators &accumulators) {
-  for (auto &[columns, head] : heads)
-    if (columns == sweep.columns)
-      visit(sweep, head, accumulators);
-  int64_t start = schedule.resident * slotWidth, step = schedule.unroll * slotWidth;
-  if (reach(sweep.columns) <= start || step == 0)
-    return;
-  builder.loop("base", start + share * step, sweep.columns + shift, shares * step,
-               [&](const Expr &base) {
-                 Fragment fragment = fragmentFrom(base, schedule.unroll, sweep.columns);
-                 if (schedule.unroll > 1 || !sweep.reduces.empty())
-                   fragment.fetch(loadsAlong(sweep.getElements(), setOf(Axis::Column)));
-                 visit(sweep, fragment, accumulators);
-               });
+  use(fragment);
 }
 
 /// Returns whether the threads met in shared memory exactly once.
 bool RowLowering::lowerRow() {
   fetchHeads();
-  int meetings = 0;
-  bool prefetched = false;
-  for (const Sweep &sweep : sweeps) {
-    SmallVector<TermRef> roots = sweep.getElements();
-    roots.append(sweep.reduces);
-    builder.comment(sweep.reduces.empty() ? "Compute and store."
-                                          : "Reduce this thread's share of the row.",
-                    generator.linesOf(roots));
-    generator.hoist(sweep.getElements(), setOf(Axis::Column));
-    Accumulators accumulators(generator, sweep.reduces, {});
-    lowerSweep(sweep, accumulators);
-    if (sweep.reduces.empty())
-      continue;
-    if (schedule.rowsAhead > 0 && !std::exchange(prefetched, true))
-      prefetchLaterRow();
-    if (slotWidth > schedule.vector)
-      builder.comment("Join the shares: every thread gets the result.");
-    meetings += accumulators.join(team, meetings);
-    accumulators.publish({});
-  }
-
-  SmallVector<Store, 2> stores = storesPerRow(group);
-  if (!stores.empty()) {
-    builder.comment("Store the row's results.", generator.linesOf(valuesOf(stores)));
-    SmallVector<Condition> leads = present;
-    leads.push_back(equal(member, 0));
-    Fragment(generator, {{}, 1, [&](const Element &) { return Window{leads}; }})
-        .compute({}, stores);
-  }
-  if (schedule.cluster > 1 && meetings == 0)
+  Sweeper sweeper(generator, team);
+  const int64_t start = schedule.resident * slotWidth, step = schedule.unroll * slotWidth;
+  for (const Sweep &sweep : sweeps)
+    sweeper.run(sweep, ~setOf(Axis::Column), [&](Sweeper::Use use) {
+      for (auto &[columns, head] : heads)
+        if (columns == sweep.columns)
+          visit(sweep, head, use);
+      auto stream = [&](const Expr &base) {
+        Fragment fragment = fragmentFrom(base, schedule.unroll, sweep.columns);
+        if (schedule.unroll > 1 || !sweep.reduces.empty())
+          fragment.fetch(loadsAlong(sweep.getElements(), setOf(Axis::Column)));
+        visit(sweep, fragment, use);
+      };
+      if (reach(sweep.columns) > start && step != 0)
+        builder.loop("base", start + share * step, sweep.columns + shift, shares * step, stream);
+      if (schedule.rowsAhead > 0 && &sweep == sweeps.begin() && !sweep.reduces.empty())
+        prefetchLaterRow();
+    });
+  if (tiles)
+    tiles->write(sweeps.back().stores);
+  sweeper.finish({{}, 1, [&](const Element &) { return Window{present}; }});
+  if (schedule.cluster > 1 && sweeper.meetings == 0)
     builder.call(kir::Intrinsic::ClusterWait);
-  return meetings == 1 || (meetings > 1 && schedule.blockReduce == BlockReduce::Tree);
+  return sweeper.meetings == 1 || (sweeper.meetings > 1 && team.method == BlockReduce::Tree);
 }
 
 /// Each team walks down its share of the rows, with a running total for each of its columns.
