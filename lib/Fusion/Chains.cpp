@@ -168,7 +168,7 @@ std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &ta
       if (std::optional<Chain> chain = ChainFinder(graph, id, side).run())
         chains.push_back(std::move(*chain));
   // A softmax gains the most, and so has the first claim to a contraction.
-  std::ranges::stable_partition(chains, &Chain::isSoftmax);
+  std::stable_partition(chains.begin(), chains.end(), std::mem_fn(&Chain::isSoftmax));
 
   llvm::DenseSet<NodeId> taken;
   for (Chain &chain : chains) {

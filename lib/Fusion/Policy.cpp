@@ -53,7 +53,8 @@ std::string findObstacle(const Chain &chain, const Graph &graph, Sizes &sizes,
   if (target.sm < 80)
     return "that needs sm_80 or later";
   for (NodeId contract : {chain.product, chain.result})
-    if (const DType type = graph[graph[contract].operands[0]].type; type != DType::F16 && type != DType::BF16)
+    if (const DType type = graph[graph[contract].operands[0]].type;
+        type != DType::F16 && type != DType::BF16)
       return std::string("its operands are ") + nameOf(type) + ", not f16 or bf16";
   for (const Expr &head : {group.depth, group.columns}) {
     if (!sizes.knows(head))

@@ -159,8 +159,9 @@ void Generator::hoist(ArrayRef<TermRef> roots, AxisSet varying) {
 }
 
 SmallVector<unsigned> Generator::linesOf(ArrayRef<TermRef> roots) const {
-  SmallVector<TermRef> terms = collect(roots, [&](TermRef term) { return isDefined(term); });
-  llvm::erase_if(terms, [&](TermRef term) { return isDefined(term) || term->kind == Term::Cast; });
+  auto isDone = [&](TermRef term) { return isDefined(term) || isContraction(term); };
+  SmallVector<TermRef> terms = collect(roots, isDone);
+  llvm::erase_if(terms, [&](TermRef term) { return isDone(term) || term->kind == Term::Cast; });
   return sourceLinesOf(terms);
 }
 

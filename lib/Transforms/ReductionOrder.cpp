@@ -8,14 +8,18 @@
 
 namespace tcc {
 
-/// A loss is often a total over rows that each needed a reduction of their own. Reduced row by row
-/// first, it joins their kernel, and its input is read once.
+/// A loss is often a total over rows that each needed a reduction of their own, or that a large
+/// matmul makes. Reduced row by row first, it joins their kernel, and its input is read once or
+/// never.
 ///
-/// The axes of an earlier reduction that `total`'s operand is computed from, if `total` reduces
-/// those and more of the same shape. The search is bounded, which keeps the pass linear.
-static SmallVector<unsigned, 2> findRowAxes(const Graph &graph, const Node &total) {
+/// The axes of those rows, if `total` reduces them and more of the same shape. The search is
+/// bounded, which keeps the pass linear.
+static SmallVector<unsigned, 2> findRowAxes(Graph &graph, const Node &total) {
   constexpr size_t MostVisits = 64;
+  constexpr int64_t FewestProducts = 1 << 22, ShortestRow = 256;
   const Shape &shape = graph[total.operands[0]].shape;
+  const bool takesRows = total.axes.size() > 1 && total.axes.back() + 1 == shape.size();
+  bool isProduct = false;
   llvm::DenseSet<NodeId> seen;
   for (SmallVector<NodeId> work{total.operands[0]}; !work.empty() && seen.size() < MostVisits;) {
     const NodeId id = work.pop_back_val();
@@ -24,9 +28,14 @@ static SmallVector<unsigned, 2> findRowAxes(const Graph &graph, const Node &tota
         node.axes.size() < total.axes.size() &&
         std::includes(total.axes.begin(), total.axes.end(), node.axes.begin(), node.axes.end()))
       return node.axes;
+    isProduct |= takesRows && node.kind == Node::Contract && node.shape.back() == shape.back() &&
+                 elementCount(node.shape) == elementCount(shape);
     if (node.kind != Node::Reduce && node.kind != Node::Contract && seen.insert(id).second)
       work.append(node.operands);
   }
+  if (isProduct && graph.sizes.atMost(ShortestRow, shape.back()) &&
+      graph.sizes.atMost(FewestProducts, elementCount(shape)))
+    return {total.axes.back()};
   return {};
 }
 

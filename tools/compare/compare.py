@@ -19,6 +19,7 @@ from pathlib import Path
 
 from tccbench import suites
 from tccbench.workloads import ROOT, Case, directives
+
 from tccrt import NO_SPECIALIZE
 
 TARGETS = ("sm_80", "sm_90")

@@ -52,6 +52,9 @@ void MatmulBuilder::finishAccumulators(const Point &origin, const Expr &row, con
 }
 
 void labelEpilogue(Generator &generator) {
+  // Sweeps have labels of their own.
+  if (generator.group.reduces(Axis::Column))
+    return;
   SmallVector<TermRef> terms = collect(generator.group.getStoredValues(), isContraction);
   llvm::erase_if(terms, isContraction);
   generator.builder.comment("Finish the results and store them.", sourceLinesOf(terms));

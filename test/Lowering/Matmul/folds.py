@@ -17,7 +17,7 @@ STREAMED = [
 ]
 HELD = [
     f"{HEAD}return rms_norm(y.reshape(B, M, -1, 64)).to(T)",
-    f"{HEAD}return softmax((y + c).reshape(B, M, -1, 128)), amax(y.reshape(B, M, -1, 128), -1)",
+    f"{HEAD}z = (y + c).reshape(B, M, -1, 128)\n    return softmax(z), amax(z, -1)",
 ]
 TENSOR_CORES = [
     "fold_results=1 loop=wgmma blocks=2 cluster=1",

@@ -88,9 +88,8 @@ def chain(choices: Choices, q: Value, k: Value, v: Value) -> Value:
     s = arithmetic("*", product, Value(str(scale), product.dtype, (), scale, scale))
     i, j = f"arange({q}.shape[-2])[:, None]", f"arange({k}.shape[-2])"
     base = choices.choice([0.99, -0.9, 0.0, 1.0])
-    code = choices.choice([
-        f"({s})", f"relu({s})", f"sigmoid({s})", f"gelu({s})", f"({s}) * ({base}) ** abs({i} - {j})",
-    ])  # fmt: skip
+    decayed = f"({s}) * ({base}) ** abs({i} - {j})"
+    code = choices.choice([f"({s})", f"relu({s})", f"sigmoid({s})", f"gelu({s})", decayed])
     mask = random_mask(choices, i, j, "70")
     code = choices.choice([
         code, f"where({mask}, {code}, 0)", f"{code} * ({mask})", f"tril({code})",
