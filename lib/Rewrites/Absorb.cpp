@@ -1,6 +1,7 @@
 // Merges a matmul and a reduction that loads what the other stores. The reduction is written in the
 // matmul's axes, and each such load that then has the store's very offset becomes the stored value.
 
+#include "tcc/Group/Digits.h"
 #include "tcc/Group/Rewriter.h"
 #include "tcc/Rewrites/Rewrites.h"
 
@@ -46,16 +47,27 @@ std::optional<Group> absorbPrologue(const Group &matmul, const Group &rows, Term
   return forwardStores(moved.stores, merged, terms) ? std::optional(merged) : std::nullopt;
 }
 
+/// The axes of `rows`, as the digits of the offset at which it loads what `matmul` stores.
+static Index locateIn(const Group &matmul, const Group &rows) {
+  Index axes(3);
+  for (TermRef load : rows.getTerms(Term::Load))
+    for (const Store &store : matmul.stores)
+      if (load->buffer == store.buffer) {
+        for (const Digit &digit : findDigits(load->expr))
+          axes[1 + (axesIn(digit.variable) == setOf(Axis::Column))] +=
+              digit.stride * floorMod(floorDiv(store.offset, digit.weight), digit.extent);
+        return axes;
+      }
+  return axes;
+}
+
 static std::optional<Group> absorbRuns(const Group &matmul, const Group &rows, TermPool &terms) {
   const Expr length = rows.getColumnExtents().front();
   const std::optional<Expr> runs = exactDiv(matmul.columns, length);
-  if (!runs || rows.rows != matmul.batch * matmul.rows * *runs)
+  const Index axes = locateIn(matmul, rows);
+  if (!runs || rows.rows != matmul.batch * matmul.rows * *runs ||
+      axes[2] != floorMod(matmul.getVariable(Axis::Column), length))
     return std::nullopt;
-  const Index at = matmul.getVariables();
-  const Expr row = flatten({at[0], at[1]}, {matmul.batch, matmul.rows});
-  const Index axes = *runs == 1
-                         ? Index{0, row, at[2]}
-                         : Index{0, row * *runs + floorDiv(at[2], length), floorMod(at[2], length)};
   Group merged = matmul;
   Rewriter(terms, axes).rewriteStores({.columns = length, .stores = rows.stores}, merged);
   if (!forwardStores(matmul.stores, merged, terms))

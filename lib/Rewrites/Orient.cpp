@@ -52,6 +52,17 @@ Group shareKeys(const Group &chain, TermPool &terms) {
   return chain;
 }
 
+Group batchRuns(const Group &matmul, const Expr &length, TermPool &terms) {
+  const Expr runs = *exactDiv(matmul.columns, length);
+  Group batched = matmul;
+  batched.batch *= runs;
+  batched.columns = length;
+  const Index at = batched.getVariables();
+  Rewriter(terms, {floorDiv(at[0], runs), at[1], floorMod(at[0], runs) * length + at[2]})
+      .rewriteStores(matmul, batched);
+  return batched;
+}
+
 Group exchangeOperands(const Group &matmul, TermPool &terms) {
   Group exchanged = matmul;
   std::swap(exchanged.rows, exchanged.columns);

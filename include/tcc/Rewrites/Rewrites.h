@@ -10,6 +10,8 @@ namespace tcc {
 
 /// The batch as more rows, if it shares its right operands.
 std::optional<Group> foldBatch(const Group &matmul, TermPool &terms);
+/// Each run of `length` columns as a matrix of the batch.
+Group batchRuns(const Group &matmul, const Expr &length, TermPool &terms);
 /// C^T = B^T A^T.
 Group exchangeOperands(const Group &matmul, TermPool &terms);
 /// The neighbours in the batch that share their keys and values, as more rows.

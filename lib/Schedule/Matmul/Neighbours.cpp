@@ -79,7 +79,7 @@ public:
       if (!merged)
         continue;
       llvm::erase_if(merged->stores, isOnlyForRows);
-      if (!paysToFold(*merged))
+      if (!paysToFold(*merged, rows.getColumnExtents().front()))
         continue;
       for (const Store &store : llvm::make_filter_range(matmul.stores, isOnlyForRows))
         program.buffers[store.buffer].shape = {0};
@@ -96,9 +96,12 @@ private:
     });
   }
 
-  bool paysToFold(const Group &group) {
+  /// Makes a batch of any runs that a warp cannot hold.
+  bool paysToFold(Group &group, const Expr &run) {
     // A smaller product stays in the L2 cache, and may need its depth split to fill the GPU.
     constexpr int64_t FewestResults = 1 << 22;
+    // Each matrix of a batch ends in a partial tile, which a deep product cannot afford too often.
+    constexpr int64_t ShortRun = 1023, Shallow = 256;
     constexpr size_t MostTerms = 200;
     auto runsAcross = [](const Store &s) {
       return s.columns != 1 && !runsAlong(s.offset, Axis::Column);
@@ -106,15 +109,18 @@ private:
     if (!group.reduces(Axis::Column) || group.getTerms().size() > MostTerms ||
         llvm::any_of(group.stores, runsAcross) || isLongSum(group, sizes))
       return false;
+    const bool batches = run != group.columns && !findHeldRun(group, context);
+    if (batches)
+      group = batchRuns(group, run, *program.terms);
     Choices &choices = context.choices;
-    const bool pays = !sizes.atMost(group.batch * group.rows * group.columns, FewestResults - 1) &&
-                      !sizes.atMost(group.rows, ThinRows) &&
-                      !sizes.atMost(group.columns, ThinRows) && !choices.isOverridden("loop") &&
-                      context.matmul != MatmulProvider::Cublas &&
-                      group.getContractions().front()->type != DType::F64;
-    const bool streams =
-        group.needsOneSweep() && group.getReductions().front()->expr == group.columns;
-    return choices.flag("fold_results", pays) && (streams || findHeldRun(group, context));
+    const bool pays =
+        (!batches || !sizes.atMost(run, ShortRun) || sizes.atMost(group.depth, Shallow)) &&
+        !sizes.atMost(group.batch * group.rows * group.columns, FewestResults - 1) &&
+        !sizes.atMost(group.rows, ThinRows) && !sizes.atMost(group.columns, ThinRows) &&
+        !choices.isOverridden("loop") && context.matmul != MatmulProvider::Cublas &&
+        group.getContractions().front()->type != DType::F64;
+    return choices.flag("fold_results", pays) &&
+           (group.needsOneSweep() || findHeldRun(group, context));
   }
 
   ScheduleContext &context;

@@ -13,10 +13,13 @@ STREAMED = [
     # Ties go to the first position, and every product here is exact.
     f"{HEAD}return argmin(matmul(sign(x), sign(w).T, dtype=f32), -1)",
     f"{HEAD}return sum(relu(y), (0, 1))",
+    f"{HEAD}return argmax(matmul(sign(x), sign(w).T, dtype=f32), 1)",
+    f"{HEAD}return logsumexp(y.reshape(B, M, 3, -1), -1)",
     f"{HEAD}return y.to(T), sum(y * y, -1)",
 ]
 HELD = [
     f"{HEAD}return rms_norm(y.reshape(B, M, -1, 64)).to(T)",
+    f"{HEAD}return layer_norm(y.reshape(B, M, -1, 96).transpose(1, 2)).to(T)",
     f"{HEAD}z = (y + c).reshape(B, M, -1, 128)\n    return softmax(z), amax(z, -1)",
 ]
 TENSOR_CORES = [

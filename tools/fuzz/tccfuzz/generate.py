@@ -167,7 +167,9 @@ class Generator:
         made = []
         with contextlib.suppress(Unsuitable):
             made.append(self.add(Apply("matmul", operands, random.getrandbits(32))))
-        names = random.sample(["binary", "function", "add_position", "runs", "runs"], 2)
+        names = random.sample(
+            ["binary", "function", "runs", "runs", "reshape", "permute", "subscript"], 2
+        )
         for name in [*names, random.choice(["total", "extreme", "softmax", "normalise", "moment"])]:
             if (position := self.try_operation(name)) is not None:
                 made.append(position)
