@@ -59,9 +59,7 @@ def _fuses_attention(dtype: Any, depth: int, columns: int) -> bool:
     """Asks the compiler."""
     attention = Function("def f(q, k, v): return softmax(q @ k.mT) @ v")
     operands = (Spec(TX_TYPES[dtype], [256, head]) for head in (depth, depth, columns))
-    return any(
-        line.startswith("attention") for line in attention.ir("fused", *operands).split("\n")
-    )
+    return any(line.startswith("chain") for line in attention.ir("fused", *operands).split("\n"))
 
 
 def _as_condition(w: Writer, mask: Value) -> Any:
