@@ -18,6 +18,9 @@ CASES = [
     f"matmul/gated_mlp.tx {SQUARE} -D T=bf16",
     f"matmul/sgemm.tx {SQUARE} --tf32",
     f"common/fp8_linear.tx {SQUARE}",
+    f"folds/logits_logsumexp.tx {SQUARE} -D T=bf16",
+    "folds/linear_head_norm.tx -D M=4096 -D H=32 -D K=4096 -D T=bf16",
+    "folds/retention.tx -D B=4 -D H=32 -D S=4096 -D D=128 -D T=bf16",
     "attention/causal_attention.tx -D B=4 -D H=32 -D S=4096 -D D=128 -D T=bf16",
     "attention/attention.tx -D B=4 -D H=32 -D S=4096 -D D=64 -D T=f16",
 ]
