@@ -77,11 +77,39 @@ static std::optional<Group> absorbRuns(const Group &matmul, const Group &rows, T
   return merged;
 }
 
+/// No thread can reach an element of its row that data chooses, such as a label's logit. But that
+/// is a sum over the row in which all others are 0.
+static Group pickByFolds(const Group &matmul, Group rows, TermPool &terms) {
+  const Expr length = rows.getColumnExtents().front(), column = axisVariable(Axis::Column, length);
+  Rewriter rewriter(terms);
+  for (TermRef load : rows.getTerms(Term::Load)) {
+    auto writesIt = [&](const Store &store) { return store.buffer == load->buffer; };
+    if (load->operands.size() != 1 || load->variesWith(Axis::Column) || !isFloat(load->type) ||
+        llvm::none_of(matmul.stores, writesIt) ||
+        load->operands[0]->expr.getAtom()->rhs != length - 1)
+      continue;
+    const TermRef lookup = load->operands[0];
+    const DType type = computeType(load->type);
+    const TermRef each =
+        terms.load(load->buffer, load->type, load->expr.substitute(lookup->expr, column));
+    const TermRef isChosen = terms.apply(Op::Eq, {terms.position(column), lookup->operands[0]});
+    const TermRef addend =
+        terms.apply(Op::Select, {isChosen, terms.cast(each, type), terms.zero(type)});
+    const TermRef sum =
+        terms.get({.kind = Term::Fold, .type = type, .operands = {addend}, .expr = length});
+    rewriter.replace(load, terms.cast(sum, load->type));
+    rewriter.replace(terms.cast(load, type), sum);
+  }
+  rewriter.rewriteStores(rows, rows);
+  return rows;
+}
+
 std::optional<Group> absorbEpilogue(const Group &matmul, const Group &rows, TermPool &terms) {
   if (rows.getColumnExtents().size() != 1)
     return std::nullopt;
-  std::optional<Group> merged = absorbRuns(matmul, rows, terms);
-  return merged ? merged : absorbRuns(exchangeOperands(matmul, terms), rows, terms);
+  const Group folds = pickByFolds(matmul, rows, terms);
+  std::optional<Group> merged = absorbRuns(matmul, folds, terms);
+  return merged ? merged : absorbRuns(exchangeOperands(matmul, terms), folds, terms);
 }
 
 } // namespace tcc

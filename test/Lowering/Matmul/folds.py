@@ -15,6 +15,8 @@ STREAMED = [
     f"{HEAD}return sum(relu(y), (0, 1))",
     f"{HEAD}return argmax(matmul(sign(x), sign(w).T, dtype=f32), 1)",
     f"{HEAD}return logsumexp(y.reshape(B, M, 3, -1), -1)",
+    # Some labels count from the end, and some are out of range.
+    f"{HEAD}return take_along_axis(log_softmax(y), (arange(M) * 7 - 400)[None, :, None], -1)",
     f"{HEAD}return y.to(T), sum(y * y, -1)",
 ]
 HELD = [
