@@ -1,1 +1,1 @@
-tcc_add_library(Explain DEPENDS CodeGen Simulator)
+tcc_add_library(Explain DEPENDS CodeGen Cost Simulator)

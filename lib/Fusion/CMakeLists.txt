@@ -1,1 +1,1 @@
-tcc_add_library(Fusion DEPENDS Rewrites)
+tcc_add_library(Fusion DEPENDS Cost Rewrites)

@@ -1,0 +1,1 @@
+tcc_add_library(Cost DEPENDS IR)
