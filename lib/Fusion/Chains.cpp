@@ -153,6 +153,37 @@ private:
   Chain chain;
 };
 
+DType operandTypeOf(const Graph &graph, NodeId contract) {
+  return graph[graph[contract].operands[0]].type;
+}
+
+/// Refuses a chain that the kernel cannot run, or that would leave the GPU idle.
+void checkLimits(Chain &chain, const Graph &graph, Sizes &sizes, const Target &target) {
+  const Group &group = chain.group;
+  // A thread holds its share of 16 queries and of their results in registers.
+  constexpr int64_t SmallestHead = 8, LargestHead = 256;
+  if (chain.isSoftmax() && graph[chain.scores].type != DType::F32)
+    return chain.refuse(Twine("its scores are ") + nameOf(graph[chain.scores].type));
+  if (target.sm < 80)
+    return chain.refuse("that needs sm_80 or later");
+  for (NodeId contract : {chain.product, chain.result})
+    if (const DType type = operandTypeOf(graph, contract);
+        type != DType::F16 && type != DType::BF16)
+      return chain.refuse(Twine("its operands are ") + nameOf(type) + ", not f16 or bf16");
+  for (const Expr &head : {group.depth, group.columns}) {
+    if (!sizes.knows(head))
+      return chain.refuse("the head size " + printed(head) + " has no value");
+    if (!sizes.atMost(SmallestHead, head) || !sizes.atMost(head, LargestHead))
+      return chain.refuse("the head size " + printed(head) + " is not between 8 and 256");
+  }
+  // Only a few rows have their keys split among blocks, where two matmuls always fill the GPU.
+  constexpr int64_t RowsOfTile = 64, FewKeys = 1024;
+  if (!chain.isSoftmax() && !sizes.atMost(group.rows, 2 * RowsOfTile) &&
+      !sizes.atMost(group.keys, FewKeys) &&
+      sizes.atMost(group.batch * group.rows, RowsOfTile * target.multiprocessors / 2))
+    chain.refuse("it has too few rows to fill the GPU");
+}
+
 } // namespace
 
 std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &target) {
@@ -178,17 +209,15 @@ std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &ta
     const SmallVector<NodeId> nodes = chain.getNodes();
     if (llvm::any_of(nodes, [&](NodeId node) { return taken.contains(node); }))
       chain.refuse("it overlaps another attention");
-    if (chain.isSoftmax() && graph[chain.scores].type != DType::F32)
-      chain.refuse(Twine("its scores are ") + nameOf(graph[chain.scores].type));
     if (chain.refusal.empty())
-      chain.refusal = findObstacle(chain, graph, sizes, target);
+      checkLimits(chain, graph, sizes, target);
     if (chain.refusal.empty())
       taken.insert(nodes.begin(), nodes.end());
   }
   // Most pairs of matmuls are no chain, and nobody wonders why, unless the weights were widened.
-  auto typeOf = [&](NodeId contract) { return graph[graph[contract].operands[0]].type; };
   std::erase_if(chains, [&](const Chain &c) {
-    return !c.isSoftmax() && !c.refusal.empty() && typeOf(c.result) <= typeOf(c.product);
+    return !c.isSoftmax() && !c.refusal.empty() &&
+           operandTypeOf(graph, c.result) <= operandTypeOf(graph, c.product);
   });
   return chains;
 }

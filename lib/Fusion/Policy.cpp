@@ -45,30 +45,4 @@ bool fusesPrologue(const Graph &graph, const Node &contract, unsigned operand, u
   return arithmetic == 0 || sizes.atMost(other[other.size() - 1 - operand], ThinExtent);
 }
 
-std::string findObstacle(const Chain &chain, const Graph &graph, Sizes &sizes,
-                         const Target &target) {
-  const Group &group = chain.group;
-  // A thread holds its share of 16 queries and of their results in registers.
-  constexpr int64_t SmallestHead = 8, LargestHead = 256;
-  if (target.sm < 80)
-    return "that needs sm_80 or later";
-  for (NodeId contract : {chain.product, chain.result})
-    if (const DType type = graph[graph[contract].operands[0]].type;
-        type != DType::F16 && type != DType::BF16)
-      return std::string("its operands are ") + nameOf(type) + ", not f16 or bf16";
-  for (const Expr &head : {group.depth, group.columns}) {
-    if (!sizes.knows(head))
-      return "the head size " + printed(head) + " has no value";
-    if (!sizes.atMost(SmallestHead, head) || !sizes.atMost(head, LargestHead))
-      return "the head size " + printed(head) + " is not between 8 and 256";
-  }
-  // Only a few rows have their keys split among blocks, where two matmuls always fill the GPU.
-  constexpr int64_t RowsOfTile = 64, FewKeys = 1024;
-  if (!chain.isSoftmax() && !sizes.atMost(group.rows, 2 * RowsOfTile) &&
-      !sizes.atMost(group.keys, FewKeys) &&
-      sizes.atMost(group.batch * group.rows, RowsOfTile * target.multiprocessors / 2))
-    return "it has too few rows to fill the GPU";
-  return "";
-}
-
 } // namespace tcc

@@ -2,8 +2,6 @@
 
 #pragma once
 
-#include "Chains.h"
-
 #include "tcc/Fusion/Fuse.h"
 
 namespace tcc {
@@ -40,9 +38,5 @@ std::optional<Expr> choosePartsAcrossRows(const Expr &rows, const Expr &columns,
 /// operations as it loads it, which it does once for each tile that the operand feeds.
 bool fusesPrologue(const Graph &graph, const Node &contract, unsigned operand, unsigned arithmetic,
                    Sizes &sizes);
-
-/// Why the chain should not be one kernel; empty if it should.
-std::string findObstacle(const Chain &chain, const Graph &graph, Sizes &sizes,
-                         const Target &target);
 
 } // namespace tcc
