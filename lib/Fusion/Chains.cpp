@@ -4,8 +4,8 @@
 
 #include "Chains.h"
 
-#include "Placement.h"
 #include "Policy.h"
+#include "tcc/IR/Placement.h"
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "Chains.h"
-#include "Placement.h"
+#include "tcc/IR/Placement.h"
 
 #include "tcc/Fusion/Fuse.h"
 

@@ -2,7 +2,7 @@
 
 #include "tcc/Group/Lanes.h"
 
-#include "tcc/Group/Digits.h"
+#include "tcc/IR/Digits.h"
 #include "tcc/IR/Target.h"
 
 #include "llvm/Support/MathExtras.h"

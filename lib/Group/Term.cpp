@@ -2,11 +2,14 @@
 
 #include "tcc/Group/Term.h"
 
+#include "tcc/IR/Placement.h"
+
 #include "llvm/ADT/SmallPtrSet.h"
 
 namespace tcc {
 
-static constexpr const char *AxisNames[AxisCount] = {"batch", "row", "col", "depth", "key", "part"};
+static constexpr const char *AxisNames[AxisCount] = {"batch", "row", ColumnName,
+                                                     "depth", "key", "part"};
 
 StringRef nameOf(Axis axis) { return AxisNames[static_cast<unsigned>(axis)]; }
 

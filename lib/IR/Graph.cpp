@@ -12,6 +12,16 @@ Scalar missingValue(DType type) {
   return Scalar::ofReal(type, isFloat(type) ? NAN : type == DType::U8 ? INFINITY : -INFINITY);
 }
 
+bool Graph::broadcasts(const Node &view) const {
+  auto isUnused = [&](const Expr &axis) {
+    return axis != 0 && llvm::none_of(view.map, [&](const Expr &at) { return at.uses(axis); });
+  };
+  return view.kind == Node::View &&
+         (llvm::any_of(axesOf(view.shape), isUnused) ||
+          exactDiv(elementCount(view.shape), elementCount(nodes[view.operands[0]].shape))
+                  .value_or(1) != 1);
+}
+
 Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced) {
   Shape selected;
   for (unsigned axis = 0; axis < values.size(); ++axis)

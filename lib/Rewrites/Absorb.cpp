@@ -1,8 +1,8 @@
 // Merges a matmul and a reduction that loads what the other stores. The reduction is written in the
 // matmul's axes, and each such load that then has the store's very offset becomes the stored value.
 
-#include "tcc/Group/Digits.h"
 #include "tcc/Group/Rewriter.h"
+#include "tcc/IR/Digits.h"
 #include "tcc/Rewrites/Rewrites.h"
 
 namespace tcc {

@@ -1,7 +1,7 @@
 // Changes what the batch, the rows and the columns of a group stand for.
 
-#include "tcc/Group/Digits.h"
 #include "tcc/Group/Rewriter.h"
+#include "tcc/IR/Digits.h"
 #include "tcc/Rewrites/Rewrites.h"
 
 namespace tcc {

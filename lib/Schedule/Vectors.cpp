@@ -2,7 +2,7 @@
 
 #include "Vectors.h"
 
-#include "tcc/Group/Digits.h"
+#include "tcc/IR/Digits.h"
 #include "tcc/IR/Target.h"
 
 namespace tcc {

@@ -9,19 +9,13 @@
 
 namespace tcc {
 
-static bool isBroadcast(const Node &view) {
-  return llvm::any_of(axesOf(view.shape), [&](const Expr &axis) {
-    return axis != 0 && llvm::none_of(view.map, [&](const Expr &at) { return at.uses(axis); });
-  });
-}
-
 /// Whether the node is a few elementwise steps from nothing but broadcasts.
 static bool isPairwise(const Graph &graph, NodeId root) {
   constexpr int MostVisits = 32;
   SmallVector<NodeId> work{root};
   for (int visits = 0; !work.empty(); ++visits) {
     const Node &node = graph[work.pop_back_val()];
-    if (node.shape.empty() || (node.kind == Node::View && isBroadcast(node)))
+    if (node.shape.empty() || graph.broadcasts(node))
       continue;
     if ((node.kind != Node::Elementwise && node.kind != Node::Cast) || visits == MostVisits)
       return false;
@@ -39,7 +33,7 @@ static std::vector<bool> findRowReductions(const Graph &graph) {
     const Node &node = graph[id];
     if (node.kind == Node::Reduce && (feeds[id] || hasKey(node.reducer)))
       inRows[node.operands[0]] = true;
-    if (feeds[id] || node.kind == Node::Reduce || (node.kind == Node::View && isBroadcast(node)))
+    if (feeds[id] || node.kind == Node::Reduce || graph.broadcasts(node))
       for (NodeId operand : node.operands)
         feeds[operand] = true;
   }

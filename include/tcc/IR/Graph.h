@@ -117,6 +117,8 @@ struct Graph {
 
   const Node &operator[](NodeId id) const { return nodes[id]; }
   unsigned resultBuffer(unsigned i) const { return buffers.size() - results.size() + i; }
+  /// Whether the node is a View that takes elements more than once.
+  bool broadcasts(const Node &view) const;
   NodeId add(Node node) {
     nodes.push_back(std::move(node));
     return nodes.size() - 1;

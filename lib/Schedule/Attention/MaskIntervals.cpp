@@ -3,8 +3,8 @@
 
 #include "MaskIntervals.h"
 
-#include "tcc/Group/Digits.h"
 #include "tcc/Group/Rewriter.h"
+#include "tcc/IR/Digits.h"
 
 namespace tcc {
 namespace {

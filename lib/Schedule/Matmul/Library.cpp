@@ -2,7 +2,7 @@
 
 #include "Preparation.h"
 
-#include "tcc/Group/Digits.h"
+#include "tcc/IR/Digits.h"
 
 namespace tcc {
 

@@ -2,8 +2,8 @@
 
 #include "tcc/Schedule/Operands.h"
 
-#include "tcc/Group/Digits.h"
 #include "tcc/Group/Lanes.h"
+#include "tcc/IR/Digits.h"
 #include "tcc/IR/Target.h"
 
 namespace tcc {

@@ -2,8 +2,8 @@
 
 #include "Preparation.h"
 
-#include "tcc/Group/Digits.h"
 #include "tcc/Group/Lanes.h"
+#include "tcc/IR/Digits.h"
 #include "tcc/Rewrites/Rewrites.h"
 
 namespace tcc {

@@ -4,7 +4,7 @@
 #include "../Vectors.h"
 #include "tcc/Group/Rewriter.h"
 
-#include "tcc/Group/Digits.h"
+#include "tcc/IR/Digits.h"
 
 namespace tcc {
 

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "tcc/Group/Term.h"
+#include "tcc/IR/Expr.h"
 
 namespace tcc {
 

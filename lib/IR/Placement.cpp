@@ -1,18 +1,22 @@
 // Two kinds of map are inverted: consecutive runs of the tensor, which covers every reshape, and a
 // mixed-radix number made of digits of its axes, which covers permutations and broadcasts.
 
-#include "Placement.h"
+#include "tcc/IR/Placement.h"
 
-#include "tcc/Group/Digits.h"
+#include "tcc/IR/Digits.h"
 
 namespace tcc {
+
+static Expr columnOf(const Expr &columns) {
+  return columns == 1 ? 0 : Expr::index(ColumnName, columns);
+}
 
 static std::optional<Placement> placeRuns(const Expr &rowOf, ArrayRef<Expr> shape, const Expr &row,
                                           const Expr &rows, const Expr &columns, Sizes &sizes) {
   Expr expected = rows == 1 ? Expr(0) : floorDiv(flatten(axesOf(shape), shape), columns);
   if (rowOf != expected || !sizes.equal(rows * columns, elementCount(shape)))
     return std::nullopt;
-  return Placement{unflatten(row * columns + axisVariable(Axis::Column, columns), shape), columns};
+  return Placement{unflatten(row * columns + columnOf(columns), shape), columns};
 }
 
 /// Whether the digits' weights are 1, then each the one before times its extent, up to `total`.
@@ -77,7 +81,7 @@ static std::optional<Placement> placeDigits(const Expr &rowOf, ArrayRef<Expr> sh
   };
   for (const Digit &digit : digits)
     set(digit, floorMod(floorDiv(row, digit.weight), digit.extent));
-  Index column = unflatten(axisVariable(Axis::Column, placement.columns), gapShape);
+  Index column = unflatten(columnOf(placement.columns), gapShape);
   for (auto [gap, value] : llvm::zip(gaps, column))
     set(gap, value);
   return placement;
@@ -89,6 +93,16 @@ std::optional<Placement> place(const Expr &rowOf, ArrayRef<Expr> shape, const Ex
   if (std::optional<Placement> runs = placeRuns(rowOf, shape, row, rows, columns, sizes))
     return runs;
   return placeDigits(rowOf, shape, row, rows);
+}
+
+std::optional<Index> invert(ArrayRef<Expr> map, ArrayRef<Expr> from, ArrayRef<Expr> to) {
+  const Expr count = elementCount(from);
+  if (count != elementCount(to))
+    return std::nullopt;
+  Sizes unknown;
+  const std::optional<Placement> placement =
+      place(flatten(map, from), to, flatten(axesOf(from), from), count, 1, unknown);
+  return placement ? std::optional(placement->index) : std::nullopt;
 }
 
 } // namespace tcc

@@ -1,6 +1,6 @@
 // Matches the forms that Expr's simplifier gives to a digit.
 
-#include "tcc/Group/Digits.h"
+#include "tcc/IR/Digits.h"
 
 namespace tcc {
 
