@@ -41,6 +41,10 @@ void defineSpec(nb::module_ &module) {
           "dtype"_a, "shape"_a, "strides"_a = nb::none(), "address"_a = 0, "gpu"_a = nb::none())
       .def_prop_ro("dtype", [](const Spec &self) { return nameOf(self.view.type()); })
       .def_prop_ro("shape", [](const Spec &self) { return toTuple(self.view.extents()); })
+      .def_prop_ro("strides",
+                   [](const Spec &self) {
+                     return toTuple({self.view.strides, size_t(self.view.rank)});
+                   })
       .def("__repr__", [](nb::handle self) {
         return nb::str("Spec({!r}, {})").format(self.attr("dtype"), self.attr("shape"));
       });

@@ -9,6 +9,11 @@ run variants                      other attentions, odd transposes and f64
 run tune 'softmax M=1024 N=4096,4097 T=bf16 : vector=4,8 pad=0,1 | no-specialize' ...
                                   every combination of the listed sizes and --schedule settings;
                                   the program is a workload or a path, and @FILE reads one a line
+run models -k 'llama|^others/'    whole models through torch.compile, beside eager and Inductor;
+                                  with no -k, the set `models`. --device makes it a tiny dry run
+run models --peers none --reuse FILE.json
+                                  only tcc, beside the peers' figures from an earlier run
+run kernels FILE.json -k REGEX    every kernel of those models, for tcc and Inductor
 run dry-run --device cpu|sim      checks every workload at a small size; needs no GPU
 run report FILE.json ...          rewrites docs/ from earlier runs; needs no GPU or PyTorch
 """
@@ -17,9 +22,9 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import importlib
 import importlib.util
-import multiprocessing
 import os
 import re
 import sys
@@ -31,14 +36,14 @@ from typing import Any
 
 import tccrt
 
-from . import report, suites
-from .results import Results
+from . import model_report, models, report, suites
+from .results import TCC, Results, Row
+from .run_models import SPAWN, run_set
 from .suites import Job, Settings
 from .workloads import ROOT
 
 MAX_ATTEMPTS = 5
 DEFAULT_PEERS = {"tune": "copy", "ablations": "copy", "variants": "copy,eager,cudnn"}
-SPAWN = multiprocessing.get_context("spawn")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -55,10 +60,11 @@ def parse_arguments() -> argparse.Namespace:
     add("-o", "--json", type=Path, default=ROOT / "build" / "bench.json", help="the results")
     add("--library", type=Path, default=tccrt.DEFAULT_LIBRARY)
     add("--against", type=Path, metavar="LIBRARY", help="another build of tcc, timed in turns")
-    add("--device", choices=("cpu", "sim"), default="sim", help="for dry-run")
+    add("--device", choices=("cpu", "sim"), help="for a dry run (sim)")
+    add("--reuse", type=Path, metavar="FILE", help="for models: has the peers that are not run")
     add("--docs", type=Path, default=ROOT / "docs", help="the folder that `report` rewrites")
     add("--budget", type=float, metavar="MS", help="replay each graph about this long (10; tune 5)")
-    add("--patience", type=float, default=90, metavar="S", help="when to give up on one entry")
+    add("--patience", type=float, metavar="S", help="when to give up on one (90; models 200)")
     return parser.parse_intermixed_args()
 
 
@@ -135,16 +141,46 @@ def supervise(jobs: list[Job], settings: Settings, patience: float) -> bool:
     return False
 
 
-def benchmark(options: argparse.Namespace) -> bool:
-    jobs = select_jobs(options)
+def check_requirements(options: argparse.Namespace, device: str) -> None:
     if not importlib.util.find_spec("torch"):
         raise ValueError("PyTorch is not installed; set PYTHON to an interpreter that has it")
     if not options.library.exists():
         raise ValueError(f"{options.library} is missing; run `tools/dev build`")
-    device = options.device if jobs[0].suite == "dry-run" else "cuda"
     if device == "cuda" and not tccrt.Library(options.library).c.tcc_cuda_device_count():
-        raise ValueError("there is no CUDA device; `dry-run` and `report` need none")
+        raise ValueError("there is no CUDA device; a dry run and `report` need none")
     options.json.parent.mkdir(parents=True, exist_ok=True)
+
+
+def benchmark_models(options: argparse.Namespace) -> bool:
+    device, peers = options.device or "cuda", parse_peers(options.peers or "all")
+    check_requirements(options, device)
+    # The package is that of the library's build.
+    sys.path.insert(0, str(options.library.resolve().parents[1] / "python"))
+    earlier = Results.load(options.reuse) if options.reuse else Results()
+    results, start = Results(), functools.partial(call_in, "measure_model", "run")
+    for family, members in models.SETS.items():
+        entries = []
+        for model in members:
+            if re.search(options.filter or "^models/", f"{family}/{model.name}"):
+                row = Row("models", "", family, model.name, "x".join(map(str, model.shape)))
+                known = earlier.find_or_add(row).timings
+                row.timings = {k: timing for k, timing in known.items() if k not in {TCC, *peers}}
+                entries.append((model, results.find_or_add(row)))
+        run_set(start, entries, peers, device, results, options.json, options.patience or 200)
+    if not results.rows:
+        raise ValueError("nothing to run")
+    for row in results.rows:
+        print(*model_report.describe_kernels(row, (TCC,), most=4), sep="\n")
+    tables = filter(None, (model_report.model_table(results, family) for family in models.SETS))
+    failures = report.list_failures(results)
+    print("", *tables, *failures, f"Wrote {options.json}", sep="\n")
+    return not failures
+
+
+def benchmark(options: argparse.Namespace) -> bool:
+    jobs = select_jobs(options)
+    device = (options.device or "sim") if jobs[0].suite == "dry-run" else "cuda"
+    check_requirements(options, device)
     Results().save(options.json)
     with tempfile.TemporaryDirectory(prefix="tcc-bench-") as folder:
         os.environ.update(TCC_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")
@@ -153,7 +189,7 @@ def benchmark(options: argparse.Namespace) -> bool:
         settings = Settings(
             options.library, options.against, device, options.json, Path(folder), budget
         )
-        finished = supervise(jobs, settings, options.patience)
+        finished = supervise(jobs, settings, options.patience or 90)
     results = Results.load(options.json)
     failures = report.list_failures(results)
     print(*report.summarize(results), *failures, f"Wrote {options.json}", sep="\n")
@@ -165,9 +201,15 @@ def benchmark(options: argparse.Namespace) -> bool:
 def main() -> int:
     options = parse_arguments()
     try:
-        if options.words[:1] != ["report"]:
-            return 0 if benchmark(options) else 1
-        results = Results.load(*map(Path, options.words[1:] or [options.json]))
+        command, *paths = options.words or [""]
+        if command not in ("report", "kernels"):
+            return 0 if (benchmark_models if command == "models" else benchmark)(options) else 1
+        results = Results.load(*map(Path, paths or [options.json]))
+        if command == "kernels":
+            for row in results.select("models"):
+                if re.search(options.filter, f"{row.family}/{row.workload}"):
+                    print(*model_report.describe_kernels(row, (TCC, suites.COMPILE)), sep="\n")
+            return 0
         print(*report.summarize(results), *report.list_failures(results), sep="\n")
         report.rewrite_docs(results, options.docs)
     except (ValueError, OSError, re.error) as error:

@@ -133,6 +133,78 @@ def retention(q: Tensor, k: Tensor, v: Tensor, gamma: Tensor) -> Tensor:
     return (q @ k.mT * decay).to(v.dtype) @ v
 
 
+def batch_norm_gradient(dy: Tensor, x: Tensor, centre: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
+    dy, x = dy.permute(0, 2, 3, 1), x.permute(0, 2, 3, 1)
+    unit = (wide(x) - centre) * scale
+    a, b = wide(dy).mean((0, 1, 2)), (dy * unit).mean((0, 1, 2))
+    return ((dy - a - unit * b) * scale).to(x.dtype), a, b
+
+
+def gate_gradient(
+    dy: Tensor, x: Tensor, a: Tensor, b: Tensor, wa: Tensor, wb: Tensor, down: Tensor
+) -> tuple[Tensor, ...]:
+    a, b = a.flatten(0, 1), b.flatten(0, 1)
+    dh, s = dy @ down, a.sigmoid()
+    db, da = dh * a * s, dh * b * s * (1 + a * (1 - s))
+    return db.T @ x, da.T @ x, db @ wb + da @ wa
+
+
+def gravity(place: Tensor, mass: Tensor) -> Tensor:
+    def pull(some: Tensor) -> Tensor:
+        d = place[None] - some[:, None]
+        r = ((d * d).sum(-1, keepdim=True) + 0.01).rsqrt()
+        return (d * (r * r * r * mass[:, None])).sum(1)
+
+    return torch.cat([pull(some) for some in place.split(1024)])
+
+
+def heat_steps(u: Tensor) -> Tensor:
+    for _ in range(4):
+        around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        u = u + 0.2 * functional.pad(around - 4 * u[1:-1, 1:-1], (1, 1, 1, 1))
+    return u
+
+
+def loss_gradient(logits: Tensor, target: Tensor, x: Tensor, w: Tensor) -> tuple[Tensor, ...]:
+    wanted = torch.arange(logits.shape[-1], device=x.device) == target[..., None]
+    g = (wide(logits).softmax(-1) - wanted.float()).to(x.dtype).flatten(0, 1)
+    return g.T @ x, g @ w
+
+
+def packed_attention(q: Tensor, k: Tensor, v: Tensor, document: Tensor) -> Tensor:
+    at = torch.arange(q.shape[2], device=q.device)
+    keep = (at <= at[:, None]) & (document[:, None, :, None] == document[:, None, None, :])
+    return functional.scaled_dot_product_attention(q, k, v, keep)
+
+
+def residual_stack(x: Tensor, gain: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    for i in range(len(gain)):
+        x = x + functional.silu(rmsnorm(x, gain[i]) @ up[i].T) @ down[i].T
+    return x
+
+
+def rotated_key(q: Tensor, k: Tensor, keys: Tensor, values: Tensor, at: Tensor) -> Tensor:
+    def rotate(x: Tensor) -> Tensor:
+        angle = at * 10000.0 ** (-torch.arange(64, device=x.device).float() / 64)
+        (a, b), c, s = x.chunk(2, -1), angle.cos(), angle.sin()
+        return torch.cat([a * c - b * s, b * c + a * s], -1).to(x.dtype)
+
+    place = torch.arange(keys.shape[1], device=q.device)
+    keys = torch.where(place[:, None] == at, rotate(k)[:, None], keys)
+    operands = (x[None] for x in (rotate(q), keys, values, place <= at))
+    return functional.scaled_dot_product_attention(*operands)[0]
+
+
+def separable_blur(image: Tensor, taps: Tensor) -> Tensor:
+    (height, width), padded = image.shape, functional.pad(image, (7, 7, 7, 7))
+    across: Tensor = sum(padded[:, i : i + width] * taps[i] for i in range(15))
+    return sum(across[i : i + height] * taps[i] for i in range(15))
+
+
+def widened_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(q, k, v, bias[:, None, None])
+
+
 WINDOW, SOFTCAP = 1024, 50
 
 FORMULAS: dict[str, Formula] = {
@@ -195,6 +267,17 @@ FORMULAS: dict[str, Formula] = {
     "causal_attention": lambda q, k, v: attention(q, k, v, q.shape[-2]),
     "decode_attention": attention,
     "softcap_window_attention": lambda q, k, v, window=WINDOW: attention(q, k, v, window, SOFTCAP),
+    "batch_norm_gradient": batch_norm_gradient,
+    "gate_gradient": gate_gradient,
+    "gravity": gravity,
+    "heat_steps": heat_steps,
+    "loss_gradient": loss_gradient,
+    "packed_attention": packed_attention,
+    "residual_stack": residual_stack,
+    "rotated_key": rotated_key,
+    "separable_blur": separable_blur,
+    "widened_attention": widened_attention,
+    "short_sgemm": lambda x, w: x @ w.T,
 }
 
 #: Rounding decides between near ties, so a position among products is judged by the score there.

@@ -207,6 +207,15 @@ class Session:
             os._exit(1)
 
 
+def describe_machine(version: str) -> dict[str, str]:
+    return {
+        "gpu": torch.cuda.get_device_name(),
+        "cuda": str(torch.version.cuda),
+        "torch": str(torch.__version__),
+        "tcc": version,
+    }
+
+
 def run(jobs: list[Job], settings: Settings, is_retry: bool) -> None:
     """A retry compiles nothing ahead, so that a crash in the compiler is pinned on one entry."""
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -214,12 +223,7 @@ def run(jobs: list[Job], settings: Settings, is_retry: bool) -> None:
     session = Session(settings)
     if session.on_gpu:
         torch.cuda.set_stream(torch.cuda.Stream())
-        session.results.machine = {
-            "gpu": torch.cuda.get_device_name(),
-            "cuda": str(torch.version.cuda),
-            "torch": str(torch.__version__),
-            "tcc": session.library.c.tcc_version().decode(),
-        }
+        session.results.machine = describe_machine(session.library.c.tcc_version().decode())
     start, numbers = time.perf_counter(), itertools.count(1)
     for _, group in itertools.groupby(jobs, lambda job: job.suite):
         suite = list(group)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import functools
 import importlib
 import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -95,16 +99,32 @@ def make_peer(name: str, case: Case, scratch_folder: Path) -> Formula:
     return makers[name]()
 
 
+@dataclass(unsafe_hash=True)
+class GpuLock:
+    """Shared by processes."""
+
+    path: Path
+    #: The seconds that this one has waited for it.
+    waited: float = field(default=0.0, compare=False)
+
+    @contextlib.contextmanager
+    def hold(self) -> Iterator[None]:
+        with self.path.open("w") as file:
+            start = time.perf_counter()
+            fcntl.flock(file, fcntl.LOCK_EX)
+            self.waited += time.perf_counter() - start
+            yield
+
+
 @functools.cache
-def take_turns_at_tuning(lock: Path) -> None:
+def take_turns_at_tuning(lock: GpuLock) -> None:
     """Inductor keeps the configuration that it timed fastest, so two processes must not time at
     once: the peer would be left with a poor choice."""
     tuner = importlib.import_module("torch._inductor.runtime.triton_heuristics").CachingAutotuner
     bench = tuner.bench
 
     def bench_alone(*args: Any, **keywords: Any) -> Any:
-        with lock.open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with lock.hold():
             return bench(*args, **keywords)
 
     tuner.bench = bench_alone
@@ -112,7 +132,7 @@ def take_turns_at_tuning(lock: Path) -> None:
 
 def warm_cache(name: str, case: Case, scratch_folder: Path) -> None:
     """Runs a peer once, in a worker process, to leave its kernels in the compiler's disk cache."""
-    take_turns_at_tuning(scratch_folder / "tuning.lock")
+    take_turns_at_tuning(GpuLock(scratch_folder / "tuning.lock"))
     with torch.no_grad():
         inputs = [tensor for tensor in draw_inputs(case, "cuda") if tensor is not None]
         make_peer(name, case, scratch_folder)(*inputs)

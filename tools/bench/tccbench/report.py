@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from . import charts
+from .model_report import model_table
+from .models import SETS
 from .results import TCC, Results, Row, Timing
 from .suites import (
     COMPILE,
@@ -29,6 +31,7 @@ from .suites import (
     OTHER_BUILD,
     RIVALS,
 )
+from .tables import show, table
 from .workloads import FAMILIES
 
 #: Below this a kernel is bound by latency, and the copy is no ceiling.
@@ -43,15 +46,6 @@ COLUMNS = {
 }
 #: The last columns of a family's table.
 RATES = {"memory": ["GB/s", "of copy"], "matmul": ["TFLOP/s"], "attention": ["TFLOP/s"]}
-
-
-def show(value: Any, spec: str) -> str:
-    return "" if value is None else format(value, spec)
-
-
-def table(header: list[str], rows: Iterable[list[str]], text_columns: int = 2) -> str:
-    rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
 
 
 def total(timing: Timing, field: str) -> int | None:
@@ -245,6 +239,7 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
     "machine": machine_line,
     "summary": lambda results: "\n".join(summarize(results)),
     **{family: partial(family_table, family=family) for family in FAMILIES},
+    **{family: partial(model_table, family=family) for family in SETS},
     "variants": variant_table,
     "compile": compile_table,
     "sweep": sweep_table,

@@ -18,12 +18,16 @@ class Timing:
     error: str | None = None
     #: Whether the contender declined the case, as against crashing or giving a wrong result.
     refused: bool = False
-    #: From source to loaded kernels with a cold cache.
+    #: From source to loaded kernels with a cold cache; of a model, its first call.
     compile_ms: float | None = None
     #: In norm, from the reference; None where there is no formula.
     relative_error: float | None = None
-    #: What `--explain --json` prints.
+    #: What `--explain --json` prints; of a model, the kernels that the profiler saw.
     explain: dict[str, Any] | None = None
+    #: Of a model: the error of all gradients, the time to queue a call, and its peak of memory.
+    gradient_error: float | None = None
+    host_us: float | None = None
+    peak_bytes: int | None = None
 
     @property
     def kernels(self) -> list[dict[str, Any]]:

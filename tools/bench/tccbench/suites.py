@@ -60,6 +60,9 @@ def peers_of(case: Case) -> tuple[str, ...]:
     # torch.compile would only call cuBLAS too.
     if case.path in LAYOUTS or case.name in ("linear", "sgemm", "batched"):
         return (EAGER,)
+    # PyTorch would store every pair, and run out of memory.
+    if case.name == "gravity":
+        return ()
     if case.path not in all_workloads():
         return (COPY,)
     peers: tuple[str, ...] = (EAGER, COMPILE, COMPILE_TUNED)

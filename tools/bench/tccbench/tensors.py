@@ -42,7 +42,12 @@ def draw(spec: Input, case: Case, device: str) -> Tensor:
         "uniform": lambda a, b: torch.empty(spec.shape, device=device).uniform_(a, b),
         "integers": lambda a, b: torch.randint(a, b, spec.shape, device=device),
     }
-    return eval(spec.recipe, scope).to(DTYPES[spec.dtype])
+    return lay_out(eval(spec.recipe, scope).to(DTYPES[spec.dtype]), case)
+
+
+def lay_out(x: Tensor, case: Case) -> Tensor:
+    is_asked = x.ndim == 4 and "channels-last" in directives(case.path, "layout")
+    return x.contiguous(memory_format=torch.channels_last) if is_asked else x
 
 
 def draw_inputs(case: Case, device: str) -> list[Tensor | None]:
@@ -53,7 +58,7 @@ def draw_inputs(case: Case, device: str) -> list[Tensor | None]:
 def describe_inputs(case: Case) -> list[Tensor | None]:
     """The inputs' shapes and types, with no memory."""
     return [
-        spec and torch.empty(spec.shape, dtype=DTYPES[spec.dtype], device="meta")
+        spec and lay_out(torch.empty(spec.shape, dtype=DTYPES[spec.dtype], device="meta"), case)
         for spec in case.inputs()
     ]
 

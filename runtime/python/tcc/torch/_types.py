@@ -19,7 +19,9 @@ def example(number: Any) -> Any:
 
 
 def example_spec(tensor: Any) -> Spec:
-    return Spec(TX_TYPES[tensor.dtype], [example(extent) for extent in tensor.shape])
+    shape, strides = ([example(n) for n in numbers] for numbers in (tensor.shape, tensor.stride()))
+    address = (example(tensor.storage_offset()) or 0) * tensor.itemsize
+    return Spec(TX_TYPES[tensor.dtype], shape, None if None in strides else strides, address)
 
 
 def memory_order(tensor: Any) -> list[int]:
