@@ -37,19 +37,31 @@ std::optional<Group> foldBatch(const Group &matmul, TermPool &terms) {
   return stackMatrices(matmul, matmul.batch, terms);
 }
 
+Expr countNeighbours(ArrayRef<TermRef> roots, const Group &group, TermPool &terms) {
+  SmallVector<Expr> candidates = {group.batch};
+  for (TermRef term : collect(roots))
+    term->expr.walk([&](const AtomRef &atom) {
+      if (atom->kind == Atom::Div && atom->lhs.uses(group.getVariable(Axis::Batch)) &&
+          !hasVariables(atom->rhs) && !llvm::is_contained(candidates, atom->rhs))
+        candidates.push_back(atom->rhs);
+    });
+  for (const Expr &count : candidates) {
+    const std::optional<Expr> fewer = exactDiv(group.batch, count);
+    if (!fewer)
+      continue;
+    Rewriter probe(terms,
+                   {axisVariable(Axis::Batch, *fewer) * count + axisVariable(Axis::Part, count)});
+    if (llvm::none_of(roots,
+                      [&](TermRef root) { return probe.rewrite(root)->variesWith(Axis::Part); }))
+      return count;
+  }
+  return 1;
+}
+
 Group shareKeys(const Group &chain, TermPool &terms) {
-  SmallVector<Expr> candidates = {chain.batch};
-  for (Axis axis : {Axis::Depth, Axis::Key})
-    for (TermRef term : collect(chain.getContractions(axis).front()->operands[1]))
-      term->expr.walk([&](const AtomRef &atom) {
-        if (atom->kind == Atom::Div && atom->lhs.uses(chain.getVariable(Axis::Batch)) &&
-            !hasVariables(atom->rhs) && !llvm::is_contained(candidates, atom->rhs))
-          candidates.push_back(atom->rhs);
-      });
-  for (const Expr &neighbours : candidates)
-    if (std::optional<Group> stacked = stackMatrices(chain, neighbours, terms))
-      return *stacked;
-  return chain;
+  const TermRef shared[] = {chain.getContractions(Axis::Depth).front()->operands[1],
+                            chain.getContractions(Axis::Key).front()->operands[1]};
+  return stackMatrices(chain, countNeighbours(shared, chain, terms), terms).value_or(chain);
 }
 
 Group batchRuns(const Group &matmul, const Expr &length, TermPool &terms) {

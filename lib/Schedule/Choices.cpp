@@ -22,6 +22,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       "blocks", "repack", "as_sums", "fold_results", "in_registers",
       // Attention.
       "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy", "sum_rounded",
+      "scan_mask", "bound_scores",
       // clang-format on
   };
   for (const auto &[name, value] : overrides)

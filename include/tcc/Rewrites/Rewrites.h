@@ -14,6 +14,8 @@ std::optional<Group> foldBatch(const Group &matmul, TermPool &terms);
 Group batchRuns(const Group &matmul, const Expr &length, TermPool &terms);
 /// C^T = B^T A^T.
 Group exchangeOperands(const Group &matmul, TermPool &terms);
+/// How many neighbours in the batch have the same `roots`, as heads have the same mask.
+Expr countNeighbours(ArrayRef<TermRef> roots, const Group &group, TermPool &terms);
 /// The neighbours in the batch that share their keys and values, as more rows.
 Group shareKeys(const Group &chain, TermPool &terms);
 

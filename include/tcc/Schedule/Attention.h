@@ -7,28 +7,33 @@
 
 namespace tcc {
 
-/// The keys [begin, end), as I64 terms that vary with the batch and with the first Row of a tile.
-struct KeyRange {
-  TermRef begin, end;
+/// The keys [begin, end). Either end may lie outside the keys, and Row is the first row of a tile.
+struct KeyInterval {
+  Expr begin, end;
 };
 
-/// The scores as `where(mask, value, hidden) * scale`. With no softmax they are the weights.
+struct MaskIntervals {
+  /// The part of the mask that positions decide, made of Tests of indices. It may be null.
+  TermRef test = nullptr;
+  /// The mask fails outside the first for all the tile's rows, and holds inside the second.
+  KeyInterval may, must;
+};
+
+/// The scores as `where(mask.test, value, hidden) * scale`. With no softmax they are the weights.
 struct ScoreFunction {
   /// What a key that is masked out gets: -inf, or with no softmax 0.
   double hidden = 0;
   TermRef value = nullptr;
+  /// If a mask is scanned: what takes the place of `value` outside `mask.must`.
+  TermRef masked = nullptr;
   /// Casts in `value` of a small Position that moves by one, up or down, from key to key.
   SmallVector<TermRef, 1> distances;
   /// A positive constant, which costs nothing: it goes into the exponent's own multiplier.
   double scale = 1;
-  /// The part of the mask that positions decide, or null. Any other part is in `value`.
-  TermRef mask = nullptr;
-  /// Outside `reach` the mask fails for all rows of a tile, and inside `clear` it holds for all.
-  KeyRange reach, clear;
+  MaskIntervals mask;
+  /// The groups that scan the mask. They must run first.
+  std::vector<Group> scans;
 };
-
-/// Takes apart the scores of `group`, for tiles of `tileRows` rows.
-ScoreFunction analyzeScores(const Group &group, int tileRows, FusedProgram &program);
 
 struct AttentionSchedule {
   /// Wgmma or Mma.

@@ -18,27 +18,30 @@ AttentionBuilder::AttentionBuilder(const AttentionSchedule &schedule, Generator 
       walk(walkOf(group, s)), product(group.getContractions().front()),
       attend(group.getContractions(Axis::Key).front()) {}
 
-static Expr asExpr(TermRef position) {
-  return position->kind == Term::Constant ? Expr(position->value.integer) : position->expr;
+static Expr amongKeys(const Expr &key, const Group &group) {
+  return minOf(maxOf(key, 0), group.keys);
 }
 
 QueryTile AttentionBuilder::locate(const Expr &number) {
   const Point tile = walk.locate(b, number);
   generator.moveTo(tile);
-  for (TermRef term : {s.scores.value, s.scores.mask})
+  for (TermRef term : {s.scores.value, s.scores.masked, s.scores.mask.test})
     if (term)
       generator.hoist(term, setOf(Axis::Row) | setOf(Axis::Key));
-  auto key = [&](TermRef position) { return generator.at(asExpr(position), position); };
-  Expr first = b.letIndex("first", floorDiv(key(s.scores.reach.begin), s.tileKeys));
-  Expr last = b.letIndex("last", ceilDiv(key(s.scores.reach.end), s.tileKeys));
+  auto key = [&](const Expr &end) {
+    const Expr clamped = amongKeys(end, group);
+    return generator.at(clamped, generator.program.terms->position(clamped));
+  };
+  Expr first = b.letIndex("first", floorDiv(key(s.scores.mask.may.begin), s.tileKeys));
+  Expr last = b.letIndex("last", ceilDiv(key(s.scores.mask.may.end), s.tileKeys));
   if (group.parts != 1) {
     const Expr count = b.letIndex("count", maxOf(last - first, 0));
     const Expr share = b.letIndex("share", ceilDiv(count, group.parts));
     first = b.letIndex("my_first", first + tile[Axis::Part] * share);
     last = b.letIndex("my_last", minOf(first + share, last));
   }
-  return {tile, first, last, b.letIndex("clear_begin", key(s.scores.clear.begin)),
-          b.letIndex("clear_end", key(s.scores.clear.end))};
+  return {tile, first, last, b.letIndex("clear_begin", key(s.scores.mask.must.begin)),
+          b.letIndex("clear_end", key(s.scores.mask.must.end))};
 }
 
 ArrayPtr AttentionBuilder::loadQueries(const QueryTile &at, const Expr &first, const Expr &lane) {
@@ -63,7 +66,8 @@ ArrayPtr AttentionBuilder::loadQueries(const QueryTile &at, const Expr &first, c
 /// The pairs of a query and a key in the tiles' reach; all pairs if that depends on the call.
 static Expr countScores(const Group &group, const AttentionSchedule &s) {
   constexpr int64_t MostRows = 1 << 20;
-  const Expr reach = asExpr(s.scores.reach.end) - asExpr(s.scores.reach.begin);
+  const Expr reach =
+      amongKeys(s.scores.mask.may.end, group) - amongKeys(s.scores.mask.may.begin, group);
   const int64_t rows = group.rows.getConstant().value_or(INT64_MAX);
   int64_t total = 0;
   for (int64_t row = 0; row < rows; row += s.tileRows) {

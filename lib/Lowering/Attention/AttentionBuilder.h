@@ -88,9 +88,10 @@ public:
   kir::ArrayPtr results, weights;
 
 private:
+  void fetch(ArrayRef<TermRef> roots, Fragment &fragment);
   void applyToScores(TermRef term, const kir::ArrayPtr &scores, Fragment &fragment,
                      const Expr &keyTile, bool multiplies);
-  void applyMask(const kir::ArrayPtr &scores, Fragment &fragment, const Expr &keyTile);
+  void makeScores(const kir::ArrayPtr &scores, Fragment &fragment, const Expr &keyTile);
   void finishRows(Fragment &fragment, ArrayRef<Store> stores);
   void storeViaShared(Fragment &fragment, const Store &store);
 

@@ -17,22 +17,28 @@ QueryRows::QueryRows(AttentionBuilder &a, const QueryTile &at, const Expr &first
   weights = b.registers("weights", s.values.value->type, {s.tileKeys / 16, 8});
 }
 
-Fragment QueryRows::startScores(const Expr &keyTile) {
-  SmallVector<TermRef, 2> roots = {s.scores.value};
-  llvm::append_range(roots, llvm::drop_begin(a.attend->operands, 2));
+void QueryRows::fetch(ArrayRef<TermRef> roots, Fragment &fragment) {
   SmallVector<TermRef> loads =
       collect(roots, [&](TermRef t) { return isFold(t) || generator.isDefined(t); });
   llvm::erase_if(loads, [&](TermRef t) { return !isPlainLoad(t) || generator.isDefined(t); });
+  fragment.fetch(loads);
+}
+
+Fragment QueryRows::startScores(const Expr &keyTile) {
+  SmallVector<TermRef, 2> roots = {s.scores.value};
+  llvm::append_range(roots, llvm::drop_begin(a.attend->operands, 2));
   Fragment fragment(generator,
                     layOutTile(generator, at.tile.moved(Axis::Key, keyTile * s.tileKeys), rows,
                                accumulatorColumns(Axis::Key, 0, s.tileKeys, lane),
                                generator.program.sizes.divides(2, a.group.keys) ? 2 : 1));
-  fragment.fetch(loads);
+  fetch(roots, fragment);
   return fragment;
 }
 
 void QueryRows::applyToScores(TermRef term, const ArrayPtr &scores, Fragment &fragment,
                               const Expr &keyTile, bool multiplies) {
+  if (term == a.product && !multiplies)
+    return;
   auto visit = [&](const Element &element) {
     const Address score{scores, {accumulatorOf(element.row, element.column)}};
     generator.define(a.product, read(score));
@@ -57,18 +63,28 @@ void QueryRows::applyToScores(TermRef term, const ArrayPtr &scores, Fragment &fr
     fragment.forEach(visit);
 }
 
-void QueryRows::applyMask(const ArrayPtr &scores, Fragment &fragment, const Expr &keyTile) {
-  const bool ragged = floorMod(a.group.keys, s.tileKeys) != 0;
-  if (!ragged && !s.scores.mask)
-    return;
+/// Turns the products into scores. Only a tile that is not clear reads or computes its masks.
+void QueryRows::makeScores(const ArrayPtr &scores, Fragment &fragment, const Expr &keyTile) {
   const Expr key = keyTile * s.tileKeys;
   const Value clear =
       allOf({lessOrEqual(at.clearBegin, key), lessOrEqual(key + s.tileKeys, at.clearEnd)});
+  b.when(
+      s.scores.masked ? kir::apply(Op::Not, {clear}) : boolean(false),
+      [&] {
+        Fragment withMask = fragment;
+        fetch(s.scores.masked, withMask);
+        applyToScores(s.scores.masked, scores, withMask, keyTile, /*multiplies=*/false);
+      },
+      [&] { applyToScores(s.scores.value, scores, fragment, keyTile, /*multiplies=*/false); });
+
+  const bool ragged = floorMod(a.group.keys, s.tileKeys) != 0;
+  if (!ragged && !s.scores.mask.test)
+    return;
   b.when(kir::apply(Op::Not, {clear}), [&] {
     fragment.forEach([&](const Element &element) {
       Value keeps = ragged ? allOf(generator.isInside(Axis::Key)) : nullptr;
-      if (s.scores.mask) {
-        const Value passes = generator.evaluate(s.scores.mask);
+      if (s.scores.mask.test) {
+        const Value passes = generator.evaluate(s.scores.mask.test);
         keeps = keeps ? kir::apply(Op::And, {keeps, passes}) : passes;
       }
       b.when(kir::apply(Op::Not, {keeps}), [&] {
@@ -82,10 +98,11 @@ void QueryRows::applyMask(const ArrayPtr &scores, Fragment &fragment, const Expr
 void QueryRows::advance(const ArrayPtr &scores, Fragment &fragment, const Expr &keyTile,
                         function_ref<void()> awaitResults) {
   b.setLocation(a.attend->operands[0]->location);
-  if (s.scores.value != a.product)
-    applyToScores(s.scores.value, scores, fragment, keyTile, /*multiplies=*/false);
-  applyMask(scores, fragment, keyTile);
   const bool isLazy = s.lazy && awaitResults;
+  // A mask's loads can then have the registers of the last weights.
+  if (isLazy && s.scores.masked)
+    awaitResults();
+  makeScores(scores, fragment, keyTile);
   auto weigh = [&] {
     if (softmax)
       softmax->weigh(scores);
@@ -101,7 +118,8 @@ void QueryRows::advance(const ArrayPtr &scores, Fragment &fragment, const Expr &
   };
   if (!isLazy)
     return weigh();
-  awaitResults();
+  if (!s.scores.masked)
+    awaitResults();
   softmax->weighLazily(scores, weights, weigh);
 }
 

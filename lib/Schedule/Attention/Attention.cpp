@@ -2,6 +2,7 @@
 // the sums, so they look only at size classes.
 
 #include "../Families.h"
+#include "Scores.h"
 
 #include "tcc/Rewrites/Rewrites.h"
 #include "tcc/Rewrites/Split.h"
@@ -20,8 +21,9 @@ constexpr int StepKeys = 16;
 class AttentionScheduler {
 public:
   AttentionScheduler(const Group &group, ScheduleContext &context)
-      : group(group), program(context.program), choices(context.choices), target(context.target),
-        sizes(program.sizes), attend(group.getContractions(Axis::Key).front()) {}
+      : group(group), context(context), program(context.program), choices(context.choices),
+        target(context.target), sizes(program.sizes),
+        attend(group.getContractions(Axis::Key).front()) {}
 
   AttentionSchedule run() {
     s.depth = static_cast<int>(*sizes.pin(ceilDiv(group.depth, StepKeys))) * StepKeys;
@@ -49,7 +51,6 @@ public:
     const bool isNarrow = llvm::all_of(
         group.stores, [](const Store &store) { return isNarrowFloat(store.value->type); });
     s.sumRounded = choices.number("sum_rounded", 1, 0, s.lazy && isNarrow) != 0;
-    s.scores = analyzeScores(group, s.tileRows, program);
     if (s.loop == MatmulSchedule::Wgmma)
       shapeGrid();
     return std::move(s);
@@ -70,11 +71,11 @@ private:
   }
 
   void chooseTileKeys(int preferred) {
+    s.scores = analyzeScores(group, s.tileRows, context);
     // A tensor with an element for each score takes as many registers again as the scores.
-    for (TermRef load : loadsAlong(attend->operands, setOf(Axis::Key)))
-      if (load->variesWith(Axis::Row))
-        preferred = std::min(preferred, 64);
-    if (sizes.atMost(group.keys, 64))
+    if (loadsEachScore(s.scores.value) ||
+        loadsEachScore(ArrayRef<TermRef>(attend->operands).drop_front()) ||
+        sizes.atMost(group.keys, 64))
       preferred = std::min(preferred, 64);
     const int unit = s.keys.alongDepth && !s.values.alongDepth ? StepKeys : PanelWidth;
     s.tileKeys = s.loop == MatmulSchedule::Mma
@@ -131,8 +132,12 @@ private:
   }
 
   void shapeGrid() {
-    const auto [begin, end] = s.scores.reach;
-    const bool uneven = begin->variesWith(Axis::Row) != end->variesWith(Axis::Row);
+    auto moves = [&](const Expr &end) {
+      return program.terms->position(end)->variesWith(Axis::Row);
+    };
+    // Most masks that are scanned are causal too.
+    const bool first = moves(s.scores.mask.may.begin), last = moves(s.scores.mask.may.end),
+               uneven = s.scores.masked ? first || last : first != last;
     s.mostBlocks = choices.number("blocks", target.multiprocessors, 1, INT32_MAX);
     // Pairs keep few heads in the L2 cache at a time, but balance only over several rounds.
     const bool many = !sizes.atMost(group.batch * group.parts * ceilDiv(group.rows, s.tileRows),
@@ -170,6 +175,7 @@ private:
   }
 
   const Group &group;
+  ScheduleContext &context;
   FusedProgram &program;
   Choices &choices;
   const Target &target;
@@ -213,7 +219,8 @@ std::string describeAttention(const AttentionSchedule &s) {
                     s.loop == MatmulSchedule::Wgmma ? "wgmma" : "mma.sync", s.stages);
   if (s.loop == MatmulSchedule::Wgmma)
     text += " that TMA fills; persistent";
-  return text + (s.scores.mask ? ". Tiles that the mask hides are skipped." : ".");
+  return text +
+         (s.scores.mask.test || s.scores.masked ? ". Tiles that the mask hides are skipped." : ".");
 }
 
 } // namespace
@@ -228,8 +235,11 @@ void scheduleAttention(Group group, ScheduleContext &context,
     combining = splitAxis(group, Axis::Key, parts, context.program);
   AttentionSchedule schedule = AttentionScheduler(group, context).run();
   std::string summary = describeAttention(schedule);
-  scheduled.push_back({std::move(group), std::move(schedule), "attention", std::move(summary),
-                       context.choices.takeFields()});
+  std::string fields = context.choices.takeFields();
+  for (Group &scan : schedule.scores.scans)
+    scheduleGroup(std::move(scan), context, scheduled);
+  scheduled.push_back(
+      {std::move(group), std::move(schedule), "attention", std::move(summary), std::move(fields)});
   for (Group &combine : combining)
     scheduleGroup(std::move(combine), context, scheduled);
 }

@@ -1,7 +1,7 @@
 // Each comparison is brought to the form `gap >= 0` and solved for the key. The solution's least
 // and greatest values over a tile's rows are its two intervals, which `and` and `or` then combine.
 
-#include "MaskIntervals.h"
+#include "Scores.h"
 
 #include "tcc/Group/Rewriter.h"
 #include "tcc/IR/Digits.h"
@@ -157,10 +157,10 @@ public:
   }
 
 private:
-  Answer combine(const Answer &a, const Answer &b, bool both) {
+  Answer combine(const Answer &a, const Answer &b, bool needsBoth) {
     if (!a || !b)
       return std::nullopt;
-    if (both)
+    if (needsBoth)
       return intersect(*a, *b, terms);
     auto hull = [](const KeyInterval &x, const KeyInterval &y) {
       return KeyInterval{minOf(x.begin, y.begin), maxOf(x.end, y.end)};
@@ -183,7 +183,7 @@ private:
       gap.add(*a, sign);
       return solve(gap);
     };
-    return isDistance ? combine(side(-1), side(1), /*both=*/true) : side(-1);
+    return isDistance ? combine(side(-1), side(1), /*needsBoth=*/true) : side(-1);
   }
 
   TermRef clamp(TermRef term, const Expr &least, const Expr &most) {
@@ -262,16 +262,16 @@ std::optional<Expr> asSmallIndex(TermRef term, int64_t limit, Sizes &sizes) {
   return value->index;
 }
 
-std::optional<MaskIntervals> findIntervals(Clause clause, const Group &group, int tileRows,
+std::optional<MaskIntervals> findIntervals(Clause clause, const Group &chain, int tileRows,
                                            FusedProgram &program) {
-  return MaskAnalysis(group, tileRows, program).analyze(clause);
+  return MaskAnalysis(chain, tileRows, program).analyze(clause);
 }
 
 MaskIntervals intersect(const MaskIntervals &a, const MaskIntervals &b, TermPool &terms) {
   auto overlap = [](const KeyInterval &x, const KeyInterval &y) {
     return KeyInterval{maxOf(x.begin, y.begin), minOf(x.end, y.end)};
   };
-  return {terms.apply(Op::And, {a.test, b.test}), overlap(a.may, b.may), overlap(a.must, b.must)};
+  return {both(a.test, b.test, terms), overlap(a.may, b.may), overlap(a.must, b.must)};
 }
 
 } // namespace tcc

@@ -1,10 +1,9 @@
 // Takes the masks and the scale off a score, so that most tiles need neither.
 
-#include "MaskIntervals.h"
+#include "Scores.h"
 
 #include "tcc/Group/Rewriter.h"
 #include "tcc/Rewrites/Rewrites.h"
-#include "tcc/Schedule/Attention.h"
 
 #include "llvm/ADT/SmallPtrSet.h"
 
@@ -13,13 +12,10 @@
 namespace tcc {
 namespace {
 
-/// `score` where all the clauses that it returns hold. Where one fails, the score is `hidden`. A
-/// clause is any test that alone makes it so, wherever that stands: under a sum, a factor or a
-/// sigmoid.
-SmallVector<Clause> unmask(TermRef &score, double hidden, TermPool &terms,
-                           function_ref<bool(const Clause &)> isWanted) {
+/// `score` where all the clauses hold that `take` takes. A clause is any test that alone makes the
+/// score `hidden` where it fails, wherever it stands: under a sum, a factor or a sigmoid.
+TermRef unmask(TermRef score, double hidden, TermPool &terms, function_ref<bool(Clause)> take) {
   constexpr size_t MostTests = 32;
-  SmallVector<Clause> clauses;
   for (llvm::SmallPtrSet<TermRef, 8> tried; tried.size() < MostTests;) {
     const SmallVector<TermRef> tests = findTests(score);
     const auto *test = llvm::find_if(tests, [&](TermRef t) { return tried.insert(t).second; });
@@ -27,13 +23,12 @@ SmallVector<Clause> unmask(TermRef &score, double hidden, TermPool &terms,
       break;
     for (bool truth : {false, true})
       if (assume(score, *test, truth, terms, hidden == 0)->isConstant(hidden) &&
-          isWanted({*test, truth})) {
-        clauses.push_back({*test, truth});
+          take({*test, truth})) {
         score = assume(score, *test, !truth, terms, hidden == 0);
         break;
       }
   }
-  return clauses;
+  return score;
 }
 
 /// `base ** distance` for a whole distance, by one exponential.
@@ -81,44 +76,49 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
 
 } // namespace
 
-ScoreFunction analyzeScores(const Group &group, int tileRows, FusedProgram &program) {
+ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &context) {
+  FusedProgram &program = context.program;
   TermPool &terms = *program.terms;
-  const TermRef sum = group.getContractions(Axis::Key).front();
+  const TermRef sum = chain.getContractions(Axis::Key).front();
   const bool isSoftmax = sum->reducer == Reducer::SumExp;
   ScoreFunction function{isSoftmax ? -INFINITY : 0};
-  const bool mayRound = group.getContractions().front()->mayRoundTo == DType::BF16;
-  TermRef scores = terms.cast(beforeRounding(sum->operands[0]), DType::F32);
-  // With no softmax there is no scale to get at, so only masks that skip tiles are of use.
-  auto isWanted = [&](const Clause &clause) {
-    return isSoftmax || findIntervals(clause, group, tileRows, program);
+  const TermRef written = terms.cast(beforeRounding(sum->operands[0]), DType::F32);
+
+  std::optional<MaskIntervals> all;
+  auto narrow = [&](const std::optional<MaskIntervals> &one) {
+    if (one)
+      all = all ? intersect(*all, *one, terms) : *one;
+    return one.has_value();
   };
-  const SmallVector<Clause> clauses = unmask(scores, function.hidden, terms, isWanted);
+  TermRef passes = nullptr;
+  const TermRef scores = unmask(written, function.hidden, terms, [&](Clause clause) {
+    if (narrow(findIntervals(clause, chain, tileRows, program)))
+      return true;
+    // With no softmax there is no scale to get at, so only masks that skip tiles are of use.
+    if (!isSoftmax && !isShared(clause.term, chain, terms))
+      return false;
+    passes =
+        both(passes, clause.negated ? terms.apply(Op::Not, {clause.term}) : clause.term, terms);
+    return true;
+  });
+
+  const bool mayRound = chain.getContractions().front()->mayRoundTo == DType::BF16;
   function.value = cheapenScore(scores, mayRound, terms);
   if (auto factor = constantFactorOf(function.value);
       isSoftmax && factor > 0 && function.value->op == Op::Mul) {
     function.scale = *factor;
     function.value = function.value->operands[0];
   }
-  findDistances(function, group.getVariable(Axis::Key), program);
+  findDistances(function, chain.getVariable(Axis::Key), program);
 
-  std::optional<MaskIntervals> all;
-  for (const Clause &clause : clauses) {
-    if (std::optional<MaskIntervals> one = findIntervals(clause, group, tileRows, program)) {
-      all = all ? intersect(*all, *one, terms) : *one;
-      continue;
-    }
-    const TermRef masked = terms.f32(function.hidden);
-    function.value = terms.apply(Op::Select, {clause.term, clause.negated ? masked : function.value,
-                                              clause.negated ? function.value : masked});
-  }
-  auto amongKeys = [&](const KeyInterval &interval) {
-    auto clamp = [&](const Expr &key) { return terms.position(minOf(maxOf(key, 0), group.keys)); };
-    return KeyRange{clamp(interval.begin), clamp(interval.end)};
-  };
-  const KeyInterval everyKey{0, group.keys};
-  function.mask = all ? all->test : nullptr;
-  function.reach = amongKeys(all ? all->may : everyKey);
-  function.clear = amongKeys(all ? all->must : everyKey);
+  const TermRef masked =
+      passes ? terms.apply(Op::Select, {passes, function.value, terms.f32(function.hidden)})
+             : function.value;
+  if (narrow(scanMask(function, written, passes, chain, tileRows, context)))
+    function.masked = masked;
+  else
+    function.value = masked;
+  function.mask = all.value_or(MaskIntervals{nullptr, {0, chain.keys}, {0, chain.keys}});
   return function;
 }
 
