@@ -25,11 +25,21 @@ static CompileOptions getOptions(const Call &call, tcc_output output) {
 
 /// The registers and spills of each kernel, or nothing where there is no NVRTC to tell them.
 static std::vector<Observed> assemble(const Plan &plan, CacheCounters &counters) {
-  std::vector<CudaSource> sources = emitEachKernel(plan);
+  // Kernels that are alike need the same, so only the first of each kind is compiled.
+  const std::vector<size_t> firsts = findFirstAlike(plan);
+  std::vector<CudaSource> sources;
+  for (const auto &source : llvm::enumerate(emitEachKernel(plan)))
+    if (firsts[source.index()] == source.index())
+      sources.push_back(source.value());
   std::vector<Observed> observed;
   try {
-    for (const Cubin &cubin : compileCubins(sources, counters))
-      observed.push_back({cubin.getRegisters(), cubin.getSpillBytes()});
+    const std::vector<Cubin> cubins = compileCubins(sources, counters);
+    const Cubin *next = cubins.data();
+    for (size_t first : firsts) {
+      const Cubin *cubin = first == observed.size() ? next++ : nullptr;
+      observed.push_back(cubin ? Observed{cubin->getRegisters(), cubin->getSpillBytes()}
+                               : Observed(observed[first]));
+    }
   } catch (const Failure &failure) {
     if (failure.status != TCC_ERROR_UNAVAILABLE)
       throw;

@@ -6,30 +6,56 @@
 
 namespace tcc {
 
+// `tools/bench/fit` fits these and LaunchSeconds to measured kernels.
+
+/// Refreshes, and turns between reading and writing, take the rest of the memory's time.
+constexpr double MemoryShare = 0.92;
+/// A multiprocessor's link to the L2 cache moves about a sector a clock.
+constexpr double CacheBytesPerSecond = 50e9;
+/// A scheduler does not find a ready warp at every clock, and some units have half its rate.
+constexpr double InstructionShare = 0.8;
+/// Busy tensor cores reach the power limit, which lowers the clock.
+constexpr double TensorShare = 0.76;
+/// The L1 cache and shared memory are one array, which makes a pass a clock.
+constexpr double WavefrontsPerSecond = 1.6e9;
+/// From a load to its value, while others load too.
+constexpr double WaitSeconds = 6e-7;
+/// An instruction waits four clocks for the one before, if it needs its result.
+constexpr double SerialSeconds = 1.5e-9;
+/// The larger this is, the better the shorter times hide behind the longest.
+constexpr double Overlap = 5;
+
 Work Work::operator+(const Work &other) const {
-  return {bytes + other.bytes, cacheBytes + other.cacheBytes, instructions + other.instructions,
-          tensorOperations + other.tensorOperations, std::min(fill, other.fill)};
+  return {bytes + other.bytes,
+          cacheBytes + other.cacheBytes,
+          instructions + other.instructions,
+          tensorOperations + other.tensorOperations,
+          std::min(fill, other.fill),
+          wavefronts + other.wavefronts,
+          waits + other.waits,
+          serialInstructions + other.serialInstructions};
 }
 
 Work Work::operator*(double times) const {
-  return {bytes * times, cacheBytes * times, instructions * times, tensorOperations * times, fill};
+  return {bytes * times, cacheBytes * times, instructions * times, tensorOperations * times,
+          fill,          wavefronts * times, waits * times,        serialInstructions * times};
 }
 
 Estimate estimate(const Work &work, const Target &target) {
-  constexpr double MemoryShare = 0.92, InstructionShare = 0.8, TensorShare = 0.76;
-  constexpr double CacheBytesPerSecond = 50e9;
-  // The larger this is, the better the shorter times hide behind the longest.
-  constexpr double Overlap = 5;
-  const double times[] = {work.bytes / (MemoryShare * target.bandwidth),
-                          work.cacheBytes /
-                              (CacheBytesPerSecond * target.multiprocessors * work.fill),
-                          work.instructions / (InstructionShare * target.f32Flops / 2 * work.fill),
-                          work.tensorOperations / (TensorShare * target.tensorFlops16 * work.fill)};
+  const double busy = target.multiprocessors * work.fill;
+  const std::array times = {
+      work.bytes / (MemoryShare * target.bandwidth),
+      work.cacheBytes / (CacheBytesPerSecond * busy),
+      work.instructions / (InstructionShare * target.f32Flops / 2 * work.fill),
+      work.tensorOperations / (TensorShare * target.tensorFlops16 * work.fill),
+      work.wavefronts / (WavefrontsPerSecond * busy),
+      work.waits * WaitSeconds,
+      work.serialInstructions * SerialSeconds};
   double sum = 0;
   for (double time : times)
-    sum += std::pow(time, Overlap);
+    sum += time > 0 ? std::pow(time, Overlap) : 0;
   return {std::pow(sum, 1 / Overlap),
-          static_cast<Estimate::Bound>(std::ranges::max_element(times) - times)};
+          static_cast<Estimate::Bound>(std::ranges::max_element(times) - times.begin()), times};
 }
 
 /// Of an f32. The special function unit has an eighth of the adders' rate.
@@ -57,6 +83,14 @@ double countInstructions(Op op, DType type, bool approximate, const Target &targ
   if (type == DType::F64)
     return single * (single > 1 ? 2 : 1) * target.f32Flops / target.f64Flops;
   return type == DType::I64 ? 2 * single : single;
+}
+
+double countInstructions(DType from, DType to, const Target &target) {
+  if (from == DType::F64 || to == DType::F64)
+    return std::max(4.0, target.f32Flops / target.f64Flops);
+  // The special function unit converts between integers and floats.
+  const bool isSpecial = (isInteger(from) && isFloat(to)) || (isFloat(from) && isInteger(to));
+  return from == to ? 0 : isSpecial ? 4 : 1;
 }
 
 } // namespace tcc

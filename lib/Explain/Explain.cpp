@@ -1,35 +1,25 @@
-// Works out a plan's report: occupancy from the launch, traffic from the simulator's counters, and
-// the roofline from those and the target's peaks.
+// Works out a plan's report: occupancy from the launch, work from the simulator's counters, and
+// from those the estimated time and the roofline.
 
 #include "tcc/Explain/Explain.h"
+
+#include "Meter.h"
 
 #include "tcc/CodeGen/EmitCuda.h"
 #include "tcc/Kernel/Residency.h"
 
 #include "llvm/Support/MathExtras.h"
 
-#include <cmath>
+#include <set>
 
 namespace tcc {
 namespace {
 
-/// Instructions to simulate for a whole plan: a few tenths of a second.
-constexpr int64_t Effort = 24'000'000;
+/// Instructions to simulate for a whole plan, a tenth of a second or two, and the fewest that give
+/// a kernel a fair sample.
+constexpr int64_t Effort = 12'000'000, LeastEffort = 1'000'000;
 /// Stands in for an unbound size where the answer does not depend on it.
 constexpr int64_t AnySize = 4096;
-/// How far a count that is scaled from a sample may be off.
-constexpr double SamplingError = 0.02;
-
-/// The bytes of distinct elements.
-std::optional<int64_t> getFootprint(const Buffer &buffer, const SizeValues &sizes) {
-  std::optional<int64_t> elements = evaluate(elementCount(buffer.shape), sizes);
-  if (!elements || *elements == 0)
-    return elements;
-  for (size_t axis = 0; axis < buffer.shape.size(); ++axis)
-    if (evaluate(buffer.strides[axis], sizes) == 0)
-      *elements /= evaluate(buffer.shape[axis], sizes).value_or(1);
-  return *elements * byteSize(buffer.type);
-}
 
 bool sharedAccessesUseSymbols(const kir::Kernel &kernel) {
   bool found = false;
@@ -45,24 +35,51 @@ bool sharedAccessesUseSymbols(const kir::Kernel &kernel) {
   return found;
 }
 
+/// The counters of `from`, for a kernel like it that has other buffers.
+Counters transfer(const KernelReport &from, const kir::Kernel &to) {
+  Counters counters = *from.counters;
+  for (std::map<unsigned, GlobalTraffic> *traffic : {&counters.loads, &counters.stores}) {
+    const std::map<unsigned, GlobalTraffic> old = std::exchange(*traffic, {});
+    for (auto [theirs, ours] : llvm::zip(from.kernel->parameters, to.parameters))
+      if (old.contains(theirs->buffer))
+        (*traffic)[ours->buffer] = old.at(theirs->buffer);
+  }
+  return counters;
+}
+
 class Explainer {
 public:
   Explainer(const Plan &plan, const SizeValues &sizes)
-      : plan(plan), sizes(sizes), standIns(sizes), wanted(plan.buffers.size()), report{&plan} {
+      : plan(plan), sizes(sizes), standIns(sizes), meter(plan, sizes), report{&plan} {
     for (const Symbol &symbol : plan.symbols)
       if (standIns.try_emplace(symbol.name, AnySize).second)
         report.unbound.push_back(symbol.name);
   }
 
   Expected<Report> run(ArrayRef<Observed> observed) {
-    SmallVector<const kir::Kernel *> kernels = plan.getKernels();
-    std::vector<std::string> names = getKernelNames(plan);
-    for (size_t i = 0; i < kernels.size(); ++i) {
-      KernelReport &entry = report.kernels.emplace_back(
-          KernelReport{kernels[i], names[i], i < observed.size() ? observed[i] : Observed()});
+    const std::vector<std::string> names = getKernelNames(plan);
+    const std::vector<size_t> firsts = findFirstAlike(plan);
+    const auto distinct = int64_t(std::set(firsts.begin(), firsts.end()).size());
+    report.seconds = 0;
+    for (const Step &step : plan.steps) {
+      const auto *kernel = std::get_if<kir::Kernel>(&step);
+      if (!kernel) {
+        const auto *matmul = std::get_if<LibraryMatmul>(&step);
+        addTime(report.otherSteps.emplace_back(
+            StepReport{matmul ? meter.measure(*matmul) : meter.measure(std::get<ZeroFill>(step))}));
+        continue;
+      }
+      const size_t i = report.kernels.size();
+      KernelReport &entry = report.kernels.emplace_back(KernelReport{
+          {}, kernel, names[i], firsts[i], i < observed.size() ? observed[i] : Observed()});
       addLaunch(entry);
-      if (llvm::Error error = addCounters(entry, Effort / int64_t(kernels.size())))
+      if (firsts[i] != i)
+        copyCounters(report.kernels[firsts[i]], entry);
+      else if (llvm::Error error = addCounters(entry, std::max(Effort / distinct, LeastEffort)))
         return error;
+      if (entry.counters)
+        meter.measure(entry);
+      addTime(entry, entry.grid != 0);
       addRoofline(entry);
     }
     addTotals();
@@ -85,19 +102,20 @@ private:
            llvm::all_of(kernel.symbols, [&](const std::string &name) { return sizes.count(name); });
   }
 
-  /// `bytes` of a buffer were accessed: what that costs if no byte is moved twice.
-  int64_t limitToFootprint(unsigned buffer, double bytes, bool isSampled) const {
-    std::optional<int64_t> footprint = getFootprint(plan.buffers[buffer], sizes);
-    if (footprint && bytes >= double(*footprint) * (isSampled ? 1 - SamplingError : 1))
-      return *footprint;
-    return std::llround(bytes);
+  void addTime(StepReport &entry, bool isLaunched = true) {
+    if (entry.work) {
+      entry.estimate = estimate(*entry.work, plan.target);
+      entry.seconds = isLaunched ? LaunchSeconds + entry.estimate->seconds : 0;
+    }
+    report.seconds = report.seconds && entry.seconds
+                         ? std::optional(*report.seconds + *entry.seconds)
+                         : std::nullopt;
   }
 
-  int64_t getBytesMoved(const std::map<unsigned, GlobalTraffic> &traffic, bool isSampled) const {
-    int64_t bytes = 0;
-    for (const auto &[buffer, global] : traffic)
-      bytes += limitToFootprint(buffer, global.sectors * SectorBytes, isSampled);
-    return bytes;
+  static void copyCounters(const KernelReport &from, KernelReport &to) {
+    to.bankConflictWays = from.bankConflictWays;
+    if (from.counters)
+      to.counters = transfer(from, *to.kernel);
   }
 
   llvm::Error addCounters(KernelReport &entry, int64_t effort) {
@@ -117,10 +135,6 @@ private:
     if (!counters)
       return counters.takeError();
     entry.bankConflictWays = counters->bankConflictWays;
-    entry.bytesRead = getBytesMoved(counters->loads, counters->isSampled);
-    entry.bytesWritten = getBytesMoved(counters->stores, counters->isSampled);
-    for (const auto &[buffer, global] : counters->loads)
-      wanted[buffer] += double(limitToFootprint(buffer, global.usefulBytes, counters->isSampled));
     entry.counters = std::move(*counters);
     return llvm::Error::success();
   }
@@ -152,7 +166,7 @@ private:
       return;
     double memorySeconds = double(*entry.bytesRead + *entry.bytesWritten) / plan.target.bandwidth;
     double computeSeconds = *entry.flops / entry.peakFlops;
-    entry.isComputeBound = computeSeconds > memorySeconds;
+    entry.isAboveRidge = computeSeconds > memorySeconds;
     entry.rooflineSeconds = std::max(memorySeconds, computeSeconds);
   }
 
@@ -160,32 +174,22 @@ private:
     report.workspaceBytes = evaluate(plan.workspaceBytes, sizes);
     Expr flops;
     for (const Step &step : plan.steps) {
-      if (const auto *kernel = std::get_if<kir::Kernel>(&step)) {
+      if (const auto *kernel = std::get_if<kir::Kernel>(&step))
         flops += kernel->description.flops;
-      } else if (const auto *matmul = std::get_if<LibraryMatmul>(&step)) {
+      else if (const auto *matmul = std::get_if<LibraryMatmul>(&step))
         flops += matmul->batch * matmul->m * matmul->n * matmul->k * 2;
-        wanted[matmul->a.buffer] = wanted[matmul->b.buffer] = double(INT64_MAX);
-      }
     }
     if (std::optional<int64_t> value = evaluate(flops, sizes))
       report.flops = double(*value);
 
-    if (!report.unbound.empty())
-      return;
-    report.minBytes = 0;
-    for (unsigned id = 0; id < plan.buffers.size(); ++id) {
-      if (plan.buffers[id].role == Buffer::Input)
-        *report.minBytes += limitToFootprint(id, wanted[id], false);
-      else if (plan.buffers[id].role == Buffer::Result)
-        *report.minBytes += getFootprint(plan.buffers[id], sizes).value_or(0);
-    }
+    if (report.unbound.empty())
+      report.minBytes = meter.getMinBytes();
   }
 
   const Plan &plan;
   const SizeValues &sizes;
   SizeValues standIns;
-  /// For each buffer, the bytes that all kernels together want of it.
-  std::vector<double> wanted;
+  explaining::Meter meter;
   Report report;
 };
 

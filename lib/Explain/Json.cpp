@@ -1,5 +1,7 @@
 // A report as JSON.
 
+#include "Limits.h"
+
 #include "tcc/CodeGen/Names.h"
 #include "tcc/Explain/Explain.h"
 #include "tcc/IR/JsonWriter.h"
@@ -46,15 +48,45 @@ void writeCounters(JsonWriter &json, const std::optional<Counters> &known) {
     json.real(key, ifKnown(count), WholeNumber);
   json.boolean("sampled", ifKnown(counters.isSampled));
   json.boolean("depends_on_data", ifKnown(counters.dependsOnData));
+  json.boolean("loops_on_data", ifKnown(counters.loopsOnData));
+}
+
+std::optional<StringRef> getSide(const KernelReport &entry) {
+  if (!entry.estimate)
+    return std::nullopt;
+  return explaining::describe(entry.estimate->bound).isCompute ? "compute" : "memory";
+}
+
+void writeEstimate(JsonWriter &json, const KernelReport &entry) {
+  json.real("estimated_us", inMicroseconds(entry.seconds));
+  if (!entry.work) {
+    for (StringRef key : {"limit", "work", "alone_us"})
+      json.text(key, std::nullopt);
+    return;
+  }
+  json.text("limit", explaining::getLimit(entry).key);
+  json.object("work", [&] {
+    const Work &work = *entry.work;
+    json.real("device_bytes", work.bytes, WholeNumber);
+    json.real("l2_bytes", work.cacheBytes, WholeNumber);
+    json.real("instructions", work.instructions, WholeNumber);
+    json.real("tensor_operations", work.tensorOperations, WholeNumber);
+    json.real("wavefronts", work.wavefronts, WholeNumber);
+    json.real("waits", work.waits);
+    json.real("serial_instructions", work.serialInstructions, WholeNumber);
+    json.real("fill", work.fill);
+  });
+  json.object("alone_us", [&] {
+    for (const auto &time : llvm::enumerate(entry.estimate->times))
+      json.real(explaining::describe(Estimate::Bound(time.index())).key, time.value() * 1e6);
+  });
 }
 
 void writeKernel(JsonWriter &json, const KernelReport &entry) {
   const kir::Kernel &kernel = *entry.kernel;
   const kir::Description &description = kernel.description;
-  std::optional<StringRef> bound;
-  if (entry.isComputeBound)
-    bound = *entry.isComputeBound ? "compute" : "memory";
   json.text("name", entry.name);
+  json.integer("same_as", entry.firstAlike);
   json.text("family", description.family);
   json.text("schedule", makePrintable(description.summary));
   json.text("schedule_fields", description.fields);
@@ -78,9 +110,10 @@ void writeKernel(JsonWriter &json, const KernelReport &entry) {
   json.real("sector_efficiency", entry.getSectorEfficiency());
   json.real("bank_conflict_ways", entry.bankConflictWays);
   json.real("loads_per_fma", entry.getLoadsPerFma());
-  json.text("bound", bound);
+  json.text("bound", getSide(entry));
   json.real("roofline_us", inMicroseconds(entry.rooflineSeconds));
   json.real("measured_us", inMicroseconds(entry.observed.seconds));
+  writeEstimate(json, entry);
   writeCounters(json, entry.counters);
 }
 
@@ -98,6 +131,7 @@ void printJson(const Report &report, raw_ostream &os) {
     json.integer("min_bytes", report.minBytes);
     json.real("flops", report.flops, WholeNumber);
     json.integer("workspace_bytes", report.workspaceBytes);
+    json.real("estimated_us", inMicroseconds(report.seconds));
     json.integer("cublas_calls", llvm::count_if(plan.steps, isLibraryCall));
     json.array("kernels", [&] {
       for (const KernelReport &entry : report.kernels)

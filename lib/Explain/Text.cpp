@@ -1,6 +1,8 @@
-// A report for people: a summary, then a paragraph for each step. What is not known is left out.
+// A report for people: a summary, then a paragraph for each step, the costliest first. Steps that
+// do the same work share one. What is not known is left out.
 
 #include "Format.h"
+#include "Limits.h"
 
 #include "tcc/CodeGen/Names.h"
 #include "tcc/Explain/Explain.h"
@@ -21,6 +23,13 @@ std::string plural(int64_t count, StringRef noun) {
   return (Twine(count) + " " + noun + (count == 1 ? "" : "s")).str();
 }
 
+/// Loading each byte more often than this is worth a remark.
+constexpr double ManyTimes = 2.5;
+
+double getLoadedBytes(const KernelReport &entry) {
+  return entry.counters ? total(entry.counters->loads).sectors * SectorBytes : 0;
+}
+
 /// "12.3 k requests", or "1 request".
 std::string formatCount(double count, StringRef noun) {
   return count < 999.5 ? plural(std::llround(count), noun)
@@ -32,21 +41,100 @@ public:
   TextPrinter(const Report &report, raw_ostream &os) : report(report), plan(*report.plan), os(os) {}
 
   void print() {
-    printSummary();
-    const KernelReport *entry = report.kernels.data();
-    for (const Step &step : plan.steps) {
-      os << '\n';
-      if (const auto *fill = std::get_if<ZeroFill>(&step))
-        os << "clear " << makePrintable(plan.buffers[fill->buffer].name) << '\n';
+    std::vector<Paragraph> paragraphs = gather();
+    llvm::stable_sort(paragraphs,
+                      [](const Paragraph &a, const Paragraph &b) { return a.seconds > b.seconds; });
+    printSummary(llvm::count_if(paragraphs, [](const Paragraph &each) { return each.kernel; }));
+    for (const Paragraph &paragraph : paragraphs) {
+      const Step &step = plan.steps[paragraph.positions.front()];
+      os << '\n' << makePrintable(getTitle(step, paragraph.kernel)) << '\n';
+      printTime(paragraph);
+      if (paragraph.kernel)
+        print(*paragraph.kernel);
       else if (const auto *matmul = std::get_if<LibraryMatmul>(&step))
         print(*matmul);
-      else
-        print(*entry++);
     }
   }
 
 private:
   using Parts = SmallVector<std::string>;
+
+  /// Steps that do the same work. It describes the first.
+  struct Paragraph {
+    const StepReport *first;
+    const KernelReport *kernel;
+    std::vector<size_t> positions;
+    double seconds = 0;
+  };
+
+  std::string getTitle(const Step &step, const KernelReport *entry) const {
+    if (entry)
+      return "kernel " + entry->name + " (" + entry->kernel->description.family + ")";
+    const auto *fill = std::get_if<ZeroFill>(&step);
+    return fill ? "clear " + plan.buffers[fill->buffer].name : "cuBLAS call";
+  }
+
+  static std::string formatSizes(const LibraryMatmul &matmul) {
+    return "batch " + printed(matmul.batch) + ", M " + printed(matmul.m) + ", N " +
+           printed(matmul.n) + ", K " + printed(matmul.k);
+  }
+
+  /// Of a step that is no kernel: a text that it shares with those that do the same work.
+  std::string getLikeness(const Step &step) const {
+    const auto *matmul = std::get_if<LibraryMatmul>(&step);
+    const Buffer &target =
+        plan.buffers[matmul ? matmul->c.buffer : std::get<ZeroFill>(step).buffer];
+    if (!matmul)
+      return printed(elementCount(target.shape)) + nameOf(target.type);
+    std::string likeness = formatSizes(*matmul) + nameOf(target.type);
+    for (const LibraryMatmul::Matrix *operand : {&matmul->a, &matmul->b})
+      likeness += std::string(nameOf(plan.buffers[operand->buffer].type)) +
+                  (operand->transposed ? ".T" : "");
+    return likeness;
+  }
+
+  std::vector<Paragraph> gather() const {
+    std::vector<Paragraph> paragraphs;
+    std::map<std::string, size_t> numbers;
+    const KernelReport *kernels = report.kernels.data();
+    const StepReport *others = report.otherSteps.data();
+    for (size_t position = 0; position < plan.steps.size(); ++position) {
+      const Step &step = plan.steps[position];
+      const KernelReport *kernel = std::holds_alternative<kir::Kernel>(step) ? kernels++ : nullptr;
+      const StepReport *entry = kernel ? kernel : others++;
+      auto [number, isNew] = numbers.try_emplace(
+          kernel ? std::to_string(kernel->firstAlike) : getLikeness(step), paragraphs.size());
+      if (isNew)
+        paragraphs.push_back({entry, kernel});
+      paragraphs[number->second].positions.push_back(position);
+      paragraphs[number->second].seconds += entry->seconds.value_or(0);
+    }
+    return paragraphs;
+  }
+
+  void printTime(const Paragraph &paragraph) {
+    constexpr size_t MostPositions = 4;
+    const size_t count = paragraph.positions.size();
+    if (paragraph.first->seconds) {
+      Parts parts{formatQuantity(paragraph.seconds, "s")};
+      if (count > 1)
+        parts[0] += " in " + std::to_string(count) + " launches of " +
+                    formatQuantity(paragraph.seconds / double(count), "s");
+      if (plan.steps.size() > 1 && report.seconds > 0)
+        parts.push_back(formatPercent(paragraph.seconds / *report.seconds) + " of the whole");
+      parts.push_back(std::string("bound by ") + getLimit(*paragraph.first).words);
+      row("estimate", parts);
+    }
+    if (plan.steps.size() == 1)
+      return;
+    Parts positions;
+    for (size_t position : ArrayRef(paragraph.positions).take_front(MostPositions))
+      positions.push_back(std::to_string(position + 1));
+    if (count > MostPositions)
+      positions.back() += " and " + std::to_string(count - MostPositions) + " more";
+    row(count > 1 ? "steps" : "step",
+        llvm::join(positions, ", ") + " of " + std::to_string(plan.steps.size()));
+  }
 
   void row(StringRef label, const Twine &text) {
     os << "  " << llvm::left_justify(label, 11) << makePrintable(text.str()) << '\n';
@@ -57,30 +145,43 @@ private:
       row(label, llvm::join(parts, ", "));
   }
 
-  void printSummary() {
+  void printMoves() {
+    double read = 0, written = 0, loaded = 0;
+    for (const KernelReport &entry : report.kernels) {
+      read += double(entry.bytesRead.value_or(0)) + entry.bytesReadAgain;
+      written += double(entry.bytesWritten.value_or(0));
+      loaded += getLoadedBytes(entry);
+    }
+    const std::string ratio = formatNumber((read + written) / double(*report.minBytes));
+    Parts parts{formatQuantity(read + written, "B")};
+    if (ratio != "1")
+      parts.push_back(ratio + " times the fewest possible (" + formatBytes(*report.minBytes) + ")");
+    if (loaded > ManyTimes * read)
+      parts.push_back("but loads " + formatQuantity(loaded, "B") + " through the caches");
+    else if (ratio == "1")
+      parts.emplace_back("the fewest possible");
+    row("moves", parts);
+  }
+
+  void printSummary(size_t distinctKernels) {
     const Target &target = plan.target;
     os << makePrintable(plan.name) << " on " << makePrintable(target.name) << " (sm_" << target.sm
        << ", " << formatQuantity(target.bandwidth, "B/s")
-       << "): " << plural(int64_t(report.kernels.size()), "kernel") << '\n';
+       << "): " << plural(int64_t(report.kernels.size()), "kernel");
+    if (distinctKernels < report.kernels.size())
+      os << ", " << distinctKernels << " distinct";
+    os << '\n';
     if (!report.unbound.empty())
       row("unbound", llvm::join(report.unbound, ", ") + ": bind with -D to see the costs");
 
-    int64_t bytes = 0;
     double seconds = 0;
-    for (const KernelReport &entry : report.kernels) {
-      bytes += entry.bytesRead.value_or(0) + entry.bytesWritten.value_or(0);
+    for (const KernelReport &entry : report.kernels)
       seconds += entry.rooflineSeconds.value_or(0);
-    }
     const bool hasAllCosts = report.minBytes && llvm::none_of(plan.steps, [](const Step &step) {
                                return std::holds_alternative<LibraryMatmul>(step);
                              });
-    if (hasAllCosts && *report.minBytes > 0) {
-      std::string ratio = formatNumber(double(bytes) / double(*report.minBytes));
-      row("moves", formatBytes(bytes) + ", " +
-                       (ratio == "1" ? "the fewest possible"
-                                     : ratio + " times the fewest possible (" +
-                                           formatBytes(*report.minBytes) + ")"));
-    }
+    if (hasAllCosts && *report.minBytes > 0)
+      printMoves();
     if (report.flops)
       row("computes", formatQuantity(*report.flops, "FLOP"));
     if (plan.workspaceBytes != 0)
@@ -88,22 +189,21 @@ private:
                                              : printed(plan.workspaceBytes) + " bytes");
     if (hasAllCosts)
       row("roofline", formatQuantity(seconds, "s"));
+    if (report.seconds)
+      row("estimate", formatQuantity(*report.seconds, "s"));
   }
 
   void print(const LibraryMatmul &matmul) {
     auto nameOf = [&](const LibraryMatmul::Matrix &matrix) {
       return plan.buffers[matrix.buffer].name + (matrix.transposed ? ".T" : "");
     };
-    os << "cuBLAS call\n";
     row("product", nameOf(matmul.c) + " = " + nameOf(matmul.a) + " @ " + nameOf(matmul.b));
-    row("sizes", "batch " + printed(matmul.batch) + ", M " + printed(matmul.m) + ", N " +
-                     printed(matmul.n) + ", K " + printed(matmul.k));
+    row("sizes", formatSizes(matmul));
     row("why", "nothing fuses into it; --matmul tcc runs tcc's own kernel instead");
   }
 
   void print(const KernelReport &entry) {
     const kir::Description &description = entry.kernel->description;
-    os << "kernel " << entry.name << " (" << description.family << ")\n";
     printSource(description.sourceLines);
     row("schedule", description.summary);
     if (!description.fields.empty())
@@ -131,6 +231,7 @@ private:
   }
 
   void printLaunch(const KernelReport &entry) {
+    constexpr double WellFilled = 0.8;
     const kir::Kernel &kernel = *entry.kernel;
     Parts launch{(entry.grid ? plural(*entry.grid, "block") : printed(kernel.grid) + " blocks") +
                  " of " + plural(kernel.threads, "thread")};
@@ -138,6 +239,11 @@ private:
       launch.push_back("in clusters of " + std::to_string(kernel.cluster));
     if (kernel.cooperative)
       launch.emplace_back("cooperative");
+    if (const int all = plan.target.multiprocessors; entry.grid > 0 && entry.grid < all)
+      launch.push_back("so " + std::to_string(all - *entry.grid) + " of the " +
+                       std::to_string(all) + " SMs are idle");
+    else if (entry.grid > 0 && entry.work && entry.work->fill < WellFilled)
+      launch.push_back("so the SMs are busy " + formatPercent(entry.work->fill) + " of the time");
     row("launch", launch);
 
     Parts resources{formatBytes(kernel.getSharedBytes()) + " of shared memory"};
@@ -165,8 +271,16 @@ private:
       return;
     printTraffic("reads", *entry.bytesRead, total(entry.counters->loads));
     printTraffic("writes", *entry.bytesWritten, total(entry.counters->stores));
-    if (entry.counters->dependsOnData)
-      row("", "some addresses come from data, and are counted as if it were zero");
+    if (entry.bytesReadAgain > 0)
+      row("", formatQuantity(entry.bytesReadAgain, "B") +
+                  " more is read again, after it has left the L2 cache");
+    if (const double loaded = getLoadedBytes(entry); loaded > ManyTimes * double(*entry.bytesRead))
+      row("", "it loads " + formatQuantity(loaded, "B") + ", so each byte " +
+                  formatNumber(loaded / double(*entry.bytesRead)) + " times");
+    if (entry.counters->loopsOnData)
+      row("", "the bounds of a loop come from data; the most trips that they allow are counted");
+    else if (entry.counters->dependsOnData)
+      row("", "some addresses come from data, and are counted as if it were random");
   }
 
   void printShared(const KernelReport &entry) {
@@ -204,7 +318,7 @@ private:
   void printRoofline(const KernelReport &entry) {
     if (entry.rooflineSeconds) {
       Parts parts{formatQuantity(*entry.rooflineSeconds, "s"),
-                  "bound by " + (*entry.isComputeBound ? "the " + entry.computeRoof : "memory")};
+                  "bound by " + (entry.isAboveRidge ? "the " + entry.computeRoof : "memory")};
       if (std::optional<double> intensity = entry.getIntensity())
         parts.push_back("at " + formatNumber(*intensity) + " FLOP/B (the roofs meet at " +
                         formatNumber(entry.peakFlops / plan.target.bandwidth) + ")");

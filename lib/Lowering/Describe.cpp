@@ -1,4 +1,4 @@
-// Counts a group's arithmetic and collects its source lines.
+// Counts a group's arithmetic and loads, and collects its source lines.
 
 #include "Families.h"
 
@@ -21,6 +21,13 @@ static Expr countOperations(const Group &group) {
   return total;
 }
 
+static Expr countValues(const Group &group, TermRef term) {
+  Expr count = 1;
+  for (unsigned axis = 0; axis < AxisCount; ++axis)
+    count *= term->variesWith(Axis(axis)) ? group.getExtent(Axis(axis)) : 1;
+  return count;
+}
+
 void describe(const ScheduledGroup &scheduled, kir::Description &description) {
   if (scheduled.continuesKernel) {
     description.summary += " After a grid barrier, the same kernel combines the shares.";
@@ -33,8 +40,11 @@ void describe(const ScheduledGroup &scheduled, kir::Description &description) {
   llvm::append_range(description.notFused, scheduled.group.notFused);
   description.flops += countOperations(scheduled.group);
   std::set<unsigned> lines(description.sourceLines.begin(), description.sourceLines.end());
-  for (TermRef term : scheduled.group.getTerms())
+  for (TermRef term : scheduled.group.getTerms()) {
     lines.insert(term->location.line);
+    if (term->kind == Term::Load)
+      description.loadedElements[term->buffer] += countValues(scheduled.group, term);
+  }
   for (const Store &store : scheduled.group.stores)
     lines.insert(store.location.line);
   description.sourceLines.assign(lines.upper_bound(0), lines.end());

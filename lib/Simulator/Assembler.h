@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "Program.h"
+#include "Handlers.h"
 
 namespace tcc::sim {
 
@@ -39,11 +39,16 @@ public:
 
   void emit(Instruction instruction) {
     instruction.line = line;
-    chunks.back().push_back(instruction);
+    chunks.back().code.push_back(instruction);
   }
 
-  void hoist(unsigned level, const Instruction &instruction) {
-    chunks[level].push_back(instruction);
+  /// Adds to the instructions that a GPU would run here.
+  void charge(double count) { chunks.back().cost += count; }
+
+  void hoist(unsigned level, const Instruction &instruction, double cost) {
+    chunks[level].code.push_back(instruction);
+    // On a GPU, each block has threads of its own.
+    chunks[std::max(level, BlockLevel)].cost += cost;
   }
 
   /// Starts a chunk here, and returns its label.
@@ -66,14 +71,16 @@ public:
   }
   void land(unsigned jump) {
     unsigned target = label();
-    chunks[jump].back().target = target;
+    chunks[jump].code.back().target = target;
   }
 
-  Program finish() {
+  Program finish(bool isCounting) {
     std::vector<uint32_t> starts;
-    for (const std::vector<Instruction> &chunk : chunks) {
+    for (const Chunk &chunk : chunks) {
       starts.push_back(program.code.size());
-      llvm::append_range(program.code, chunk);
+      if (isCounting && chunk.cost > 0)
+        program.code.push_back({.run = countInstructionRun, .details = keep(chunk.cost)});
+      llvm::append_range(program.code, chunk.code);
     }
     for (Instruction &instruction : program.code)
       instruction.target = starts[instruction.target];
@@ -86,7 +93,11 @@ public:
   unsigned line = 0;
 
 private:
-  std::vector<std::vector<Instruction>> chunks{BlockLevel + 2};
+  struct Chunk {
+    std::vector<Instruction> code;
+    double cost = 0;
+  };
+  std::vector<Chunk> chunks{BlockLevel + 2};
 };
 
 } // namespace tcc::sim

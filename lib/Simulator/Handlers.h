@@ -50,8 +50,15 @@ void touchAccumulators(Warp &warp, const Instruction &instruction);
 void countAccess(Warp &warp, const Instruction &instruction);
 void countCall(Warp &warp, const Instruction &instruction);
 void countFma(Warp &warp, const Instruction &instruction);
+/// The details are their number, a double.
+void countInstructionRun(Warp &warp, const Instruction &instruction);
 void countShuffle(Warp &warp, const Instruction &instruction);
 void enterSampledLoop(Warp &warp, const Instruction &instruction);
 void repeatSampledLoop(Warp &warp, const Instruction &instruction);
+
+// StandIns.cpp
+
+/// Sets the I64 lanes of `result` to a stand-in for an index from data. The details are its Range.
+void scatterIndex(Warp &warp, const Instruction &instruction);
 
 } // namespace tcc::sim

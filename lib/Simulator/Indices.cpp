@@ -99,8 +99,8 @@ TermId IndexTranslator::constantTerm(int64_t value) {
   return entry->second;
 }
 
-TermId IndexTranslator::adopt(Operand storage, bool isVarying, unsigned level) {
-  terms.push_back({storage, isVarying, level});
+TermId IndexTranslator::adopt(Operand storage, bool isVarying, unsigned level, bool isUnrolled) {
+  terms.push_back({storage, isVarying, level, std::nullopt, isUnrolled});
   return terms.size() - 1;
 }
 
@@ -123,6 +123,15 @@ std::optional<TermId> IndexTranslator::simplify(IndexOp op, TermId a, TermId b) 
   return std::nullopt;
 }
 
+/// In a GPU's instructions. It has none that divides, and adds a constant as part of an access.
+double IndexTranslator::getCost(IndexOp op, TermId a, TermId b) const {
+  if (op == IndexOp::Add ? isFolded(a) || isFolded(b) : isFolded(a) && isFolded(b))
+    return 0;
+  if (op == IndexOp::Div || op == IndexOp::Mod)
+    return isFolded(b) ? 3 : 20;
+  return 1;
+}
+
 TermId IndexTranslator::combine(IndexOp op, TermId a, TermId b) {
   if (std::optional<TermId> simpler = simplify(op, a, b))
     return *simpler;
@@ -135,8 +144,9 @@ TermId IndexTranslator::combine(IndexOp op, TermId a, TermId b) {
   Operand result = isVarying ? Operand{.offset = assembler.allocateLanes(registerBytes(DType::I64))}
                              : Operand{.scalar = assembler.allocateScalar()};
   unsigned level = std::max(x.level, y.level);
-  assembler.hoist(level, {handlerOf(op, x.isVarying, y.isVarying), result, x.storage, y.storage});
-  return adopt(result, isVarying, level);
+  assembler.hoist(level, {handlerOf(op, x.isVarying, y.isVarying), result, x.storage, y.storage},
+                  getCost(op, a, b));
+  return adopt(result, isVarying, level, isFolded(a) && isFolded(b));
 }
 
 Sum IndexTranslator::wrap(TermId term, Range range, bool hasWidePart) const {

@@ -42,7 +42,9 @@ public:
   TermId combine(IndexOp op, TermId a, TermId b);
 
   /// A term that other code writes, before `level`.
-  TermId adopt(Operand storage, bool isVarying, unsigned level);
+  TermId adopt(Operand storage, bool isVarying, unsigned level, bool isUnrolled = false);
+  /// Whether a GPU has it as a constant, once loops are unrolled.
+  bool isFolded(TermId term) const { return terms[term].value || terms[term].isUnrolled; }
   void bind(const Expr &variable, const Sum &value);
 
   uint32_t getScalar(TermId term) const { return terms[term].storage.scalar; }
@@ -56,10 +58,12 @@ private:
     bool isVarying = false;
     unsigned level = 0;
     std::optional<int64_t> value;
+    bool isUnrolled = false;
   };
 
   TermId constantTerm(int64_t value);
   std::optional<TermId> simplify(IndexOp op, TermId a, TermId b);
+  double getCost(IndexOp op, TermId a, TermId b) const;
   TermId addUp(SmallVectorImpl<TermId> &parts);
   TermId collapse(const Sum &sum) { return combine(IndexOp::Add, sum.uniform, sum.varying); }
   Sum wrap(TermId term, Range range, bool hasWidePart) const;

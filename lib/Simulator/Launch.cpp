@@ -160,7 +160,7 @@ void runKernel(Device &device, const kir::Kernel &kernel, ArrayRef<void *> buffe
   checkLaunch(device, kernel, grid);
   markWrittenBuffers(device, kernel);
 
-  Launch launch{device, kernel, translate(kernel, device.sizes, buffers, Purpose::Simulate), grid};
+  Launch launch{device, kernel, translate(kernel, device.sizes, buffers), grid};
   std::vector<Cluster> resident(kernel.cooperative ? grid / kernel.cluster : 1);
   for (Cluster &cluster : resident)
     allocate(launch, cluster);

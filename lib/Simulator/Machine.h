@@ -78,6 +78,7 @@ struct Launch {
 };
 
 struct Cluster;
+class BlockCache;
 
 struct ThreadBlock {
   Cluster *cluster;
@@ -230,6 +231,18 @@ struct Warp {
   double weight = 1;
   /// Past this many steps, loops are sampled as coarsely as they can be.
   int64_t stepLimit = 0;
+  BlockCache *cache = nullptr;
+  struct Tally {
+    double instructions = 0, waits = 0;
+    /// The bytes that it has loaded and did not have already.
+    double loadedBytes = 0;
+    /// Whether a load is under way, so that another adds no wait.
+    bool isLoading = false;
+    /// Where each lane last loaded an integer.
+    std::array<int64_t, WarpSize> origins{};
+  };
+  /// Since its block started.
+  Tally tally;
 };
 
 } // namespace tcc::sim

@@ -3,6 +3,7 @@
 
 #include "tcc/Simulator/Profile.h"
 
+#include "BlockCache.h"
 #include "Handlers.h"
 #include "Intrinsics.h"
 #include "Requests.h"
@@ -53,12 +54,13 @@ int64_t chooseTrip(Warp &warp, const Loop &loop) {
 void scale(Counters &counters, double factor) {
   for (auto *traffic : {&counters.loads, &counters.stores})
     for (auto &[buffer, global] : *traffic)
-      global = {global.requests * factor, global.sectors * factor, global.usefulBytes * factor};
+      global = global * factor;
   for (SharedTraffic *shared : {&counters.sharedLoads, &counters.sharedStores})
     *shared = {shared->requests * factor, shared->wavefronts * factor,
                shared->idealWavefronts * factor};
   for (double *count : {&counters.barriers, &counters.shuffles, &counters.atomics, &counters.fmas,
-                        &counters.tensorInstructions})
+                        &counters.tensorInstructions, &counters.lines, &counters.instructions,
+                        &counters.tensorOperations, &counters.waits, &counters.serialInstructions})
     *count *= factor;
 }
 
@@ -77,19 +79,34 @@ int64_t chooseBlock(int64_t sample, int64_t count) {
 }
 
 /// The last block often does what no other does, so it is run apart from the sample.
-void sampleBlocks(Launch &launch, Counters &counters, int64_t effort) {
+Counters sampleBlocks(Launch &launch, int64_t effort) {
+  Counters counters;
+  BlockCache cache(launch);
   std::vector<Warp> warps;
-  for (int number = 0; number < launch.getWarpsPerBlock(); ++number)
+  for (int number = 0; number < launch.getWarpsPerBlock(); ++number) {
     warps.emplace_back(launch, number).counters = &counters;
+    warps.back().cache = &cache;
+  }
   int64_t steps = 0;
+  double longest = 0;
   auto run = [&](int64_t block) {
+    cache.start(block);
+    double instructions = 0, waits = 0, serialInstructions = 0;
     for (Warp &warp : warps) {
       warp.start(block);
       warp.steps = 0;
       warp.stepLimit = effort / FewestBlocks / int64_t(warps.size());
+      warp.tally = {};
       warp.resume();
       steps += warp.steps;
+      instructions += warp.tally.instructions * WarpSize;
+      waits = std::max(waits, warp.tally.waits);
+      serialInstructions = std::max(serialInstructions, warp.tally.instructions);
     }
+    longest = std::max(longest, instructions);
+    counters.instructions += instructions;
+    counters.waits += waits;
+    counters.serialInstructions += serialInstructions;
   };
 
   const int64_t others = launch.grid - 1;
@@ -101,27 +118,35 @@ void sampleBlocks(Launch &launch, Counters &counters, int64_t effort) {
     counters.isSampled = true;
   }
   run(others);
+  counters.longestShare = longest > 0 ? longest / counters.instructions : 0;
+  for (auto &[buffer, traffic] : counters.loads)
+    traffic.rewinds = cache.countRewinds(buffer);
+  return counters;
 }
 
-/// Whether an index is made of something that was loaded from memory.
-bool indexesWithData(const kir::Kernel &kernel) {
-  llvm::SmallPtrSet<const kir::Array *, 32> holdData;
-  bool found = false;
-  kir::walk(kernel.body, [&](const kir::Stmt &stmt) {
-    bool usesData = false;
-    kir::walkOperands(stmt, nullptr, [&](const kir::Address &address) {
-      const kir::Array *array = address.array.get();
-      usesData |= array->space != kir::Array::Register || holdData.contains(array);
-    });
-    if (!usesData)
-      return;
-    if (const auto *let = std::get_if<kir::Let>(&stmt.node))
-      holdData.insert(let->array.get());
-    else if (const kir::Address *target = getTarget(stmt))
-      holdData.insert(target->array.get());
-    found |= std::holds_alternative<kir::LetIndex>(stmt.node);
-  });
-  return found;
+Counters count(Device &device, const kir::Kernel &kernel, int64_t effort) {
+  const int64_t grid = device.evaluate(kernel.grid);
+  if (grid == 0)
+    return {};
+  auto countWith = [&](const StandIns &standIns, int64_t steps) {
+    Launch launch{device, kernel, translate(kernel, device.sizes, device.plan.target, standIns),
+                  grid};
+    return sampleBlocks(launch, steps);
+  };
+
+  // An index may be where a loop ends or where it begins, so both its extremes are tried.
+  constexpr int64_t TrialsPerEffort = 16;
+  auto [standIns, bounds] = findIndicesFromData(kernel);
+  for (const kir::LetIndex *bound : bounds) {
+    const double withLargest = countWith(standIns, effort / TrialsPerEffort).instructions;
+    standIns[bound] = StandIn::Least;
+    if (countWith(standIns, effort / TrialsPerEffort).instructions <= withLargest)
+      standIns[bound] = StandIn::Largest;
+  }
+  Counters counters = countWith(standIns, effort);
+  counters.dependsOnData = !standIns.empty();
+  counters.loopsOnData = !bounds.empty();
+  return counters;
 }
 
 void countTensorLoad(Warp &warp, const CallSite &site) {
@@ -132,7 +157,7 @@ void countTensorLoad(Warp &warp, const CallSite &site) {
     for (auto [offset, first, last] : getBoxRows(warp, site, lane))
       if (first < last)
         request.push_back({lane, (offset + first) * size, (last - first) * size});
-    countGlobalRequest(warp, array, request, false);
+    countGlobalRequest(warp, array, request, GlobalUse::Box);
   });
 }
 
@@ -153,7 +178,18 @@ void countAsyncCopy(Warp &warp, const CallSite &site) {
   for (Piece &piece : request)
     piece.bytes = valueAt(warp, site, 1, piece.lane);
   llvm::erase_if(request, [](const Piece &piece) { return piece.bytes <= 0; });
-  countGlobalRequest(warp, *site.places[1].array, request, false);
+  countGlobalRequest(warp, *site.places[1].array, request, GlobalUse::AsyncLoad);
+}
+
+/// A warp's share of either instruction has 16 rows, and is 32 bytes deep.
+double countTensorOperations(const Warp &warp, const CallSite &site) {
+  constexpr double PerColumn = 2 * 16 * 16;
+  // An operand from shared memory takes as long to arrive as this many columns do to multiply.
+  constexpr int64_t FewestColumns = 32;
+  if (site.call->intrinsic == kir::Intrinsic::WarpgroupMma)
+    return PerColumn * double(std::max(site.getConstant(0), FewestColumns));
+  // Hopper runs `mma.sync` at two thirds of its peak.
+  return PerColumn * 8 * (warp.launch.device.plan.target.sm == 90 ? 1.5 : 1);
 }
 
 } // namespace
@@ -175,6 +211,7 @@ void repeatSampledLoop(Warp &warp, const Instruction &instruction) {
   else
     warp.weight = std::bit_cast<double>(warp.scalar(loop.outerWeight));
   warp.scalar(loop.counter) = trip - 1;
+  warp.tally.isLoading = false;
   repeatLoop(warp, instruction);
 }
 
@@ -182,8 +219,13 @@ void countFma(Warp &warp, const Instruction &) {
   warp.counters->fmas += warp.mask ? warp.weight : 0;
 }
 
+void countInstructionRun(Warp &warp, const Instruction &instruction) {
+  warp.tally.instructions += warp.mask ? warp.weight * instruction.get<double>() : 0;
+}
+
 void countShuffle(Warp &warp, const Instruction &) {
   warp.counters->shuffles += warp.mask ? warp.weight : 0;
+  warp.tally.instructions += warp.mask ? warp.weight : 0;
 }
 
 void countCall(Warp &warp, const Instruction &instruction) {
@@ -195,20 +237,27 @@ void countCall(Warp &warp, const Instruction &instruction) {
   };
   if (!warp.mask)
     return;
+  warp.tally.instructions += warp.weight;
   switch (site.call->intrinsic) {
   case Intrinsic::BlockBarrier:
   case Intrinsic::ClusterWait:
   case Intrinsic::GridBarrier:
   case Intrinsic::BarrierWait:
     counters.barriers += warp.weight;
+    warp.tally.isLoading = false;
+    return;
+  case Intrinsic::AsyncWait:
+    warp.tally.waits += warp.weight / double(site.getConstant(0) + 1);
     return;
   case Intrinsic::Mma:
   case Intrinsic::WarpgroupMma:
     counters.tensorInstructions += warp.weight;
+    counters.tensorOperations += warp.weight * countTensorOperations(warp, site);
     return;
   case Intrinsic::AtomicAdd:
     counters.atomics += warp.weight;
-    return countGlobalRequest(warp, *site.places[0].array, getRequest(warp, site, 0), true);
+    return countGlobalRequest(warp, *site.places[0].array, getRequest(warp, site, 0),
+                              GlobalUse::Store);
   case Intrinsic::AsyncCopy:
     return countAsyncCopy(warp, site);
   case Intrinsic::TensorLoad:
@@ -230,7 +279,16 @@ GlobalTraffic &GlobalTraffic::operator+=(const GlobalTraffic &other) {
   requests += other.requests;
   sectors += other.sectors;
   usefulBytes += other.usefulBytes;
+  missedSectors += other.missedSectors;
+  evictedSectors += other.evictedSectors;
+  rewinds += other.rewinds;
+  bypassesL1 |= other.bypassesL1;
   return *this;
+}
+
+GlobalTraffic GlobalTraffic::operator*(double times) const {
+  return {requests * times,       sectors * times, usefulBytes * times, missedSectors * times,
+          evictedSectors * times, rewinds,         bypassesL1};
 }
 
 GlobalTraffic total(const std::map<unsigned, GlobalTraffic> &traffic) {
@@ -242,18 +300,12 @@ GlobalTraffic total(const std::map<unsigned, GlobalTraffic> &traffic) {
 
 Expected<Counters> profile(const Plan &plan, const kir::Kernel &kernel, const SizeValues &sizes,
                            int64_t effort) {
-  Counters counters;
   try {
     sim::Device device{plan, sizes};
-    if (int64_t grid = device.evaluate(kernel.grid); grid > 0) {
-      sim::Launch launch{device, kernel, translate(kernel, sizes, {}, sim::Purpose::Count), grid};
-      counters.dependsOnData = sim::indexesWithData(kernel);
-      sim::sampleBlocks(launch, counters, effort);
-    }
+    return sim::count(device, kernel, effort);
   } catch (const sim::Fault &fault) {
     return makeError(fault.message);
   }
-  return counters;
 }
 
 } // namespace tcc

@@ -6,6 +6,8 @@
 
 #pragma once
 
+#include "StandIns.h"
+
 #include "tcc/Kernel/Plan.h"
 
 namespace tcc::sim {
@@ -106,10 +108,10 @@ struct Program {
   std::vector<std::shared_ptr<const void>> details;
 };
 
-enum class Purpose : uint8_t { Simulate, Count };
-
-/// `buffers` gives the values of the scalar parameters; it is empty for counting.
-Program translate(const kir::Kernel &kernel, const SizeValues &sizes, ArrayRef<void *> buffers,
-                  Purpose purpose);
+/// `buffers` gives the values of the scalar parameters.
+Program translate(const kir::Kernel &kernel, const SizeValues &sizes, ArrayRef<void *> buffers);
+/// A program that counts what the kernel does, with no data.
+Program translate(const kir::Kernel &kernel, const SizeValues &sizes, const Target &target,
+                  const StandIns &standIns);
 
 } // namespace tcc::sim

@@ -3,6 +3,7 @@
 
 #include "Requests.h"
 
+#include "BlockCache.h"
 #include "Handlers.h"
 #include "Intrinsics.h"
 
@@ -78,27 +79,46 @@ int getStart(const Plan &plan, const kir::Array &array) {
 
 } // namespace
 
-void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, bool isStore) {
+void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, GlobalUse use) {
   if (request.empty())
     return;
   auto byAddress = [](const Piece &a, const Piece &b) { return a.address < b.address; };
   if (!llvm::is_sorted(request, byAddress))
     llvm::sort(request, byAddress);
-  int64_t sectors = 0, usefulBytes = 0, end = INT64_MIN;
+  SmallVector<Line, WarpSize> lines;
+  int64_t usefulBytes = 0, end = INT64_MIN;
   for (const Piece &piece : request) {
     constexpr int SectorShift = std::countr_zero(unsigned(SectorBytes));
-    int64_t pieceEnd = piece.address + piece.bytes;
-    if (pieceEnd <= end)
-      continue;
-    int64_t begin = std::max(end, piece.address);
-    bool continuesSector = usefulBytes > 0 && begin >> SectorShift == (end - 1) >> SectorShift;
-    sectors += ((pieceEnd - 1) >> SectorShift) - (begin >> SectorShift) + !continuesSector;
-    usefulBytes += pieceEnd - begin;
-    end = pieceEnd;
+    const int64_t begin = std::max(end, piece.address);
+    end = std::max(end, piece.address + piece.bytes);
+    usefulBytes += end - begin;
+    for (int64_t sector = begin >> SectorShift; sector <= (end - 1) >> SectorShift; ++sector) {
+      if (lines.empty() || lines.back().number != sector / Line::Sectors)
+        lines.push_back({sector / Line::Sectors, 0});
+      lines.back().sectors |= 1U << uint64_t(sector) % Line::Sectors;
+    }
   }
-  (isStore ? warp.counters->stores : warp.counters->loads)[array.buffer] +=
-      {warp.weight, warp.weight * double(sectors), warp.weight * double(usefulBytes)};
-  warp.steps += StepsPerRequest;
+
+  GlobalTraffic traffic{.requests = 1, .usefulBytes = double(usefulBytes)};
+  for (const Line &line : lines)
+    traffic.sectors += std::popcount(line.sectors);
+  traffic.missedSectors = traffic.sectors;
+  traffic.bypassesL1 = use != GlobalUse::Load;
+  if (use == GlobalUse::Load)
+    warp.cache->load(warp, array.buffer, lines, traffic);
+  if (use != GlobalUse::Store)
+    warp.cache->noteAddress(array.buffer, request.front().address);
+
+  Counters &counters = *warp.counters;
+  (use == GlobalUse::Store ? counters.stores : counters.loads)[array.buffer] +=
+      traffic * warp.weight;
+  counters.lines += use == GlobalUse::Box ? 0 : warp.weight * double(lines.size());
+  // One instruction makes the address.
+  warp.tally.instructions += 2 * warp.weight;
+  if (use == GlobalUse::Load && traffic.missedSectors > 0 &&
+      !std::exchange(warp.tally.isLoading, true))
+    warp.tally.waits += warp.weight;
+  warp.steps += StepsPerRequest + int64_t(lines.size());
 }
 
 /// The banks move 128 bytes a pass, so wide accesses are served a half or a quarter of the warp at
@@ -124,6 +144,7 @@ void countSharedRequest(Warp &warp, const kir::Array &array, Request request, Sh
   }
   Counters &counters = *warp.counters;
   SharedTraffic &traffic = use == SharedUse::Store ? counters.sharedStores : counters.sharedLoads;
+  warp.tally.instructions += warp.weight;
   traffic.requests += warp.weight;
   traffic.wavefronts += warp.weight * wavefronts;
   traffic.idealWavefronts += warp.weight * ideal;
@@ -145,6 +166,8 @@ void countAccess(Warp &warp, const Instruction &instruction) {
   std::array<Mask, CutCount> lanesOfCut{};
   Request sides[2];
   forEachLane(warp.mask, [&](int lane) {
+    if (isGlobal && !access.isStore && isInteger(array.type))
+      warp.tally.origins[lane] = addressOf(lane) + array.buffer;
     if (readsAcross(warp, access, lane)) {
       sides[0].push_back({lane, addressOf(lane) & -bytes, bytes});
       sides[1].push_back({lane, (addressOf(lane) + bytes - 1) & -bytes, bytes});
@@ -159,7 +182,7 @@ void countAccess(Warp &warp, const Instruction &instruction) {
 
   for (Request &side : sides)
     if (!side.empty())
-      countGlobalRequest(warp, array, std::move(side), /*isStore=*/false);
+      countGlobalRequest(warp, array, std::move(side), GlobalUse::Load);
   for (int cut = 0; cut < CutCount; ++cut) {
     for (int done = 0, pieceBytes = 0; lanesOfCut[cut] && done < bytes; done += pieceBytes) {
       pieceBytes = getPieceBytes(Cut(cut), done, bytes, size, access.isStore);
@@ -170,7 +193,8 @@ void countAccess(Warp &warp, const Instruction &instruction) {
           request.push_back({lane, addressOf(lane) + done, pieceBytes});
       });
       if (isGlobal)
-        countGlobalRequest(warp, array, std::move(request), access.isStore);
+        countGlobalRequest(warp, array, std::move(request),
+                           access.isStore ? GlobalUse::Store : GlobalUse::Load);
       else
         countSharedRequest(warp, array, std::move(request),
                            access.isStore ? SharedUse::Store : SharedUse::Load);

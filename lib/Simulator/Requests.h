@@ -17,7 +17,10 @@ using Request = SmallVector<Piece, WarpSize>;
 
 enum class SharedUse : uint8_t { Load, LoadMatrices, Store };
 
-void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, bool isStore);
+/// Only a Load goes through the L1 cache, and the warp waits for nothing else. A Box is TMA's.
+enum class GlobalUse : uint8_t { Load, AsyncLoad, Box, Store };
+
+void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, GlobalUse use);
 void countSharedRequest(Warp &warp, const kir::Array &array, Request request, SharedUse use);
 
 } // namespace tcc::sim

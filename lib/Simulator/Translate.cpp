@@ -5,6 +5,8 @@
 #include "Intrinsics.h"
 #include "Lanes.h"
 
+#include "tcc/Cost/Cost.h"
+
 namespace tcc::sim {
 namespace {
 
@@ -27,9 +29,9 @@ Scalar junk(DType type) {
 class Translator {
 public:
   Translator(const Kernel &kernel, const SizeValues &sizes, ArrayRef<void *> buffers,
-             Purpose purpose)
-      : kernel(kernel), buffers(buffers), isCounting(purpose == Purpose::Count),
-        indices(code, sizes) {}
+             const Target &target, const StandIns *standIns)
+      : kernel(kernel), buffers(buffers), target(target), standIns(standIns),
+        isCounting(standIns != nullptr), indices(code, sizes) {}
 
   Program run() {
     walk(kernel.body, [&](const Stmt &stmt) {
@@ -42,7 +44,7 @@ public:
     bindBuiltIns();
     translate(kernel.body);
     code.emit({endThreads});
-    return code.finish();
+    return code.finish(isCounting);
   }
 
 private:
@@ -201,6 +203,9 @@ private:
       return value;
     if (isNarrowFloat(from) && to != DType::F32)
       return cast(cast(value, from, DType::F32), DType::F32, to, into);
+    code.charge(countInstructions(from, to, target));
+    if (isCounting && isFloat(to))
+      return {};
     return emit(castHandler(from, to), into, value);
   }
 
@@ -227,6 +232,7 @@ private:
     Operand outerMask{.scalar = code.allocateScalar()},
         holds{.scalar = indices.getScalar(condition)};
     ++divergence;
+    code.charge(indices.isFolded(condition) ? 0 : 1);
     unsigned skip = code.emitJump({enterBranch, outerMask, holds});
     body();
     code.land(skip);
@@ -253,6 +259,8 @@ private:
     Operand operands[3];
     for (size_t i = 0; i < value.operands.size(); ++i)
       operands[i] = translate(*value.operands[i]);
+    code.charge(
+        countInstructions(value.op, value.operands.back()->type, value.approximate, target));
     if (isCounting && value.op == Op::Fma)
       code.emit({countFma});
     // Floats come from data, which counting does not have.
@@ -322,14 +330,17 @@ private:
       return bind(let.variable, index(let.value->expr));
     Operand lanes{code.allocateLanes(registerBytes(DType::I64))};
     emit(castHandler(let.value->type, DType::I64), lanes, translate(*let.value));
+    const Atom *atom = let.variable.getAtom();
+    const Range bounds =
+        atom ? Range{indices.translate(atom->lhs).range.min, indices.translate(atom->rhs).range.max}
+             : let.variable.getRange();
+    if (isCounting && standIns->contains(&let))
+      emit(scatterIndex, lanes, {}, {}, {}, code.keep(narrowTo(standIns->at(&let), bounds)));
     Sum value{0, indices.adopt(lanes, true, code.openLevel()), {INT64_MIN, INT64_MAX}};
     bind(let.variable, value);
     // Past that check, the variable's own bounds hold.
-    if (const Atom *atom = let.variable.getAtom()) {
-      value.range = {indices.translate(atom->lhs).range.min,
-                     indices.translate(atom->rhs).range.max};
-      indices.bind(let.variable, value);
-    }
+    value.range = bounds;
+    indices.bind(let.variable, value);
   }
 
   void translate(const Assign &assign) {
@@ -364,6 +375,9 @@ private:
   }
 
   void translate(const Copy &copy) {
+    // One instruction rounds and packs two elements.
+    if (copy.source.array->type != copy.target.array->type)
+      code.charge(copy.width / 2.0);
     if (copy.source.array->space == copy.target.array->space)
       return isCounting ? void() : pack(copy);
     bool isStore = copy.target.array->space != Array::Register;
@@ -379,7 +393,7 @@ private:
 
   /// The variable of `loop`, which makes `trips` trips, counted in a scalar known from `level` on.
   Sum inductionVariable(const For &loop, const Sum &trips, uint32_t counter, unsigned level) {
-    Sum count{indices.adopt({.scalar = counter}, false, level),
+    Sum count{indices.adopt({.scalar = counter}, false, level, loop.unrolled),
               0,
               {0, std::max<int64_t>(trips.range.max, 1) - 1}};
     Sum advance = indices.multiply(count, indices.translate(loop.step));
@@ -411,6 +425,7 @@ private:
 
     divergence += trips.varying != 0;
     translate(loop.body);
+    code.charge(loop.unrolled ? 0 : 2);
     divergence -= trips.varying != 0;
     code.emit(
         {.run = isSampled ? repeatSampledLoop : repeatLoop, .target = head, .details = details});
@@ -447,6 +462,8 @@ private:
 
   const Kernel &kernel;
   ArrayRef<void *> buffers;
+  const Target &target;
+  const StandIns *standIns;
   const bool isCounting;
   Assembler code;
   IndexTranslator indices;
@@ -461,9 +478,13 @@ private:
 
 } // namespace
 
-Program translate(const kir::Kernel &kernel, const SizeValues &sizes, ArrayRef<void *> buffers,
-                  Purpose purpose) {
-  return Translator(kernel, sizes, buffers, purpose).run();
+Program translate(const kir::Kernel &kernel, const SizeValues &sizes, ArrayRef<void *> buffers) {
+  return Translator(kernel, sizes, buffers, Target(), nullptr).run();
+}
+
+Program translate(const kir::Kernel &kernel, const SizeValues &sizes, const Target &target,
+                  const StandIns &standIns) {
+  return Translator(kernel, sizes, {}, target, &standIns).run();
 }
 
 } // namespace tcc::sim

@@ -6,6 +6,8 @@
 #include "tcc/IR/Scalar.h"
 #include "tcc/IR/Target.h"
 
+#include <array>
+
 namespace tcc {
 
 /// What a kernel asks of the GPU.
@@ -20,6 +22,11 @@ struct Work {
   double tensorOperations = 0;
   /// The share of the multiprocessors that it keeps busy.
   double fill = 1;
+  /// Passes through the L1 cache or shared memory, of up to 128 bytes each.
+  double wavefronts = 0;
+  /// What comes one after another however wide the GPU is: trips to memory, but for the first, and
+  /// the instructions of a warp.
+  double waits = 0, serialInstructions = 0;
 
   /// `bytes` that pass once between memory and a thread.
   static Work moving(double bytes) { return {bytes, bytes}; }
@@ -28,18 +35,31 @@ struct Work {
 };
 
 struct Estimate {
-  enum Bound : uint8_t { Memory, Cache, Instructions, TensorCores };
+  enum Bound : uint8_t {
+    Memory,
+    Cache,
+    Instructions,
+    TensorCores,
+    Wavefronts,
+    Waits,
+    SerialInstructions,
+    BoundCount,
+  };
   /// Without the launch. It is proportional to the work.
   double seconds;
   Bound bound;
+  /// The time that each kind of work would take alone.
+  std::array<double, BoundCount> times;
 };
 
 Estimate estimate(const Work &work, const Target &target);
 
-/// What a kernel adds to a plan's time beside its work.
+/// What a kernel adds to a plan's time beside its work: its launch, and a first trip to memory.
 constexpr double LaunchSeconds = 2e-6;
 
 /// What `op` on operands of `type` adds to `Work::instructions`.
 double countInstructions(Op op, DType type, bool approximate, const Target &target);
+/// The same of a cast.
+double countInstructions(DType from, DType to, const Target &target);
 
 } // namespace tcc

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "tcc/Cost/Cost.h"
 #include "tcc/Kernel/Plan.h"
 #include "tcc/Simulator/Profile.h"
 
@@ -14,10 +15,19 @@ struct Observed {
 };
 
 /// Whatever depends on a size that is not bound is empty.
-struct KernelReport {
+struct StepReport {
+  std::optional<Work> work;
+  std::optional<Estimate> estimate;
+  /// The estimate, and the launch.
+  std::optional<double> seconds;
+};
+
+struct KernelReport : StepReport {
   const kir::Kernel *kernel;
   /// Its symbol in the emitted CUDA, which is what a profiler shows.
   std::string name;
+  /// As `findFirstAlike` gives it.
+  size_t firstAlike;
   Observed observed;
   std::optional<int64_t> grid;
 
@@ -29,6 +39,8 @@ struct KernelReport {
 
   /// To and from device memory, if the caches serve every repeated access.
   std::optional<int64_t> bytesRead, bytesWritten;
+  /// What is read again after it has left the L2 cache.
+  double bytesReadAgain = 0;
   std::optional<double> flops;
   std::optional<Counters> counters;
   std::optional<double> bankConflictWays;
@@ -36,7 +48,7 @@ struct KernelReport {
   /// The operations per second of the units that do the kernel's arithmetic, and their name.
   double peakFlops;
   std::string computeRoof;
-  std::optional<bool> isComputeBound;
+  bool isAboveRidge = false;
   std::optional<double> rooflineSeconds;
 
   /// Of the global bytes that requests move, the share that they want.
@@ -57,7 +69,15 @@ struct Report {
   /// The plan's symbols that have no value.
   std::vector<std::string> unbound;
   std::vector<KernelReport> kernels;
+  /// The steps that are not kernels, in order.
+  std::vector<StepReport> otherSteps;
+  /// Of all steps.
+  std::optional<double> seconds;
 };
+
+/// For each kernel, the number of the first that does the same work, as in another layer of a
+/// model. The two may differ in names, float constants, buffers and where in those they start.
+std::vector<size_t> findFirstAlike(const Plan &plan);
 
 /// `sizes` may lack any of the plan's symbols. `observed` is empty, or has an entry for each
 /// kernel.

@@ -11,6 +11,7 @@
 #include "tcc/IR/Shape.h"
 #include "tcc/IR/Source.h"
 
+#include <map>
 #include <variant>
 
 namespace tcc::kir {
@@ -311,6 +312,8 @@ struct Description {
   /// Arithmetic that the program asks of it, and the operand type if tensor cores do it.
   Expr flops;
   std::optional<DType> tensorCoreType;
+  /// For each buffer that it loads, a bound on the number of distinct elements.
+  std::map<unsigned, Expr> loadedElements;
 };
 
 /// A strided tensor in global memory, described to the copy engine. The host encodes it for each

@@ -1,0 +1,86 @@
+// Finds the kernels that do the same work, by a hash of all that affects it.
+
+#include "tcc/Explain/Explain.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+namespace tcc {
+namespace {
+
+class Hasher {
+public:
+  Hasher(const Plan &plan, const kir::Kernel &kernel) {
+    add(kernel.grid, kernel.threads, kernel.cluster, kernel.minBlocks, kernel.dependentLaunch);
+    for (const kir::ArrayPtr &array : kernel.parameters)
+      add(numberOf(*array), plan.buffers[array->buffer].alignment);
+    for (const kir::TensorMap &map : kernel.tensorMaps) {
+      addAddress(map.origin);
+      add(ArrayRef<Expr>(map.shape), ArrayRef<Expr>(map.strides), ArrayRef<int64_t>(map.box));
+    }
+    kir::walk(kernel.body, [&](const kir::Stmt &stmt) { addStatement(stmt); });
+  }
+
+  size_t get() const { return hash; }
+
+private:
+  void add(const auto &...parts) { hash = llvm::hash_combine(hash, parts...); }
+
+  unsigned numberOf(const kir::Array &array) {
+    auto [entry, isNew] = numbers.try_emplace(&array, numbers.size());
+    if (isNew)
+      add(array.space, array.type, ArrayRef<int64_t>(array.shape), array.padding, array.swizzled);
+    return entry->second;
+  }
+
+  void addAddress(const kir::Address &address) {
+    const kir::Array &array = *address.array;
+    add(numberOf(array));
+    if (array.space != kir::Array::Global)
+      return add(ArrayRef<Expr>(address.index));
+    const Expr &offset = address.index[0];
+    const int64_t start = starts.try_emplace(&array, offset.getOffset()).first->second;
+    add(offset.plus(-start), start * byteSize(array.type) % SectorBytes);
+  }
+
+  void addValue(const kir::ValueNode &value) {
+    add(value.kind, value.type, value.op, value.approximate, value.constant.integer, value.expr);
+    if (value.condition)
+      add(value.condition->lhs, value.condition->relation, value.condition->rhs);
+  }
+
+  void addStatement(const kir::Stmt &stmt) {
+    add(stmt.node.index());
+    if (const auto *let = std::get_if<kir::Let>(&stmt.node))
+      add(numberOf(*let->array));
+    else if (const auto *loop = std::get_if<kir::For>(&stmt.node))
+      add(loop->begin, loop->end, loop->step, loop->unrolled, loop->body.size());
+    else if (const auto *branch = std::get_if<kir::If>(&stmt.node))
+      add(branch->body.size(), branch->otherwise.size());
+    else if (const auto *copy = std::get_if<kir::Copy>(&stmt.node))
+      add(copy->width, copy->aligned, copy->manner, copy->first.value_or(0),
+          copy->last.value_or(0));
+    else if (const auto *call = std::get_if<kir::Call>(&stmt.node))
+      add(call->intrinsic);
+    kir::walkOperands(
+        stmt, [&](const kir::ValueNode &value) { addValue(value); },
+        [&](const kir::Address &address) { addAddress(address); });
+  }
+
+  llvm::hash_code hash = 0;
+  llvm::DenseMap<const kir::Array *, unsigned> numbers;
+  /// The constant in the first offset into each Global array.
+  llvm::DenseMap<const kir::Array *, int64_t> starts;
+};
+
+} // namespace
+
+std::vector<size_t> findFirstAlike(const Plan &plan) {
+  std::map<size_t, size_t> firstByHash;
+  std::vector<size_t> firsts;
+  for (const kir::Kernel *kernel : plan.getKernels())
+    firsts.push_back(
+        firstByHash.try_emplace(Hasher(plan, *kernel).get(), firsts.size()).first->second);
+  return firsts;
+}
+
+} // namespace tcc
