@@ -97,6 +97,11 @@ class Library:
         if status := getattr(self.c, f"tcc_{name}")(*arguments):
             raise TccError(self.c.tcc_last_error().decode(errors="replace"), status)
 
+    def take(self, text: Text) -> bytes:
+        result = ctypes.string_at(text.data, text.size)
+        self.c.tcc_text_free(text)
+        return result
+
 
 class Function:
     """A program with its options. It generates every matmul, and leaves none to cuBLAS."""
@@ -145,9 +150,13 @@ class Function:
     def emit(self, call: Call, output: int) -> bytes:
         text = Text()
         self.library.call("function_emit", self.handle, byref(call), output, byref(text))
-        result = ctypes.string_at(text.data, text.size)
-        self.library.c.tcc_text_free(text)
-        return result
+        return self.library.take(text)
+
+    def benchmark(self, call: Call) -> bytes:
+        """What `tcc --bench --json` prints."""
+        text = Text()
+        self.library.call("function_benchmark", self.handle, byref(call), None, byref(text), None)
+        return self.library.take(text)
 
     def compiled_from_cold(self) -> bool:
         counters = Counters()
