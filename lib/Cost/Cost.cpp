@@ -66,8 +66,9 @@ static double countSingle(Op op, bool approximate) {
   case Op::Rsqrt: case Op::Exp2:  return 5;
   case Op::Div: case Op::Sqrt: case Op::Exp:
                                   return approximate ? 4 : 10;
-  case Op::Log: case Op::Log2:    return approximate ? 4 : 24;
-  case Op::Tanh: case Op::Erf:    return 18;
+  case Op::Log: case Op::Log2:    return approximate ? 8 : 24;
+  case Op::Tanh:                  return approximate ? 5 : 18;
+  case Op::Erf:                   return 18;
   case Op::Expm1: case Op::Log10: case Op::Log1p: case Op::Sin: case Op::Cos:
   case Op::FloorDiv: case Op::Mod:
                                   return 28;

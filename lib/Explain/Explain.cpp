@@ -3,6 +3,7 @@
 
 #include "tcc/Explain/Explain.h"
 
+#include "Likeness.h"
 #include "Meter.h"
 
 #include "tcc/CodeGen/EmitCuda.h"
@@ -33,18 +34,6 @@ bool sharedAccessesUseSymbols(const kir::Kernel &kernel) {
     });
   });
   return found;
-}
-
-/// The counters of `from`, for a kernel like it that has other buffers.
-Counters transfer(const KernelReport &from, const kir::Kernel &to) {
-  Counters counters = *from.counters;
-  for (std::map<unsigned, GlobalTraffic> *traffic : {&counters.loads, &counters.stores}) {
-    const std::map<unsigned, GlobalTraffic> old = std::exchange(*traffic, {});
-    for (auto [theirs, ours] : llvm::zip(from.kernel->parameters, to.parameters))
-      if (old.contains(theirs->buffer))
-        (*traffic)[ours->buffer] = old.at(theirs->buffer);
-  }
-  return counters;
 }
 
 class Explainer {
@@ -112,10 +101,10 @@ private:
                          : std::nullopt;
   }
 
-  static void copyCounters(const KernelReport &from, KernelReport &to) {
+  void copyCounters(const KernelReport &from, KernelReport &to) const {
     to.bankConflictWays = from.bankConflictWays;
     if (from.counters)
-      to.counters = transfer(from, *to.kernel);
+      to.counters = explaining::transferCounters(plan, from, *to.kernel);
   }
 
   llvm::Error addCounters(KernelReport &entry, int64_t effort) {

@@ -1,6 +1,6 @@
 // Finds the kernels that do the same work, by a hash of all that affects it.
 
-#include "tcc/Explain/Explain.h"
+#include "Likeness.h"
 
 #include "llvm/ADT/DenseMap.h"
 
@@ -9,10 +9,8 @@ namespace {
 
 class Hasher {
 public:
-  Hasher(const Plan &plan, const kir::Kernel &kernel) {
+  Hasher(const Plan &plan, const kir::Kernel &kernel) : plan(plan) {
     add(kernel.grid, kernel.threads, kernel.cluster, kernel.minBlocks, kernel.dependentLaunch);
-    for (const kir::ArrayPtr &array : kernel.parameters)
-      add(numberOf(*array), plan.buffers[array->buffer].alignment);
     for (const kir::TensorMap &map : kernel.tensorMaps) {
       addAddress(map.origin);
       add(ArrayRef<Expr>(map.shape), ArrayRef<Expr>(map.strides), ArrayRef<int64_t>(map.box));
@@ -21,6 +19,8 @@ public:
   }
 
   size_t get() const { return hash; }
+  /// In the order of their first use.
+  ArrayRef<unsigned> getBuffers() const { return buffers; }
 
 private:
   void add(const auto &...parts) { hash = llvm::hash_combine(hash, parts...); }
@@ -29,6 +29,8 @@ private:
     auto [entry, isNew] = numbers.try_emplace(&array, numbers.size());
     if (isNew)
       add(array.space, array.type, ArrayRef<int64_t>(array.shape), array.padding, array.swizzled);
+    if (isNew && array.space == kir::Array::Global)
+      add(plan.buffers[buffers.emplace_back(array.buffer)].alignment);
     return entry->second;
   }
 
@@ -66,7 +68,9 @@ private:
         [&](const kir::Address &address) { addAddress(address); });
   }
 
+  const Plan &plan;
   llvm::hash_code hash = 0;
+  std::vector<unsigned> buffers;
   llvm::DenseMap<const kir::Array *, unsigned> numbers;
   /// The constant in the first offset into each Global array.
   llvm::DenseMap<const kir::Array *, int64_t> starts;
@@ -81,6 +85,19 @@ std::vector<size_t> findFirstAlike(const Plan &plan) {
     firsts.push_back(
         firstByHash.try_emplace(Hasher(plan, *kernel).get(), firsts.size()).first->second);
   return firsts;
+}
+
+Counters explaining::transferCounters(const Plan &plan, const KernelReport &from,
+                                      const kir::Kernel &to) {
+  const Hasher source(plan, *from.kernel), target(plan, to);
+  Counters counters = *from.counters;
+  for (std::map<unsigned, GlobalTraffic> *traffic : {&counters.loads, &counters.stores}) {
+    const std::map<unsigned, GlobalTraffic> old = std::exchange(*traffic, {});
+    for (auto [theirs, ours] : llvm::zip(source.getBuffers(), target.getBuffers()))
+      if (old.contains(theirs))
+        (*traffic)[ours] += old.at(theirs);
+  }
+  return counters;
 }
 
 } // namespace tcc

@@ -239,11 +239,14 @@ private:
       launch.push_back("in clusters of " + std::to_string(kernel.cluster));
     if (kernel.cooperative)
       launch.emplace_back("cooperative");
-    if (const int all = plan.target.multiprocessors; entry.grid > 0 && entry.grid < all)
-      launch.push_back("so " + std::to_string(all - *entry.grid) + " of the " +
-                       std::to_string(all) + " SMs are idle");
-    else if (entry.grid > 0 && entry.work && entry.work->fill < WellFilled)
-      launch.push_back("so the SMs are busy " + formatPercent(entry.work->fill) + " of the time");
+    if (entry.grid > 0 && entry.work && entry.work->fill < WellFilled) {
+      const int all = plan.target.multiprocessors;
+      launch.push_back(entry.grid < all ? (Twine("so ") + Twine(all - *entry.grid) + " of the " +
+                                           Twine(all) + " SMs are idle")
+                                              .str()
+                                        : "so the SMs are busy " + formatPercent(entry.work->fill) +
+                                              " of the time");
+    }
     row("launch", launch);
 
     Parts resources{formatBytes(kernel.getSharedBytes()) + " of shared memory"};
@@ -270,17 +273,18 @@ private:
     if (!entry.counters)
       return;
     printTraffic("reads", *entry.bytesRead, total(entry.counters->loads));
-    printTraffic("writes", *entry.bytesWritten, total(entry.counters->stores));
     if (entry.bytesReadAgain > 0)
       row("", formatQuantity(entry.bytesReadAgain, "B") +
                   " more is read again, after it has left the L2 cache");
     if (const double loaded = getLoadedBytes(entry); loaded > ManyTimes * double(*entry.bytesRead))
-      row("", "it loads " + formatQuantity(loaded, "B") + ", so each byte " +
-                  formatNumber(loaded / double(*entry.bytesRead)) + " times");
+      row("", "the requests fetch " + formatQuantity(loaded, "B") + ", each byte " +
+                  formatNumber(loaded / double(*entry.bytesRead)) + " times over");
+    printTraffic("writes", *entry.bytesWritten, total(entry.counters->stores));
     if (entry.counters->loopsOnData)
-      row("", "the bounds of a loop come from data; the most trips that they allow are counted");
+      row("assumed",
+          "the bounds of a loop come from data; the most trips that they allow are counted");
     else if (entry.counters->dependsOnData)
-      row("", "some addresses come from data, and are counted as if it were random");
+      row("assumed", "some addresses come from data, and are counted as if it were random");
   }
 
   void printShared(const KernelReport &entry) {

@@ -37,7 +37,7 @@ void BlockCache::load(Warp &warp, unsigned buffer, ArrayRef<Line> lines, GlobalT
     traffic.missedSectors -= hits;
     traffic.evictedSectors += age > std::max(timeInL1, timeInL2) ? known : 0;
     const int fresh = std::popcount(line.sectors) - (entry.warp == warp.number ? hits : 0);
-    warp.tally.loadedBytes += warp.weight * fresh * SectorBytes;
+    warp.tally.loadedBytes += fresh * SectorBytes;
     entry = {entry.sectors | line.sectors, warp.number, now};
   }
 }

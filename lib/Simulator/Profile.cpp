@@ -8,6 +8,7 @@
 #include "Intrinsics.h"
 #include "Requests.h"
 
+#include <cmath>
 #include <numbers>
 #include <numeric>
 
@@ -48,6 +49,7 @@ int64_t chooseTrip(Warp &warp, const Loop &loop) {
       chosen.weight += LoopSampling(trips, ++sample).weight;
   warp.counters->isSampled |= chosen.weight != 1;
   warp.weight = std::bit_cast<double>(warp.scalar(loop.outerWeight)) * chosen.weight;
+  warp.scalar(loop.loadedBefore) = std::bit_cast<int64_t>(warp.tally.loadedBytes);
   return chosen.trip;
 }
 
@@ -205,11 +207,15 @@ void enterSampledLoop(Warp &warp, const Instruction &instruction) {
 
 void repeatSampledLoop(Warp &warp, const Instruction &instruction) {
   const auto &loop = instruction.get<Loop>();
+  const auto outerWeight = std::bit_cast<double>(warp.scalar(loop.outerWeight));
+  // The trips that this one stood for have each loaded as much.
+  warp.tally.loadedBytes = std::lerp(std::bit_cast<double>(warp.scalar(loop.loadedBefore)),
+                                     warp.tally.loadedBytes, warp.weight / outerWeight);
   int64_t trip = warp.scalar(loop.mostTrips);
   if (++warp.scalar(loop.sample) < std::min(trip, LoopSampling::Samples) && warp.mask)
     trip = chooseTrip(warp, loop);
   else
-    warp.weight = std::bit_cast<double>(warp.scalar(loop.outerWeight));
+    warp.weight = outerWeight;
   warp.scalar(loop.counter) = trip - 1;
   warp.tally.isLoading = false;
   repeatLoop(warp, instruction);

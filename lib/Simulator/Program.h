@@ -71,6 +71,8 @@ struct Access {
   bool aligned = true, hasWindow = false;
   Integer first, last;
   bool across = false;
+  /// Of the times that it is run, those that the assembler cannot spare.
+  double share = 1;
 };
 
 struct CallSite {
@@ -94,8 +96,9 @@ struct RangeCheck {
 struct Loop {
   Integer trips;
   uint32_t counter, outerMask, fewestTrips, mostTrips;
-  /// Of a sampled loop: the weight outside it, and the number of the present sample.
-  uint32_t outerWeight, sample;
+  /// Of a sampled loop: the weight outside it, the number of the present sample, and the warp's
+  /// `loadedBytes` before that.
+  uint32_t outerWeight, sample, loadedBefore;
 };
 
 struct Program {

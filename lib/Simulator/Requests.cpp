@@ -79,7 +79,8 @@ int getStart(const Plan &plan, const kir::Array &array) {
 
 } // namespace
 
-void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, GlobalUse use) {
+void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, GlobalUse use,
+                        double share) {
   if (request.empty())
     return;
   auto byAddress = [](const Piece &a, const Piece &b) { return a.address < b.address; };
@@ -112,9 +113,9 @@ void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, Gl
   Counters &counters = *warp.counters;
   (use == GlobalUse::Store ? counters.stores : counters.loads)[array.buffer] +=
       traffic * warp.weight;
-  counters.lines += use == GlobalUse::Box ? 0 : warp.weight * double(lines.size());
+  counters.lines += use == GlobalUse::Box ? 0 : share * warp.weight * double(lines.size());
   // One instruction makes the address.
-  warp.tally.instructions += 2 * warp.weight;
+  warp.tally.instructions += 2 * share * warp.weight;
   if (use == GlobalUse::Load && traffic.missedSectors > 0 &&
       !std::exchange(warp.tally.isLoading, true))
     warp.tally.waits += warp.weight;
@@ -182,7 +183,7 @@ void countAccess(Warp &warp, const Instruction &instruction) {
 
   for (Request &side : sides)
     if (!side.empty())
-      countGlobalRequest(warp, array, std::move(side), GlobalUse::Load);
+      countGlobalRequest(warp, array, std::move(side), GlobalUse::Load, access.share);
   for (int cut = 0; cut < CutCount; ++cut) {
     for (int done = 0, pieceBytes = 0; lanesOfCut[cut] && done < bytes; done += pieceBytes) {
       pieceBytes = getPieceBytes(Cut(cut), done, bytes, size, access.isStore);
@@ -194,7 +195,7 @@ void countAccess(Warp &warp, const Instruction &instruction) {
       });
       if (isGlobal)
         countGlobalRequest(warp, array, std::move(request),
-                           access.isStore ? GlobalUse::Store : GlobalUse::Load);
+                           access.isStore ? GlobalUse::Store : GlobalUse::Load, access.share);
       else
         countSharedRequest(warp, array, std::move(request),
                            access.isStore ? SharedUse::Store : SharedUse::Load);

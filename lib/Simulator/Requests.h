@@ -20,7 +20,9 @@ enum class SharedUse : uint8_t { Load, LoadMatrices, Store };
 /// Only a Load goes through the L1 cache, and the warp waits for nothing else. A Box is TMA's.
 enum class GlobalUse : uint8_t { Load, AsyncLoad, Box, Store };
 
-void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, GlobalUse use);
+/// `share` is as in an Access.
+void countGlobalRequest(Warp &warp, const kir::Array &array, Request request, GlobalUse use,
+                        double share = 1);
 void countSharedRequest(Warp &warp, const kir::Array &array, Request request, SharedUse use);
 
 } // namespace tcc::sim

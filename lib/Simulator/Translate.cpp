@@ -3,6 +3,7 @@
 #include "Handlers.h"
 #include "Indices.h"
 #include "Intrinsics.h"
+#include "Invariants.h"
 #include "Lanes.h"
 
 #include "tcc/Cost/Cost.h"
@@ -154,6 +155,11 @@ private:
     return result;
   }
 
+  void charge(const ValueNode &value, double instructions) {
+    if (isCounting)
+      code.charge(instructions * invariants.getShare(value));
+  }
+
   Operand constant(const Scalar &value) {
     int64_t bits = 0;
     value.store(&bits);
@@ -194,7 +200,8 @@ private:
       return constant(isCounting ? Scalar{array.type}
                                  : Scalar::load(array.type, buffers[array.buffer]));
     Operand result = into ? *into : temporary();
-    access({.memory = locate(address, 1), .isStore = false}, result);
+    access({.memory = locate(address, 1), .isStore = false, .share = invariants.getShare(address)},
+           result);
     return result;
   }
 
@@ -203,7 +210,6 @@ private:
       return value;
     if (isNarrowFloat(from) && to != DType::F32)
       return cast(cast(value, from, DType::F32), DType::F32, to, into);
-    code.charge(countInstructions(from, to, target));
     if (isCounting && isFloat(to))
       return {};
     return emit(castHandler(from, to), into, value);
@@ -259,8 +265,8 @@ private:
     Operand operands[3];
     for (size_t i = 0; i < value.operands.size(); ++i)
       operands[i] = translate(*value.operands[i]);
-    code.charge(
-        countInstructions(value.op, value.operands.back()->type, value.approximate, target));
+    charge(value,
+           countInstructions(value.op, value.operands.back()->type, value.approximate, target));
     if (isCounting && value.op == Op::Fma)
       code.emit({countFma});
     // Floats come from data, which counting does not have.
@@ -285,6 +291,7 @@ private:
     case ValueNode::Apply:
       return apply(value, into);
     case ValueNode::Cast:
+      charge(value, countInstructions(value.operands[0]->type, value.type, target));
       return cast(translate(*value.operands[0]), value.operands[0]->type, value.type, into);
     case ValueNode::ShuffleXor:
     case ValueNode::ShuffleFrom:
@@ -313,6 +320,7 @@ private:
   }
 
   void translate(const Let &let) {
+    invariants.define(let);
     const Array &array = *let.array;
     int64_t count = array.getBytes() / byteSize(array.type);
     Operand first{code.allocateLanes(count * registerBytes(array.type))};
@@ -325,7 +333,14 @@ private:
          let.value ? translate(*let.value) : constant(junk(array.type)), scalarConstant(count));
   }
 
+  /// Whether `value` chooses a constant in some trips of an unrolled loop. Those are the most.
+  bool isMostlyConstant(const ValueNode &value) {
+    return value.kind == ValueNode::Apply && value.op == Op::Select &&
+           value.operands[0]->kind == ValueNode::Test && indices.isFolded(mask(*value.operands[0]));
+  }
+
   void translate(const LetIndex &let) {
+    invariants.define(let);
     if (let.value->kind == ValueNode::Integer)
       return bind(let.variable, index(let.value->expr));
     Operand lanes{code.allocateLanes(registerBytes(DType::I64))};
@@ -336,7 +351,8 @@ private:
              : let.variable.getRange();
     if (isCounting && standIns->contains(&let))
       emit(scatterIndex, lanes, {}, {}, {}, code.keep(narrowTo(standIns->at(&let), bounds)));
-    Sum value{0, indices.adopt(lanes, true, code.openLevel()), {INT64_MIN, INT64_MAX}};
+    const bool isFolded = isCounting && isMostlyConstant(*let.value);
+    Sum value{0, indices.adopt(lanes, true, code.openLevel(), isFolded), {INT64_MIN, INT64_MAX}};
     bind(let.variable, value);
     // Past that check, the variable's own bounds hold.
     value.range = bounds;
@@ -387,7 +403,8 @@ private:
     access({locate(isStore ? copy.target : copy.source, copy.width), isStore, copy.width,
             copy.aligned, copy.first || copy.last,
             indices.getInteger(index(copy.first.value_or(0))),
-            indices.getInteger(index(copy.last.value_or(copy.width))), copy.manner == Copy::Across},
+            indices.getInteger(index(copy.last.value_or(copy.width))), copy.manner == Copy::Across,
+            isStore ? 1 : invariants.getShare(copy.source)},
            lanes);
   }
 
@@ -413,7 +430,7 @@ private:
 
     auto scalar = [&] { return code.allocateScalar(); };
     const Loop *details = code.keep(Loop{indices.getInteger(trips), scalar(), scalar(), scalar(),
-                                         scalar(), scalar(), scalar()});
+                                         scalar(), scalar(), scalar(), scalar()});
     bool isSampled = isCounting && !loop.unrolled;
     unsigned skip =
         code.emitJump({.run = isSampled ? enterSampledLoop : enterLoop, .details = details});
@@ -424,7 +441,9 @@ private:
       checkFitsIn32Bits(loop.variable + loop.step, indices.add(variable, step));
 
     divergence += trips.varying != 0;
+    invariants.enter(loop, trips.range.max);
     translate(loop.body);
+    invariants.leave();
     code.charge(loop.unrolled ? 0 : 2);
     divergence -= trips.varying != 0;
     code.emit(
@@ -467,6 +486,7 @@ private:
   const bool isCounting;
   Assembler code;
   IndexTranslator indices;
+  Invariants invariants;
   llvm::DenseMap<const Array *, Registers> registers;
   llvm::SmallPtrSet<const Array *, 2> accumulators;
   std::map<std::pair<DType, int64_t>, uint32_t> constants;
