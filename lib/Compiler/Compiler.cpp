@@ -11,6 +11,7 @@ namespace tcc {
 
 static llvm::Error optimize(Graph &graph) {
   simplify(graph);
+  narrowWidenedOperands(graph);
   separateJoinedElements(graph);
   scaleScoresBeforeShift(graph);
   formOnlineSoftmax(graph);

@@ -7,6 +7,8 @@
 #include "Policy.h"
 #include "tcc/IR/Placement.h"
 
+#include "tcc/IR/Rewrite.h"
+
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
 
@@ -153,12 +155,20 @@ private:
   Chain chain;
 };
 
-DType operandTypeOf(const Graph &graph, NodeId contract) {
-  return graph[graph[contract].operands[0]].type;
+DType operandTypeOf(const Graph &graph, NodeId id) { return graph[graph[id].operands[0]].type; }
+
+/// Whether the second product is of f32 weights and of values that were only widened from `type`.
+bool hasWidenedValues(const Chain &chain, const Graph &graph, DType type) {
+  NodeId id = graph[chain.result].operands[1 - chain.weightSide];
+  while (graph[id].kind == Node::View)
+    id = graph[id].operands[0];
+  return graph[id].kind == Node::Cast && graph[id].type == DType::F32 &&
+         operandTypeOf(graph, id) == type;
 }
 
 /// Refuses a chain that the kernel cannot run, or that would leave the GPU idle.
-void checkLimits(Chain &chain, const Graph &graph, Sizes &sizes, const Target &target) {
+void checkLimits(Chain &chain, const Graph &graph, bool showsF32, Sizes &sizes,
+                 const Target &target) {
   const Group &group = chain.group;
   // A thread holds its share of 16 queries and of their results in registers.
   constexpr int64_t SmallestHead = 8, LargestHead = 256;
@@ -166,9 +176,12 @@ void checkLimits(Chain &chain, const Graph &graph, Sizes &sizes, const Target &t
     return chain.refuse(Twine("its scores are ") + nameOf(graph[chain.scores].type));
   if (target.sm < 80)
     return chain.refuse("that needs sm_80 or later");
-  for (NodeId contract : {chain.product, chain.result})
-    if (const DType type = operandTypeOf(graph, contract);
-        type != DType::F16 && type != DType::BF16)
+  // Two 16-bit terms hold enough of an f32 weight for a 16-bit result, if it is within their range.
+  const DType first = operandTypeOf(graph, chain.product);
+  const bool splitsWeights = !showsF32 && (chain.isSoftmax() || first == DType::BF16) &&
+                             hasWidenedValues(chain, graph, first);
+  for (DType type : {first, splitsWeights ? first : operandTypeOf(graph, chain.result)})
+    if (!isHalf(type))
       return chain.refuse(Twine("its operands are ") + nameOf(type) + ", not f16 or bf16");
   for (const Expr &head : {group.depth, group.columns}) {
     if (!sizes.knows(head))
@@ -201,6 +214,7 @@ std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &ta
   // A softmax gains the most, and so has the first claim to a contraction.
   std::stable_partition(chains.begin(), chains.end(), std::mem_fn(&Chain::isSoftmax));
 
+  const std::vector<bool> showsF32 = findShownInF32(graph);
   llvm::DenseSet<NodeId> taken;
   for (Chain &chain : chains) {
     for (NodeId sum : sumsOf.lookup(chain.scores))
@@ -210,7 +224,7 @@ std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &ta
     if (llvm::any_of(nodes, [&](NodeId node) { return taken.contains(node); }))
       chain.refuse("it overlaps another attention");
     if (chain.refusal.empty())
-      checkLimits(chain, graph, sizes, target);
+      checkLimits(chain, graph, showsF32[chain.result], sizes, target);
     if (chain.refusal.empty())
       taken.insert(nodes.begin(), nodes.end());
   }

@@ -47,6 +47,9 @@ TermRef Inliner::attend(Chain &chain) {
   const TermRef values =
       pull(node.operands[side], chain.indexOperand(graph, side, group.getVariable(Axis::Column),
                                                    group.getVariable(Axis::Key)));
+  const DType narrow = beforeWidening(values)->type;
+  if (!isHalf(narrow))
+    chain.refuse("its values are stored as f32");
   const NodeId left = node.operands[chain.weightSide];
   const TermRef weights = pull(left, chain.members[left]);
   Term sum{
@@ -55,7 +58,7 @@ TermRef Inliner::attend(Chain &chain) {
     return like(chain.result, std::move(sum));
 
   const TermRef max = foldInChain(chain.statistics[0], chain);
-  const WeightFactors factors = factorWeights(weights, max, terms);
+  const WeightFactors factors = factorWeights(weights, max, narrow, terms);
   if (factors.refusal)
     chain.refuse(factors.refusal);
   sum.reducer = Reducer::SumExp;

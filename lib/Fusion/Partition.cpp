@@ -124,7 +124,11 @@ void Partitioner::limitSize(NodeId id) {
 void Partitioner::limitPrologue(NodeId id, unsigned operand, bool loadedOnce) {
   const Node &node = graph[id];
   NodeId source = node.operands[operand];
-  while (graph[source].kind == Node::View && result.nodes[source].cut.empty())
+  auto onlyMoves = [&](const Node &step) {
+    return step.kind == Node::View || (step.kind == Node::Cast && step.type == DType::F32 &&
+                                       isHalf(graph[step.operands[0]].type));
+  };
+  while (onlyMoves(graph[source]) && result.nodes[source].cut.empty())
     source = graph[source].operands[0];
   if (result.nodes[source].home)
     store(source, explain(node, "is a matmul, which reads its operands tile by tile"));

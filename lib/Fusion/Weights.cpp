@@ -7,6 +7,7 @@
 // - All factors are the same for every key. What is rounded is then at most 1, and their product is
 //   the row's largest weight, whose rounding is checked as the kernel runs. If that can exceed 1,
 //   what is rounded is scaled to the top of the range, so that small weights survive as written.
+//   So it is for f32 weights, which nothing may flush to zero.
 
 #include "Weights.h"
 
@@ -46,7 +47,8 @@ double boundOf(TermRef term, int depth = 0) {
 
 class Factorizer {
 public:
-  Factorizer(TermRef max, DType narrow, TermPool &terms) : terms(terms), max(max), narrow(narrow) {}
+  Factorizer(TermRef max, DType narrow, bool splits, TermPool &terms)
+      : terms(terms), max(max), narrow(narrow), splits(splits) {}
 
   WeightFactors run(TermRef weights) {
     if (!add(skipRounding(takeZeroedRows(skipRounding(weights))), Op::Mul) || exponentials != 1)
@@ -75,7 +77,7 @@ private:
     auto converts = [&](DType from, DType to) {
       return term->kind == Term::Cast && term->operands[0]->type == from && term->type == to;
     };
-    while (converts(DType::F32, narrow) || converts(narrow, DType::F32))
+    while (!splits && (converts(DType::F32, narrow) || converts(narrow, DType::F32)))
       term = term->operands[0];
     return term;
   }
@@ -146,6 +148,11 @@ private:
            llvm::any_of(operands, isTotal);
   }
 
+  void scaleToTop() {
+    result.perKey = terms.f32(0x1p15);
+    result.perRow = terms.apply(Op::Mul, {result.perRow, terms.f32(0x1p-15)});
+  }
+
   void keepRange(bool hasPerKey) {
     // What a rounding on the way flushes to zero must stay about as small.
     constexpr double LargestAfterRounding = 16;
@@ -166,23 +173,24 @@ private:
       if (hasPerKey && large > 1 && !(bound <= FLT_MAX))
         result.refusal = "the factors of its weights could overflow when they meet";
     } else if ((hasPerKey || roundsEarly) &&
-               !(bound <= (roundsEarly ? LargestAfterRounding : LargestF16))) {
+               (splits || !(bound <= (roundsEarly ? LargestAfterRounding : LargestF16)))) {
       result.refusal = "a factor of its weights could take them out of the range of f16";
+    } else if (splits) {
+      scaleToTop();
     } else if (!hasPerKey && !onlyNormalizes) {
       const TermRef rounded = terms.cast(terms.cast(result.perRow, narrow), DType::F32);
       const TermRef isLost = terms.apply(Op::Or, {terms.apply(Op::IsInf, {rounded}),
                                                   terms.apply(Op::Eq, {rounded, terms.f32(0)})});
       result.perRow = terms.apply(Op::Select, {isLost, rounded, result.perRow});
-      if (large != 0) {
-        result.perKey = terms.f32(0x1p15);
-        result.perRow = terms.apply(Op::Mul, {result.perRow, terms.f32(0x1p-15)});
-      }
+      if (large != 0)
+        scaleToTop();
     }
   }
 
   TermPool &terms;
   const TermRef max;
   const DType narrow;
+  const bool splits;
   WeightFactors result{};
   SmallVector<Factor> factors;
   int exponentials = 0;
@@ -192,8 +200,8 @@ private:
 
 } // namespace
 
-WeightFactors factorWeights(TermRef weights, TermRef max, TermPool &terms) {
-  return Factorizer(max, weights->type, terms).run(weights);
+WeightFactors factorWeights(TermRef weights, TermRef max, DType narrow, TermPool &terms) {
+  return Factorizer(max, narrow, weights->type != narrow, terms).run(weights);
 }
 
 } // namespace tcc

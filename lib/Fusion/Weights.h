@@ -17,7 +17,8 @@ struct WeightFactors {
   const char *refusal = nullptr;
 };
 
-/// `max` is the fold of the scores.
-WeightFactors factorWeights(TermRef weights, TermRef max, TermPool &terms);
+/// `max` is the fold of the scores. The kernel rounds the weights to `narrow`, or if they are F32
+/// splits each into two terms of that type.
+WeightFactors factorWeights(TermRef weights, TermRef max, DType narrow, TermPool &terms);
 
 } // namespace tcc

@@ -49,6 +49,17 @@ std::vector<unsigned> countUses(const Graph &graph) {
   return uses;
 }
 
+std::vector<bool> findShownInF32(const Graph &graph) {
+  std::vector<bool> shown(graph.nodes.size());
+  for (NodeId id : graph.results)
+    shown[id] = true;
+  for (NodeId id = graph.nodes.size(); id-- > 0;)
+    if (shown[id] && !isNarrowFloat(graph[id].type))
+      for (NodeId operand : graph[id].operands)
+        shown[operand] = true;
+  return shown;
+}
+
 bool isEmpty(ArrayRef<Expr> shape) { return llvm::is_contained(shape, Expr(0)); }
 
 Node makeNode(Node::Kind kind, const Node &like, ArrayRef<NodeId> operands) {

@@ -55,6 +55,8 @@ Scaling addFactors(const Graph &graph, ArrayRef<unsigned> uses, NodeId id, const
   return !isRounded || isWidenedBF16(graph, id) ? scaling : before;
 }
 
+} // namespace
+
 NodeId addScaled(Graph &graph, Node contraction, double factor) {
   // In f16, a smaller product would underflow sooner. bf16 has the range of f32.
   if (contraction.mayRoundTo == DType::F16 && std::fabs(factor) != 1)
@@ -68,8 +70,6 @@ NodeId addScaled(Graph &graph, Node contraction, double factor) {
   return factor > 0 ? scaled
                     : graph.add(makeElementwise(Op::Sub, contraction, {number(0), scaled}));
 }
-
-} // namespace
 
 bool moveFactorsPastContractions(Graph &graph) {
   const std::vector<unsigned> uses = countUses(graph);

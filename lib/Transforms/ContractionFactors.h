@@ -9,4 +9,7 @@ namespace tcc {
 /// Turns `(x * 2) @ y` into `(x @ y) * 2` in a simplified graph. Answers whether anything moved.
 bool moveFactorsPastContractions(Graph &graph);
 
+/// Adds `contraction * factor`.
+NodeId addScaled(Graph &graph, Node contraction, double factor);
+
 } // namespace tcc

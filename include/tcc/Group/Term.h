@@ -141,6 +141,11 @@ inline bool isPlainLoad(TermRef term) {
 }
 /// The F32 that `value` rounds to a narrow float, if that is what it does; else `value`.
 TermRef beforeRounding(TermRef value);
+/// The 16-bit float that `value` widens to F32, if that is what it does; else `value`.
+inline TermRef beforeWidening(TermRef value) {
+  const bool widens = value->kind == Term::Cast && value->type == DType::F32;
+  return widens && isHalf(value->operands[0]->type) ? value->operands[0] : value;
+}
 /// The Loads under `roots` that are not inside a fold and vary with one of `axes`.
 SmallVector<TermRef> loadsAlong(ArrayRef<TermRef> roots, AxisSet axes);
 

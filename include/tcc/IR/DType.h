@@ -14,6 +14,7 @@ enum class DType : uint8_t { Bool, I8, U8, I32, I64, F8E4M3, F8E5M2, F16, BF16, 
 constexpr bool isFloat(DType type) { return type >= DType::F8E4M3; }
 constexpr bool isInteger(DType type) { return type != DType::Bool && !isFloat(type); }
 constexpr bool isF8(DType type) { return type == DType::F8E4M3 || type == DType::F8E5M2; }
+constexpr bool isHalf(DType type) { return type == DType::F16 || type == DType::BF16; }
 
 /// Whether the type is only stored, moved, cast and multiplied on tensor cores.
 constexpr bool isNarrowFloat(DType type) { return isFloat(type) && type < DType::F32; }

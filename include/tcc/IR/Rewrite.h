@@ -16,6 +16,10 @@ void dropDeadNodes(Graph &graph);
 /// How often each node is an operand or a result.
 std::vector<unsigned> countUses(const Graph &graph);
 
+/// For each node, whether it reaches a result by a way on which nothing rounds it to 16 bits or
+/// fewer.
+std::vector<bool> findShownInF32(const Graph &graph);
+
 /// Whether some extent is the constant 0.
 bool isEmpty(ArrayRef<Expr> shape);
 

@@ -31,8 +31,6 @@ struct ScoreFunction {
   /// A positive constant, which costs nothing: it goes into the exponent's own multiplier.
   double scale = 1;
   MaskIntervals mask;
-  /// The groups that scan the mask. They must run first.
-  std::vector<Group> scans;
 };
 
 struct AttentionSchedule {
@@ -60,11 +58,18 @@ struct AttentionSchedule {
   /// Whether each warp's results go through shared memory, to be stored 16 bytes at a time.
   bool viaShared = false;
 
+  /// The 16-bit terms that each weight is split into: 2 if the second product is an F32 one.
+  int weightTerms = 1;
+
   ScoreFunction scores;
   MatmulOperand queries, keys, values;
+  /// Of Wgmma: if not null, the true queries, which are made of `queries` in registers.
+  TermRef prologue = nullptr;
   int storeVector = 1;
   /// The head sizes as shared memory holds them.
   int tileDepth = 0, tileColumns = 0;
+  /// Groups that must run first, such as a mask's scans.
+  std::vector<Group> preludes;
 };
 
 } // namespace tcc

@@ -63,6 +63,18 @@ ArrayPtr AttentionBuilder::loadQueries(const QueryTile &at, const Expr &first, c
   return fragments;
 }
 
+void AttentionBuilder::roundWeights(const ArrayPtr &weights, const Expr &k, const Address &exact) {
+  b.copy({{weights, {k, 0}}, exact, 8});
+  if (s.weightTerms == 1)
+    return;
+  const ArrayPtr rest = b.registers("rest", DType::F32, {8});
+  b.unrolled("e", 8, [&](const Expr &e) {
+    b.assign({rest, {e}}, kir::apply(Op::Sub, {read({exact.array, {exact.index[0] + e}}),
+                                               convert(read({weights, {k, e}}), DType::F32)}));
+  });
+  b.copy({{weights, {k + s.tileKeys / 16, 0}}, {rest, {0}}, 8});
+}
+
 /// The pairs of a query and a key in the tiles' reach; all pairs if that depends on the call.
 static Expr countScores(const Group &group, const AttentionSchedule &s) {
   constexpr int64_t MostRows = 1 << 20;
@@ -93,9 +105,9 @@ void tcc::lowerBlock(const Group &group, const AttentionSchedule &schedule, cons
   attention::AttentionBuilder a(schedule, generator);
   kir::Kernel &kernel = a.b.getKernel();
   kernel.minBlocks = 1;
-  kernel.description.tensorCoreType = a.attend->operands[1]->type;
-  kernel.description.flops =
-      group.batch * 2 * attention::countScores(group, schedule) * (group.depth + group.columns);
+  kernel.description.tensorCoreType = schedule.values.value->type;
+  kernel.description.flops = group.batch * 2 * attention::countScores(group, schedule) *
+                             (group.depth + group.columns * schedule.weightTerms);
   // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
   for (const Store &store : group.stores)
     if (schedule.viaShared && store.columns != 1)

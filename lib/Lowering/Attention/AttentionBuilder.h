@@ -32,6 +32,9 @@ public:
   QueryTile locate(const Expr &number);
   /// A warp's queries from row `first` of the tile on, as [step][fragment], by way of no memory.
   kir::ArrayPtr loadQueries(const QueryTile &at, const Expr &first, const Expr &lane);
+  /// Makes step `k` of `weights` of eight exact ones. What rounding leaves of those that are split
+  /// goes to a second run of steps, which multiplies the same values.
+  void roundWeights(const kir::ArrayPtr &weights, const Expr &k, const kir::Address &exact);
 
   const Group &group;
   const AttentionSchedule &s;
@@ -63,7 +66,7 @@ public:
 private:
   kir::ArrayPtr raiseMaxima(const kir::ArrayPtr &scores);
 
-  const Group &group;
+  AttentionBuilder &a;
   kir::Builder &b;
   const AttentionSchedule &s;
   const kir::Value slope;

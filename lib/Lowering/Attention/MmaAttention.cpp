@@ -52,7 +52,8 @@ private:
   /// Adds `left` times a slice of `right` to all of `sums`.
   void multiply(const ArrayPtr &sums, const ArrayPtr &left, const Ring &right, const Expr &stage) {
     unrolled(b, "k", left->shape[0], "j", sums->shape[0] / 8, [&](const Expr &k, const Expr &j) {
-      const ArrayPtr part = right.readFragments(stage, j * 16, 1, k * 16, lane);
+      const ArrayPtr part =
+          right.readFragments(stage, j * 16, 1, floorMod(k * 16, right.depth), lane);
       b.unrolled("half", 2, [&](const Expr &half) {
         b.call(Intrinsic::Mma, {{sums, {j * 8 + half * 4}}, {left, {k, 0}}, {part, {0, half * 4}}});
       });

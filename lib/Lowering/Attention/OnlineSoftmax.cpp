@@ -23,7 +23,7 @@ static Value exp2Of(Value exponent) {
 static Expr rowOf(const Expr &e) { return floorMod(floorDiv(e, 2), 2); }
 
 OnlineSoftmax::OnlineSoftmax(AttentionBuilder &a)
-    : group(a.group), b(a.b), s(a.s), slope(f32(s.scores.scale * std::numbers::log2e)) {
+    : a(a), b(a.b), s(a.s), slope(f32(s.scores.scale * std::numbers::log2e)) {
   peak = b.registers("peak", DType::F32, {2}, f32(-INFINITY));
   total = b.registers("total", DType::F32, {2}, f32(0));
   decay = b.registers("decay", DType::F32, {2});
@@ -97,7 +97,7 @@ void OnlineSoftmax::weighLazily(const ArrayPtr &scores, const ArrayPtr &weights,
       b.assign({run, {e}}, exp2Of(kir::apply(Op::Fma, {read({scores, {k * 8 + e}}), slope,
                                                        read({lastOffset, {rowOf(e)}})})));
     });
-    b.copy({{weights, {k, 0}}, {run, {0}}, 8});
+    a.roundWeights(weights, k, {run, {0}});
     b.unrolled("e", 8, [&](const Expr &e) {
       const Value weight =
           s.sumRounded ? convert(read({weights, {k, e}}), DType::F32) : read({run, {e}});
@@ -117,7 +117,7 @@ SmallVector<std::pair<TermRef, Value>> OnlineSoftmax::finishRow(const Expr &i) {
   foldLanes(b, {total, {i}}, Op::Add, LanesOfRow);
   const Value max = b.let("largest", kir::apply(Op::Mul, {read({peak, {i}}), f32(s.scores.scale)}));
   SmallVector<std::pair<TermRef, Value>> values;
-  for (TermRef fold : group.getReductions(Axis::Key))
+  for (TermRef fold : a.group.getReductions(Axis::Key))
     values.emplace_back(fold, fold->reducer == Reducer::Max ? max : read({total, {i}}));
   return values;
 }

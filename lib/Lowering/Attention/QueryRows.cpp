@@ -14,7 +14,7 @@ QueryRows::QueryRows(AttentionBuilder &a, const QueryTile &at, const Expr &first
   if (a.attend->reducer == Reducer::SumExp)
     softmax.emplace(a);
   results = b.registers("results", DType::F32, {s.columns / 2}, zeroOf(DType::F32));
-  weights = b.registers("weights", s.values.value->type, {s.tileKeys / 16, 8});
+  weights = b.registers("weights", s.values.value->type, {s.weightTerms * s.tileKeys / 16, 8});
 }
 
 void QueryRows::fetch(ArrayRef<TermRef> roots, Fragment &fragment) {
@@ -111,7 +111,7 @@ void QueryRows::advance(const ArrayPtr &scores, Fragment &fragment, const Expr &
     if (awaitResults && !isLazy)
       awaitResults();
     b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
-      b.copy({{weights, {k, 0}}, {scores, {k * 8}}, 8});
+      a.roundWeights(weights, k, {scores, {k * 8}});
     });
     if (softmax && awaitResults)
       softmax->rescale(results);

@@ -154,10 +154,12 @@ private:
   void startResults(const QueryRows &rows, const Expr &step) {
     const Expr stage = await(values, step);
     b.call(Intrinsic::WarpgroupFence, {{rows.results, {0}}, {rows.weights, {0, 0}}});
-    b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
+    b.unrolled("k", rows.weights->shape[0], [&](const Expr &k) {
       b.call(
           Intrinsic::WarpgroupMma,
-          {{rows.results, {0}}, {rows.weights, {k, 0}}, values.slices.at(stage, 0, k * 16)},
+          {{rows.results, {0}},
+           {rows.weights, {k, 0}},
+           values.slices.at(stage, 0, floorMod(k * 16, s.tileKeys))},
           {integer(s.columns), boolean(false), boolean(values.slices.transposed), boolean(true)});
     });
     b.call(Intrinsic::WarpgroupCommit);
@@ -182,6 +184,12 @@ private:
     });
     b.call(Intrinsic::ProxyFence);
     release(*queries, round);
+    if (s.prologue)
+      unrolled(b, "k", s.depth / 16, "e", 8, [&](const Expr &k, const Expr &e) {
+        const Generator::Scope scope(a.generator);
+        a.generator.define(s.queries.value, read({held, {k, e}}));
+        b.assign({held, {k, e}}, a.generator.evaluate(s.prologue));
+      });
   }
 
   void attendToKeys(QueryRows &rows, const QueryTile &at, const Expr &start,

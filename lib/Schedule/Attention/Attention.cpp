@@ -4,6 +4,7 @@
 #include "../Families.h"
 #include "Scores.h"
 
+#include "tcc/Group/Rewriter.h"
 #include "tcc/Rewrites/Rewrites.h"
 #include "tcc/Rewrites/Split.h"
 
@@ -20,7 +21,7 @@ constexpr int StepKeys = 16;
 
 class AttentionScheduler {
 public:
-  AttentionScheduler(const Group &group, ScheduleContext &context)
+  AttentionScheduler(Group &group, ScheduleContext &context)
       : group(group), context(context), program(context.program), choices(context.choices),
         target(context.target), sizes(program.sizes),
         attend(group.getContractions(Axis::Key).front()) {}
@@ -28,12 +29,15 @@ public:
   AttentionSchedule run() {
     s.depth = static_cast<int>(*sizes.pin(ceilDiv(group.depth, StepKeys))) * StepKeys;
     s.columns = static_cast<int>(*sizes.pin(ceilDiv(group.columns, StepKeys))) * StepKeys;
-    analyzeOperands(choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes));
+    vector = choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes);
+    analyzeOperands();
 
-    // Past this head size, the queries no longer fit in registers beside wgmma's accumulators.
     const bool small = std::max(s.depth, s.columns) <= 128;
-    const bool fitsWgmma =
-        hasWgmma(target) && s.keys.strided && s.values.strided && (small || s.queries.strided);
+    const bool usesTma = hasWgmma(target) && s.keys.strided && s.values.strided;
+    if (usesTma && !canHoldQueries() && !s.queries.strided &&
+        !sizes.atMost(group.rows, WarpgroupRows))
+      copyQueries();
+    const bool fitsWgmma = usesTma && (canHoldQueries() || s.queries.strided);
     SmallVector<StringRef> loops = {"mma"};
     if (fitsWgmma)
       loops.push_back("wgmma");
@@ -50,28 +54,63 @@ public:
     s.lazy = choices.number("lazy", !sizes.atMost(group.rows, StepKeys), 0, mayLag) != 0;
     const bool isNarrow = llvm::all_of(
         group.stores, [](const Store &store) { return isNarrowFloat(store.value->type); });
-    s.sumRounded = choices.number("sum_rounded", 1, 0, s.lazy && isNarrow) != 0;
+    s.sumRounded =
+        choices.number("sum_rounded", 1, 0, s.lazy && isNarrow && s.weightTerms == 1) != 0;
     if (s.loop == MatmulSchedule::Wgmma)
       shapeGrid();
     return std::move(s);
   }
 
 private:
-  void analyzeOperands(int vector) {
-    const TermRef product = group.getContractions().front();
-    auto analyze = [&](const char *name, TermRef value, Axis outer, Axis inner) {
-      MatmulOperand operand = analyzeOperand(value, outer, inner, group, program, vector);
-      operand.name = name;
-      return operand;
-    };
+  /// Whether they fit in registers beside wgmma's accumulators.
+  bool canHoldQueries() const { return s.depth + 2 * s.columns <= 512; }
+
+  void analyzeOperands() {
+    const TermRef product = group.getContractions().front(), values = attend->operands[1];
     s.queries = analyze("query", product->operands[0], Axis::Row, Axis::Depth);
     s.keys = analyze("key", product->operands[1], Axis::Key, Axis::Depth);
-    s.values = analyze("value", attend->operands[1], Axis::Column, Axis::Key);
+    s.values = analyze("value", beforeWidening(values), Axis::Column, Axis::Key);
+    s.weightTerms = values->type == DType::F32 ? 2 : 1;
     s.storeVector = findStoreVector(group, program, vector);
   }
 
+  MatmulOperand analyze(const char *name, TermRef value, Axis outer, Axis inner) {
+    MatmulOperand operand = analyzeOperand(value, outer, inner, group, program, vector);
+    operand.name = name;
+    return operand;
+  }
+
+  /// Computes the queries ahead, so that TMA can bring them to shared memory.
+  void copyQueries() {
+    auto [copy, load] =
+        copyOperand(group, s.queries.value, Axis::Row, Axis::Depth, "query", program);
+    s.preludes.push_back(std::move(copy));
+    Rewriter rewriter(*program.terms);
+    rewriter.replace(s.queries.value, load);
+    rewriter.rewriteStores(group, group);
+    attend = group.getContractions(Axis::Key).front();
+    analyzeOperands();
+  }
+
+  /// Queries that are a function of one tensor, such as a multiple, can still come by TMA.
+  void deferPrologue() {
+    const TermRef value = s.queries.value;
+    const AxisSet own = setOf(Axis::Row) | setOf(Axis::Depth);
+    SmallVector<TermRef> sources = collect(value);
+    llvm::erase_if(
+        sources, [&](TermRef t) { return (axesIn(t->expr) & own) == 0 && t->conditions.empty(); });
+    if (sources.size() != 1 || sources[0] == value || sources[0]->type != value->type ||
+        group.depth != s.depth)
+      return;
+    if (MatmulOperand source = analyze("query", sources[0], Axis::Row, Axis::Depth);
+        source.strided) {
+      s.prologue = value;
+      s.queries = std::move(source);
+    }
+  }
+
   void chooseTileKeys(int preferred) {
-    s.scores = analyzeScores(group, s.tileRows, context);
+    s.scores = analyzeScores(group, s.tileRows, context, s.preludes);
     // A tensor with an element for each score takes as many registers again as the scores.
     if (loadsEachScore(s.scores.value) ||
         loadsEachScore(ArrayRef<TermRef>(attend->operands).drop_front()) ||
@@ -102,6 +141,8 @@ private:
 
   void shapeWgmma(bool small) {
     s.loop = MatmulSchedule::Wgmma;
+    if (canHoldQueries())
+      deferPrologue();
     const bool thin = sizes.atMost(group.rows, WarpgroupRows);
     const Expr tiles = group.batch * group.parts * ceilDiv(group.rows, 128);
     // Where tiles of 128 rows would leave half of the GPU idle, it does better with twice as many.
@@ -109,17 +150,19 @@ private:
     // With a small head the softmax takes longer than the products, and a third warpgroup fills the
     // gaps. Each then has only 160 registers.
     const bool three = std::max(s.depth, s.columns) <= PanelWidth && s.queries.strided &&
-                       !sizes.atMost(group.rows, 512) &&
+                       !s.prologue && !sizes.atMost(group.rows, 512) &&
                        !sizes.atMost(tiles, 4 * target.multiprocessors);
     s.tileRows = choices.multipleOf(WarpgroupRows, "tile_rows",
                                     thin || few ? 64
                                     : three     ? 192
                                                 : 128,
                                     small ? 192 : 128);
-    chooseTileKeys(small ? 128 : 64);
+    // Split weights take twice the registers.
+    const bool roomy = s.weightTerms == 1 || (s.columns <= PanelWidth && s.tileRows <= 128);
+    chooseTileKeys(small && roomy ? 128 : 64);
     const int warpgroups = s.tileRows / WarpgroupRows;
-    s.holdQueries =
-        choices.number("hold_queries", small && warpgroups < 3, !s.queries.strided, 1) != 0;
+    s.holdQueries = choices.number("hold_queries", small && warpgroups < 3,
+                                   !s.queries.strided || s.prologue, 1) != 0;
     s.turns = choices.number("turns", 1, 0, warpgroups > 1) != 0;
     s.threads = (warpgroups + 1) * 4 * WarpSize;
 
@@ -174,13 +217,14 @@ private:
     layOutTiles(padded(s.depth), padded(s.columns), 2, target.sharedPerBlock);
   }
 
-  const Group &group;
+  Group &group;
   ScheduleContext &context;
   FusedProgram &program;
   Choices &choices;
   const Target &target;
   Sizes &sizes;
-  const TermRef attend;
+  TermRef attend;
+  int vector = 0;
   AttentionSchedule s;
 };
 
@@ -194,7 +238,7 @@ int chooseKeyParts(const Group &group, ScheduleContext &context) {
     // Blocks on mma.sync are small, and it takes several to keep a multiprocessor's loads going.
     const bool usesTma =
         context.target.sm == 90 && llvm::all_of(group.getTerms(), [](TermRef term) {
-          return !isContraction(term) || isPlainLoad(term->operands[1]);
+          return !isContraction(term) || isPlainLoad(beforeWidening(term->operands[1]));
         });
     const int64_t wanted = context.target.multiprocessors * (usesTma ? 1 : 4);
     const int64_t tiles = classOf(group.batch, 1, 1024, 1024, sizes);
@@ -236,8 +280,8 @@ void scheduleAttention(Group group, ScheduleContext &context,
   AttentionSchedule schedule = AttentionScheduler(group, context).run();
   std::string summary = describeAttention(schedule);
   std::string fields = context.choices.takeFields();
-  for (Group &scan : schedule.scores.scans)
-    scheduleGroup(std::move(scan), context, scheduled);
+  for (Group &prelude : schedule.preludes)
+    scheduleGroup(std::move(prelude), context, scheduled);
   scheduled.push_back(
       {std::move(group), std::move(schedule), "attention", std::move(summary), std::move(fields)});
   for (Group &combine : combining)

@@ -204,12 +204,13 @@ bool isShared(TermRef mask, const Group &chain, TermPool &terms) {
 }
 
 std::optional<MaskIntervals> scanMask(ScoreFunction &function, TermRef written, TermRef passes,
-                                      const Group &chain, int tileRows, ScheduleContext &context) {
+                                      const Group &chain, int tileRows, ScheduleContext &context,
+                                      std::vector<Group> &scans) {
   // Fewer scores take about as long as the scan's launches. A tile costs the same with few rows.
   constexpr int64_t FewestScores = 1 << 25, RowsOfTile = 128;
   TermPool &terms = *context.program.terms;
   Sizes &sizes = context.program.sizes;
-  Scanner scanner(chain, function.scans, context.program);
+  Scanner scanner(chain, scans, context.program);
   const TermRef whole = scanner.withProduct(written, terms.f32(0));
   const std::optional<Unmasked> unmasked = takeMasksOff(function.value, chain, terms);
   const bool isFinite = function.hidden != 0 && unmasked && unmasked->isClear &&

@@ -76,7 +76,8 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
 
 } // namespace
 
-ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &context) {
+ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &context,
+                            std::vector<Group> &scans) {
   FusedProgram &program = context.program;
   TermPool &terms = *program.terms;
   const TermRef sum = chain.getContractions(Axis::Key).front();
@@ -114,7 +115,7 @@ ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &c
   const TermRef masked =
       passes ? terms.apply(Op::Select, {passes, function.value, terms.f32(function.hidden)})
              : function.value;
-  if (narrow(scanMask(function, written, passes, chain, tileRows, context)))
+  if (narrow(scanMask(function, written, passes, chain, tileRows, context, scans)))
     function.masked = masked;
   else
     function.value = masked;

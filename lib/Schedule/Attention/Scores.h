@@ -8,7 +8,8 @@
 namespace tcc {
 
 /// Takes apart the scores of `chain`, for tiles of `tileRows` rows.
-ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &context);
+ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &context,
+                            std::vector<Group> &scans);
 
 /// A Bool term, or its negation.
 struct Clause {
@@ -44,9 +45,10 @@ MaskIntervals intersect(const MaskIntervals &a, const MaskIntervals &b, TermPool
 /// Whether enough scores share each element of `mask` for a scan to cost little beside them.
 bool isShared(TermRef mask, const Group &chain, TermPool &terms);
 
-/// If a scan pays, gives `function` its groups and takes the masks off its value. `written` is the
-/// whole score, and `passes` the rest of its mask, if positions do not decide all of that.
+/// If a scan pays, adds it to `scans` and takes the masks off the function's value. `written` is
+/// the whole score, and `passes` the rest of its mask, if positions do not decide all of that.
 std::optional<MaskIntervals> scanMask(ScoreFunction &function, TermRef written, TermRef passes,
-                                      const Group &chain, int tileRows, ScheduleContext &context);
+                                      const Group &chain, int tileRows, ScheduleContext &context,
+                                      std::vector<Group> &scans);
 
 } // namespace tcc

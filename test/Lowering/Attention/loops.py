@@ -25,6 +25,7 @@ GATHERED = """def f(q: T[H, Q, D], k: T[H, S, D], v: T[H, S, D], bias: T[Q + S])
 DECAYED = f"""{HEAD}d = arange(Q)[:, None] - arange(S)
     rate = cat([k[:1, :1, :1].float() * 0 + x for x in (0.97, -0.9, 0)])
     return ({SCORES} * where(d >= 0, rate ** d, 0)).to(T) @ v"""
+WIDENED = f"{HEAD}return (softmax((q.float() / 3) @ k.float().mT) @ v.float()).to(T)"
 GELU = f"{HEAD}return gelu(q @ k.mT / 2) @ v"
 
 
@@ -73,6 +74,8 @@ def cases():
         [CAUSAL], [whole], "bf16", *(f"{ring} order={o}" for o in ("longest", "paired"))
     )
     yield from each([DECAYED, GELU], [ragged], "bf16", "", "loop=mma", "split_keys=3")
+    yield from each([WIDENED], [whole], "f16 bf16", ring, "loop=mma", "split_keys=2 lazy=0")
+    yield from each([SCALED], [f"H=1 Q=70 S=150 D={size}" for size in (64, 256)], "bf16", "")
     yield from each([TRANSPOSED, SCALED], ["H=2 Q=72 S=200 D=72"], "f16", ring, "loop=mma")
     yield from each([TRANSPOSED], ["H=1 Q=72 S=200 D=72"], "f16", f"{ring} hold_queries=0")
     yield from each([TRANSPOSED], ["H=1 Q=8 S=72 D=136"], "f16", "--arch=sm_89")

@@ -1,4 +1,4 @@
-"""Attention with and without a softmax: any mask of positions, in several spellings."""
+"""Attention with and without a softmax: any mask of positions or data, in several spellings."""
 
 from __future__ import annotations
 
@@ -34,10 +34,14 @@ def masked(choices: Choices, scores: str, q: Value, k: Value) -> str:
     usable = not k.slack and not k.may_be_nan and k.shape[-1].size and k.shape[-2].size
     positions = f"arange({q}.shape[-2])[:, None]", f"arange({k}.shape[-2])"
     mask = random_mask(choices, *positions, data if usable else "70")
-    spellings = [f"where({mask}, {scores}, -inf)", f"masked_fill({scores}, {mask}, -inf)"]
+    if usable and choices.random() < 0.3:
+        mask = f"({mask}) {choices.choice('&|')} ({k}[..., :1].mT.float() > 0)"
+    low = choices.choice(["-inf", "-inf", "-1e9", "-200.0", "-3.0"])
+    spellings = [f"where({mask}, {scores}, {low})", f"masked_fill({scores}, {mask}, {low})"]
     # A masked position may add nothing even if its score is NaN, but in the reference it does.
     if not q.may_be_nan and not k.may_be_nan:
-        spellings.append(f"({scores} + where({mask}, 0.0, -inf))")
+        # In f32, a score is lost beside -1e9.
+        spellings.append(f"({scores} + where({mask}, 0.0, {low.replace('1e9', '250.0')}))")
     return choices.choice(spellings)
 
 
@@ -47,7 +51,8 @@ def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
     require(q.dtype == k.dtype == v.dtype and not v.may_be_nan)
     # Scores that cannot round may be large, which makes a wrong key stand out.
     widened = q.dtype in NARROW and choices.random() < 0.8
-    code = f"matmul({q}, {k}.mT, dtype=f32)" if widened else f"{q} @ {k}.mT"
+    wide = [f"matmul({q}, {k}.mT, dtype=f32)", f"({q}.float() / 4) @ ({k}.float() * 2).mT * 2"]
+    code = choices.choice(wide) if widened else f"{q} @ {k}.mT"
     product = contract(q, transposed(k), code, widened, MOST_PRODUCTS)
     scale = 2.0 ** -math.ceil(math.log2(max(product.bound / (32 if widened else 4), 1)))
     scores = arithmetic("*", product, Value(str(scale), product.dtype, (), scale, scale))
@@ -61,6 +66,7 @@ def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
     power = f"exp2(({code} * 4 - amax({code} * 4, -1, True)) * {math.log2(math.e) / 4})"
     sink = f"broadcast_to(full((), 0.5), (*{code}.shape[:-1], 1))"
     spellings = [f"softmax({code}).to({v.dtype}) @ {v}"] * 3
+    spellings += [f"(softmax({code}) @ {v}.float()).to({v.dtype})"] * 2
     if keys:
         spellings += [
             f"exp(log_softmax({code})).to({v.dtype}) @ {v}",
@@ -98,4 +104,7 @@ def chain(choices: Choices, q: Value, k: Value, v: Value) -> Value:
     bound = max(s.bound, 1)
     error = 1.2 * s.slack + choices.function_error(q.dtype) * bound
     weights = computed(f"({code})", s.dtype, s.shape, bound, 0, error).cast(v.dtype)
+    if widened and choices.random() < 0.3:
+        unrounded = contract(weights, v, "", most=MOST_PRODUCTS)
+        return replace(unrounded, code=f"(({code}) @ {v}.float()).to({v.dtype})")
     return contract(weights, v, f"{weights} @ {v}", most=MOST_PRODUCTS)

@@ -38,6 +38,8 @@ class Bounds:
     unrounded: Bounds | None = None
     #: Where it must be infinite or NaN, whichever.
     overflows: Any = False
+    #: Of a multiple of a widened 16-bit value: that value, and the factor.
+    narrow: tuple[Bounds, float] | None = None
 
     @staticmethod
     def of(x: Any, dtype: str | None = None) -> Bounds:
@@ -76,7 +78,9 @@ class Bounds:
 
     def moved(self, move: Callable[[Any], Any]) -> Bounds:
         lost = move(np.broadcast_to(self.lost, self.low.shape))
-        return Bounds(self.dtype, move(self.low), move(self.high), lost, self.computed)
+        narrow = self.narrow and (self.narrow[0].moved(move), self.narrow[1])
+        low, high = move(self.low), move(self.high)
+        return Bounds(self.dtype, low, high, lost, self.computed, narrow=narrow)
 
     def unless(self, unknown: Any) -> Bounds:
         low, high = np.where(unknown, -np.inf, self.low), np.where(unknown, np.inf, self.high)
@@ -139,11 +143,16 @@ def arithmetic(function: Callable[..., Any], a: Any, b: Any) -> Bounds:
     x, y = unify(a, b, real=function is np.divide)
     if x.dtype in INTEGERS:
         return replace(Bounds.of(function(x.exact, y.exact), x.dtype), lost=x.lost | y.lost)
-    if function is np.divide:
-        return monotone(function, x, y).unless(y.may_be_zero).rounded(FUNCTION_ULPS, flushes=True)
     if function is np.multiply and a is b:
         x = y = absolute(x)
-    return monotone(function, x, y).rounded()
+    result = monotone(function, x, y)
+    if function is np.divide:
+        result = result.unless(y.may_be_zero).rounded(FUNCTION_ULPS, flushes=True)
+    else:
+        result = result.rounded()
+    if x.narrow and function in (np.multiply, np.divide) and isinstance(b, int | float):
+        return replace(result, narrow=(x.narrow[0], function(x.narrow[1], b)))
+    return result
 
 
 def absolute(x: Bounds) -> Bounds:
@@ -168,12 +177,14 @@ def cast(x: Bounds, dtype: str) -> Bounds:
         )
         return Bounds(dtype, low, high)
     if dtype not in NARROW and x.dtype in (*NARROW, "f32"):
-        return replace(x.unrounded or x, dtype=dtype)
+        is_exact = x.dtype in ("f16", "bf16") and not x.computed
+        return replace(x.unrounded or x, dtype=dtype, narrow=(x, 1.0) if is_exact else x.narrow)
     largest = float(ml_dtypes.finfo(target).max) if dtype.startswith("f8") else np.inf
     # ml_dtypes rounds through f32, which a margin of one of its units makes up for.
     ends = Bounds(dtype, x.low * 1.0, x.high * 1.0).widened(ULP["f32"] * (dtype in NARROW))
     result = monotone(lambda e: np.clip(e, -largest, largest).astype(target).astype(float), ends)
-    return replace(result, computed=x.computed, overflows=x.overflows & (largest == np.inf))
+    result = replace(result, computed=x.computed, overflows=x.overflows & (largest == np.inf))
+    return replace(result, narrow=(result, 1.0)) if dtype in ("f16", "bf16") else result
 
 
 def total(x: Bounds, axis: int, keepdims: bool = False) -> Bounds:
@@ -220,6 +231,10 @@ def sum_products(a: Bounds, b: Bounds, dtype: str) -> tuple[Bounds, Any]:
 
 def matmul(a: Bounds, b: Bounds, dtype: str | None = None) -> Bounds:
     common = unify(a, b)[0].dtype
+    # Weights that were rounded and widened again may be an attention's, like any 16-bit ones.
+    if common == "f32" and a.narrow and a.computed and (b.narrow or b.dtype != "f32"):
+        weights, factor = a.narrow
+        a = arithmetic(np.multiply, cast(matmul_operand(weights, weights.dtype, -1), "f32"), factor)
     a, b = (as_real(x, common) if x.dtype == WEAK else x for x in (a, b))
     a, b = matmul_operand(a, common, -1), matmul_operand(b, common, -2)
     result, size = sum_products(a, b, dtype or ("f32" if common.startswith("f8") else common))

@@ -126,7 +126,11 @@ class Chain(Formula):
     def product(self, x: int, w: int) -> int:
         if self.chance(0.8):
             x, w = (self.line(f"{{0}}.to({self.dtype})", y) for y in (x, w))
-        widened = ["matmul({0}, {1}, dtype=f32)", "({0} @ {1}).float()"] * (self.dtype != "f64")
+        widened = [
+            "matmul({0}, {1}, dtype=f32)",
+            "({0} @ {1}).float()",
+            "({0}.float() * 0.3) @ ({1}.float() / 30)",
+        ] * (self.dtype != "f64")
         bytes_ = ["{0}.to(f8e4m3) @ {1}.to(f8e4m3)"] * self.chance(0.2)
         return self.line(["{0} @ {1}"] * 4 + widened + bytes_, x, w)
 
@@ -138,14 +142,21 @@ class Chain(Formula):
 
     def matmul(self, x: int) -> int:
         depth, self.columns = self.columns, str(self.random.choice([8, 16, 16, 32, 40, 64]))
-        return self.product(x, self.matrix(depth, self.columns))
+        w = self.matrix(depth, self.columns)
+        if self.chance(0.15):
+            return self.line(f"({{0}}.float() @ {{1}}.float()).to({self.dtype})", x, w)
+        return self.product(x, w)
 
     def scale(self, x: int) -> int:
         return self.line(["{0} / sqrt(32)", "{0} * 0.125", "{0} * dt", "tanh({0} / 30) * 30"], x)
 
     def mask(self, x: int) -> int:
         visible = f"arange({self.rows})[:, None] + 1 >= arange({self.columns})"
+        if self.chance(0.5):
+            key = f"arange({self.columns})"  # No interval analysis sees through a square.
+            visible = f"{key} * {key} < {self.random.choice([0, 1, 40, 128]) ** 2}"
         masks = [f"where({visible}, {{0}}, {hidden})" for hidden in ("-inf", "-inf", "-1e30")]
+        masks += [f"{{0}} + where({visible}, 0, 1).float() * {low}" for low in ("-1e4", "-3e38")]
         return self.line(masks, x) if self.chance(0.4) else x
 
     def softmax(self, x: int) -> int:

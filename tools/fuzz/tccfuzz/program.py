@@ -13,7 +13,7 @@ from .values import Extent, Value, count, require, unit
 DENSE = "dense"
 LAYOUTS = ("offset", "padded", "transposed", "reversed", "strided", "repeated")
 #: Settings that no program refuses, and that treat small matmuls and transposes as large ones.
-TILED = ("as_sums=0", "tiled=1", "fold_results=1")
+TILED = ("as_sums=0", "tiled=1", "fold_results=1", "scan_mask=1", "bound_scores=1")
 MAX_RANK, MAX_ELEMENTS = 5, 1 << 18
 
 
