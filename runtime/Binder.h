@@ -16,9 +16,11 @@ struct Frame {
   SmallVector<Scalar, InlineOperands> numbers;
   /// For each buffer, the address of its first element; for a scalar, its bytes.
   SmallVector<uint64_t, InlineOperands> buffers;
-  /// The address of the whole workspace.
-  uint64_t workspace = 0;
+  /// The address of cuBLAS's own workspace.
+  uint64_t libraryWorkspace = 0;
 };
+
+constexpr int64_t WorkspaceAlignment = 256;
 
 inline void *toPointer(uint64_t address) {
   return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
@@ -46,6 +48,10 @@ public:
   /// Has every later binding evaluate `expr` too.
   Slot addSize(const Expr &expr) { return program.add(expr); }
   SizeValues getSymbolValues(const Frame &frame) const;
+
+  /// The first so many buffers are not in the workspace. Each is what `findOperands` says.
+  unsigned getOperandCount() const { return operands.size(); }
+  unsigned getOperand(unsigned buffer) const { return operands[buffer].position; }
 
   unsigned getResultCount() const { return resultCount; }
   tcc_tensor describeResult(unsigned result, const Frame &frame, tcc_device device) const;

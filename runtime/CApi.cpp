@@ -278,6 +278,15 @@ tcc_status tcc_function_run(tcc_function *function, const tcc_call *call) {
   return guarded([&] { require(function, "function").run(orEmpty(call)); });
 }
 
+tcc_status tcc_function_run_allocating(tcc_function *function, const tcc_call *call,
+                                       const tcc_allocator *allocator) {
+  return guarded([&] {
+    if (!require(allocator, "allocator").allocate || !allocator->release)
+      throw Failure(TCC_ERROR_ARGUMENT, "the allocator needs both of its functions");
+    require(function, "function").runAllocating(orEmpty(call), *allocator);
+  });
+}
+
 tcc_status tcc_function_emit(tcc_function *function, const tcc_call *call, tcc_output output,
                              tcc_text *text) {
   return guarded([&] {

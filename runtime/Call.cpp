@@ -23,7 +23,7 @@ Call::Call(const Definition &definition, const tcc_call &raw, Need need)
     throw Failure(TCC_ERROR_ARGUMENT, "'" + definition.name + "' takes " + Twine(parameters) +
                                           (parameters == 1 ? " argument" : " arguments") +
                                           ", but was given " + Twine(raw.argument_count));
-  if (need == Everything && raw.result_count == 0)
+  if (need >= ResultShapes && raw.result_count == 0)
     throw Failure(TCC_ERROR_ARGUMENT, "'" + definition.name + "' was given no results to write");
   for (unsigned parameter = 0; parameter < parameters; ++parameter)
     checkKind(parameter, need);
@@ -72,7 +72,8 @@ void Call::checkTensors(Need need) {
       continue;
     if (const char *defect = findDefect(*tensor))
       refuse(operand, defect);
-    if (need == Everything && !tensor->data && !isEmpty(*tensor))
+    if (need >= ResultShapes && !tensor->data && !isEmpty(*tensor) &&
+        (need == Everything || operand < getResultOperand(0) || !Layout(*tensor).isRowMajor()))
       refuse(operand, "has no data");
     if (!first) {
       first = operand;

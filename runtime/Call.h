@@ -35,7 +35,13 @@ struct OperandClass {
 class Call {
 public:
   /// How much of the call must be given.
-  enum Need : uint8_t { Nothing, Arguments, Everything };
+  enum Need : uint8_t {
+    Nothing,
+    Arguments,
+    /// Everything but the memory of contiguous results.
+    ResultShapes,
+    Everything
+  };
 
   /// Throws if the call is wrong in a way that needs no compiler to see.
   Call(const Definition &definition, const tcc_call &raw, Need need);

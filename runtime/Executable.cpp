@@ -40,6 +40,12 @@ llvm::Error runPlan(const Plan &plan, const SizeValues &sizes, ArrayRef<void *> 
 
 } // namespace
 
+void Executable::runAllocating(const Call &call, Frame &frame, Loans &loans) const {
+  for (unsigned buffer = 0; buffer < binder.getOperandCount(); ++buffer)
+    loans.supply(binder.getOperand(buffer), frame.buffers[buffer]);
+  run(call, frame);
+}
+
 CompileOptions getOfflineOptions(const Definition &definition) {
   CompileOptions options = definition.options;
   options.target = definition.arch ? *definition.arch : getDefaultTarget();

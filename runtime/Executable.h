@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "Binder.h"
+#include "Loans.h"
 
 #include <atomic>
 
@@ -25,6 +25,8 @@ public:
   /// These take a frame whose sizes are bound; `run` needs its buffers bound too.
   virtual size_t getWorkspaceBytes(const Frame &) const { return 0; }
   virtual void run(const Call &, Frame &) const {}
+  /// Unless it is overridden, takes all results first and releases nothing early.
+  virtual void runAllocating(const Call &call, Frame &frame, Loans &loans) const;
 
 protected:
   Binder binder;

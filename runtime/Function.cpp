@@ -140,6 +140,15 @@ void Function::run(const tcc_call &raw) {
   });
 }
 
+void Function::runAllocating(const tcc_call &raw, const tcc_allocator &allocator) {
+  Call call(definition, raw, Call::ResultShapes);
+  onDevice(call, [&](const Executable &executable, Frame &frame) {
+    executable.getBinder().bindBuffers(call, frame);
+    Loans loans(call, allocator);
+    executable.runAllocating(call, frame, loans);
+  });
+}
+
 size_t Function::describeResults(const tcc_call &raw, llvm::MutableArrayRef<tcc_tensor> results) {
   tcc_call arguments = {raw.arguments, raw.argument_count};
   Call call(definition, arguments, Call::Arguments);

@@ -27,6 +27,7 @@ public:
   /// Returns the bytes of workspace that the call needs.
   size_t prepare(const tcc_call &raw);
   void run(const tcc_call &raw);
+  void runAllocating(const tcc_call &raw, const tcc_allocator &allocator);
 
   const Definition definition;
   CacheCounters counters;

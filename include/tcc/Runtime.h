@@ -219,6 +219,13 @@ public:
     detail::check(tcc_function_run(get(), &call));
   }
 
+  /// See `tcc_function_run_allocating`.
+  void runAllocating(Span<Argument> arguments, Span<TensorView> results,
+                     const tcc_allocator &allocator, void *stream = nullptr) const {
+    tcc_call call = makeCall(arguments, results, stream);
+    detail::check(tcc_function_run_allocating(get(), &call, &allocator));
+  }
+
   /// Allocates the results and runs.
   std::vector<Tensor> operator()(Span<Argument> arguments, void *stream = nullptr) const {
     std::vector<Tensor> tensors;

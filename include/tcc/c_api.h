@@ -241,6 +241,26 @@ TCC_API tcc_status tcc_function_prepare(tcc_function *function, const tcc_call *
  * On the others, returns when the results are written. */
 TCC_API tcc_status tcc_function_run(tcc_function *function, const tcc_call *call);
 
+#define TCC_TEMPORARY (-1)
+
+/* Memory that is ordered on the call's stream, as PyTorch's is: what is released while queued work
+ * still uses it may be given out again only to later work on that stream. */
+typedef struct tcc_allocator {
+  void *context;
+  /* For the result at that position, aligned to 16 bytes, or for a TCC_TEMPORARY, aligned to 256.
+   * Returning NULL fails the call. */
+  void *(*allocate)(void *context, int32_t result, size_t bytes);
+  /* All work on a TCC_TEMPORARY, or on the argument at that position, has been queued. */
+  void (*release)(void *context, int32_t argument, void *data);
+} tcc_allocator;
+
+/* Runs with little memory. A contiguous result that has no data is allocated just before its first
+ * kernel, unless it is empty, and is then the caller's. Temporaries take the place of the
+ * workspace. They and arguments are released after their last kernel; the arguments that
+ * are left when the call returns are done with too. */
+TCC_API tcc_status tcc_function_run_allocating(tcc_function *function, const tcc_call *call,
+                                               const tcc_allocator *allocator);
+
 typedef enum tcc_output {
   TCC_OUTPUT_CUDA,
   /* The CUDA source with a host function that launches it, and that function's C header. */

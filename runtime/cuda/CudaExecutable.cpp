@@ -10,17 +10,17 @@ namespace tcc::rt {
 
 using cu::driver;
 
-constexpr int64_t WorkspaceAlignment = 256;
-
 CudaExecutable::CudaExecutable(const Definition &definition, const LoadedPlan &loaded,
                                Context &context)
     : Executable(definition, loaded.plan), context(context) {
   const Plan &plan = loaded.plan;
-  for (unsigned id = 0; id < plan.buffers.size(); ++id)
-    if (plan.buffers[id].role == Buffer::Workspace)
-      workspace.push_back({id, binder.addSize(plan.workspaceOffsets[id])});
+  for (unsigned id = binder.getOperandCount(); id < plan.buffers.size(); ++id) {
+    Expr bytes = elementCount(plan.buffers[id].shape) * byteSize(plan.buffers[id].type);
+    temporaries.push_back({binder.addSize(plan.workspaceOffsets[id]), binder.addSize(bytes)});
+  }
 
-  Expr bytes = plan.workspaceBytes;
+  const Expr packed = ceilDiv(plan.workspaceBytes, WorkspaceAlignment) * WorkspaceAlignment;
+  Expr bytes = packed;
   auto loadedKernel = loaded.kernels.begin();
   for (const Step &step : plan.steps) {
     if (const auto *kernel = std::get_if<kir::Kernel>(&step)) {
@@ -29,20 +29,39 @@ CudaExecutable::CudaExecutable(const Definition &definition, const LoadedPlan &l
       steps.emplace_back(FillStep(*fill, plan, binder));
     } else {
       steps.emplace_back(MatmulStep(std::get<LibraryMatmul>(step), plan, binder, context.cublas));
-      bytes = MatmulStep::getWorkspaceOffset(plan) + int64_t(Cublas::WorkspaceBytes);
+      bytes = packed + int64_t(Cublas::WorkspaceBytes);
     }
   }
+  temporaryBytes = binder.addSize(packed);
   workspaceBytes = binder.addSize(bytes);
+  findTurnovers(plan.buffers.size());
+}
+
+void CudaExecutable::findTurnovers(size_t bufferCount) {
+  turnovers.resize(steps.size());
+  std::vector<Turnover *> lastUse(bufferCount);
+  for (auto [step, turnover] : llvm::zip(steps, turnovers))
+    for (unsigned buffer : std::visit([](const auto &s) { return s.getBuffers(); }, step))
+      if (!std::exchange(lastUse[buffer], &turnover))
+        turnover.born.push_back(buffer);
+  for (unsigned buffer = 0; buffer < bufferCount; ++buffer)
+    if (lastUse[buffer])
+      lastUse[buffer]->dying.push_back(buffer);
 }
 
 void CudaExecutable::enqueue(size_t step, Frame &frame, cu::Stream stream) const {
   std::visit([&](const auto &prepared) { prepared.enqueue(frame, stream); }, steps[step]);
 }
 
+void CudaExecutable::placeTemporaries(cu::Address address, Frame &frame) const {
+  unsigned buffer = binder.getOperandCount();
+  for (const Placement &placement : temporaries)
+    frame.buffers[buffer++] = address + frame.sizes[placement.offset];
+}
+
 void CudaExecutable::placeWorkspace(cu::Address address, Frame &frame) const {
-  frame.workspace = address;
-  for (const Placement &placement : workspace)
-    frame.buffers[placement.buffer] = address + frame.sizes[placement.offset];
+  placeTemporaries(address, frame);
+  frame.libraryWorkspace = address + frame.sizes[temporaryBytes];
 }
 
 const char *CudaExecutable::findMemoryProblem(const void *address, cu::Stream stream) const {
@@ -81,15 +100,19 @@ static void checkWorkspace(const Call &call, size_t needed) {
         call.refuse(operand, "overlaps the workspace");
 }
 
-void CudaExecutable::run(const Call &call, Frame &frame) const {
-  // A kernel that follows a bad pointer ruins the caller's context, so each one is looked up.
-  cu::Stream stream = call.raw.stream;
+/// A kernel that follows a bad pointer ruins the caller's context, so each one is looked up.
+void CudaExecutable::checkOperands(const Call &call) const {
   for (unsigned operand = 0; operand < call.getOperandCount(); ++operand)
-    if (const tcc_tensor *tensor = call.getTensor(operand); tensor && !isEmpty(*tensor))
-      if (const char *problem = findMemoryProblem(tensor->data, stream))
+    if (const tcc_tensor *tensor = call.getTensor(operand);
+        tensor && tensor->data && !isEmpty(*tensor))
+      if (const char *problem = findMemoryProblem(tensor->data, call.raw.stream))
         call.refuse(operand,
                     "is said to be on " + describeDevice(tensor->device) + ", but " + problem);
+}
 
+void CudaExecutable::run(const Call &call, Frame &frame) const {
+  checkOperands(call);
+  cu::Stream stream = call.raw.stream;
   size_t bytes = getWorkspaceBytes(frame);
   cu::Address pooled = 0;
   if (bytes != 0 && call.raw.workspace) {
@@ -107,6 +130,35 @@ void CudaExecutable::run(const Call &call, Frame &frame) const {
   placeWorkspace(pooled ? pooled : reinterpret_cast<uintptr_t>(call.raw.workspace), frame);
   for (size_t step = 0; step < steps.size(); ++step)
     enqueue(step, frame, stream);
+}
+
+void CudaExecutable::runAllocating(const Call &call, Frame &frame, Loans &loans) const {
+  // Kernels on less than this are over sooner than the host could allocate for each.
+  constexpr int64_t MostInOnePiece = 4 << 20;
+
+  checkOperands(call);
+  bool isOnePiece = frame.sizes[temporaryBytes] <= MostInOnePiece;
+  if (isOnePiece)
+    placeTemporaries(loans.borrow(frame.sizes[temporaryBytes]), frame);
+  unsigned operands = binder.getOperandCount();
+  for (size_t step = 0; step < steps.size(); ++step) {
+    for (unsigned buffer : turnovers[step].born) {
+      if (buffer < operands)
+        loans.supply(binder.getOperand(buffer), frame.buffers[buffer]);
+      else if (!isOnePiece)
+        frame.buffers[buffer] = loans.borrow(frame.sizes[temporaries[buffer - operands].bytes]);
+    }
+    bool callsLibrary = std::holds_alternative<MatmulStep>(steps[step]);
+    frame.libraryWorkspace = loans.borrow(callsLibrary ? Cublas::WorkspaceBytes : 0);
+    enqueue(step, frame, call.raw.stream);
+    loans.giveBack(frame.libraryWorkspace);
+    for (unsigned buffer : turnovers[step].dying) {
+      if (buffer < operands)
+        loans.finish(binder.getOperand(buffer));
+      else if (!isOnePiece)
+        loans.giveBack(frame.buffers[buffer]);
+    }
+  }
 }
 
 } // namespace tcc::rt

@@ -16,6 +16,7 @@ public:
     return frame.sizes[workspaceBytes];
   }
   void run(const Call &call, Frame &frame) const override;
+  void runAllocating(const Call &call, Frame &frame, Loans &loans) const override;
 
   /// The parts of `run`, so that the plan's steps can be timed one by one.
   void placeWorkspace(cu::Address address, Frame &frame) const;
@@ -23,17 +24,26 @@ public:
 
 private:
   struct Placement {
-    unsigned buffer;
-    Slot offset;
+    Slot offset, bytes;
+  };
+  /// The buffers that a step is the first to use, and those that it is the last to use.
+  struct Turnover {
+    SmallVector<unsigned, 2> born, dying;
   };
 
+  void findTurnovers(size_t bufferCount);
+  void placeTemporaries(cu::Address address, Frame &frame) const;
+  void checkOperands(const Call &call) const;
   /// Null if kernels in this context can reach the address.
   const char *findMemoryProblem(const void *address, cu::Stream stream) const;
 
   Context &context;
   std::vector<std::variant<LaunchStep, FillStep, MatmulStep>> steps;
-  std::vector<Placement> workspace;
-  Slot workspaceBytes = 0;
+  std::vector<Turnover> turnovers;
+  /// Of the buffers that follow the operands.
+  std::vector<Placement> temporaries;
+  /// The workspace has the temporaries, and then what cuBLAS needs.
+  Slot temporaryBytes = 0, workspaceBytes = 0;
 };
 
 } // namespace tcc::rt

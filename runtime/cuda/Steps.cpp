@@ -82,6 +82,13 @@ LaunchStep::LaunchStep(const kir::Kernel &kernel, cu::Kernel handle, Binder &bin
   }
 }
 
+SmallVector<unsigned> LaunchStep::getBuffers() const {
+  SmallVector<unsigned> used(buffers.begin(), buffers.end());
+  for (const TensorMap &map : tensorMaps)
+    used.push_back(map.buffer);
+  return used;
+}
+
 void LaunchStep::TensorMap::encode(const Frame &frame, cu::TensorMap &encoded) const {
   auto valueOf = [&](Slot slot) { return uint64_t(frame.sizes[slot]); };
   uint64_t extents[5] = {}, pitches[5] = {};
@@ -149,8 +156,7 @@ MatmulStep::MatmulStep(const LibraryMatmul &matmul, const Plan &plan, Binder &bi
                        Cublas &cublas)
     : cublas(&cublas), a(matmul.a, plan, binder), b(matmul.b, plan, binder),
       c(matmul.c, plan, binder), batch(binder.addSize(matmul.batch)), m(binder.addSize(matmul.m)),
-      n(binder.addSize(matmul.n)), k(binder.addSize(matmul.k)), tf32(matmul.tf32),
-      workspaceOffset(binder.addSize(getWorkspaceOffset(plan))) {
+      n(binder.addSize(matmul.n)), k(binder.addSize(matmul.k)), tf32(matmul.tf32) {
   cublas.prepare();
 }
 
@@ -158,7 +164,7 @@ void MatmulStep::enqueue(const Frame &frame, cu::Stream stream) const {
   const auto &sizes = frame.sizes;
   cublas->enqueue({a.bind(frame), b.bind(frame), c.bind(frame), sizes[batch], sizes[m], sizes[n],
                    sizes[k], tf32},
-                  frame.workspace + sizes[workspaceOffset], stream);
+                  frame.libraryWorkspace, stream);
 }
 
 } // namespace tcc::rt

@@ -12,6 +12,7 @@ class LaunchStep {
 public:
   LaunchStep(const kir::Kernel &kernel, cu::Kernel handle, Binder &binder);
   void enqueue(Frame &frame, cu::Stream stream) const;
+  SmallVector<unsigned> getBuffers() const;
 
   /// Opts the kernel into what it needs, and returns how many of its blocks the GPU holds at once.
   static int64_t configure(const kir::Kernel &kernel, cu::Kernel handle, const Target &gpu);
@@ -44,6 +45,7 @@ class FillStep {
 public:
   FillStep(const ZeroFill &fill, const Plan &plan, Binder &binder);
   void enqueue(const Frame &frame, cu::Stream stream) const;
+  SmallVector<unsigned> getBuffers() const { return {buffer}; }
 
 private:
   unsigned buffer;
@@ -54,11 +56,7 @@ class MatmulStep {
 public:
   MatmulStep(const LibraryMatmul &matmul, const Plan &plan, Binder &binder, Cublas &cublas);
   void enqueue(const Frame &frame, cu::Stream stream) const;
-
-  /// Where cuBLAS's own workspace lies in the call's: after the plan's.
-  static Expr getWorkspaceOffset(const Plan &plan) {
-    return ceilDiv(plan.workspaceBytes, 256) * 256;
-  }
+  SmallVector<unsigned> getBuffers() const { return {a.buffer, b.buffer, c.buffer}; }
 
 private:
   struct Matrix {
@@ -75,7 +73,6 @@ private:
   Matrix a, b, c;
   Slot batch, m, n, k;
   bool tf32;
-  Slot workspaceOffset;
 };
 
 } // namespace tcc::rt

@@ -113,6 +113,7 @@ void defineFunction(nb::module_ &module) {
   nb::class_<PythonFunction>(module, "Function")
       .def("__init__", construct, "source"_a, "name"_a, "options"_a, "simulates"_a, "make_error"_a)
       .def("__call__", &PythonFunction::call)
+      .def("_consume", &PythonFunction::consume)
       .def("_name", [](Self self) { return self.function.name(); })
       .def("_parameters", listParameters)
       .def("_counters",

@@ -138,10 +138,10 @@ static nb::object makeAllocator(const Operands &operands, DType type, Span<int64
   return operands.type->getFramework().attr("allocator")(operands.first, toTuple(shape), int(type));
 }
 
-std::shared_ptr<const Needs> PythonFunction::findNeeds(const Operands &operands) const {
+std::shared_ptr<Needs> PythonFunction::findNeeds(const Operands &operands) const {
   constexpr size_t MostRecent = 8;
   Span<tcc_parameter> parameters = function.parameters();
-  for (const std::shared_ptr<const Needs> &needs : recent) {
+  for (const std::shared_ptr<Needs> &needs : recent) {
     bool alike = needs->framework.is(operands.type->getFramework());
     for (size_t i = 0; alike && i < parameters.size(); ++i)
       alike = areAlike(needs->arguments[i], operands.arguments[i], parameters.data()[i]);
@@ -150,30 +150,45 @@ std::shared_ptr<const Needs> PythonFunction::findNeeds(const Operands &operands)
   }
 
   auto needs = std::make_shared<Needs>(Needs{operands.arguments, operands.type->getFramework()});
-  std::vector<TensorView> results;
   {
     nb::gil_scoped_release unlocked;
-    results = function.results(operands.arguments);
-    needs->hasWorkspace = operands.device.isCuda() && function.prepare(operands.arguments) != 0;
+    needs->results = function.results(operands.arguments);
   }
-  for (const TensorView &result : results)
+  for (const TensorView &result : needs->results)
     needs->allocators.push_back(makeAllocator(operands, result.type(), result.extents()));
   recent.push_front(needs);
   recent.resize(std::min(recent.size(), MostRecent));
   return needs;
 }
 
-void PythonFunction::run(Operands &operands) const {
+/// Vets the call, and returns its stream.
+std::optional<uintptr_t> PythonFunction::begin(Operands &operands) const {
   // With no array to follow, the results are NumPy's.
   if (!operands.first)
     toView(nb::module_::import_("numpy").attr("empty")(0), Out, operands);
+  return nb::cast<std::optional<uintptr_t>>(operands.type->getBegin()(
+      operands.inputs, operands.outputs, operands.device.isCuda() ? operands.device.index : -1));
+}
+
+static void *toStream(std::optional<uintptr_t> address) {
+  return reinterpret_cast<void *>(address.value_or(0)); // NOLINT(performance-no-int-to-ptr)
+}
+
+void PythonFunction::run(Operands &operands) const {
+  std::optional<uintptr_t> stream = begin(operands);
   bool onGpu = operands.device.isCuda(), mayNeedWorkspace = onGpu;
-  auto stream = nb::cast<std::optional<uintptr_t>>(operands.type->getBegin()(
-      operands.inputs, operands.outputs, onGpu ? operands.device.index : -1));
 
   if (operands.results.empty()) {
-    std::shared_ptr<const Needs> needs = findNeeds(operands);
-    mayNeedWorkspace = needs->hasWorkspace;
+    std::shared_ptr<Needs> needs = findNeeds(operands);
+    if (onGpu && !needs->hasWorkspace) {
+      size_t bytes = 0;
+      {
+        nb::gil_scoped_release unlocked;
+        bytes = function.prepare(operands.arguments);
+      }
+      needs->hasWorkspace = bytes != 0;
+    }
+    mayNeedWorkspace = needs->hasWorkspace.value_or(false);
     for (const nb::object &allocate : needs->allocators) {
       nb::object array = allocate();
       operands.results.push_back(toView(array, Out, operands).value());
@@ -191,9 +206,7 @@ void PythonFunction::run(Operands &operands) const {
   }
 
   nb::gil_scoped_release unlocked;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows a stream by its address.
-  function.run(operands.arguments, operands.results, reinterpret_cast<void *>(stream.value_or(0)),
-               workspace);
+  function.run(operands.arguments, operands.results, toStream(stream), workspace);
   if (onGpu && !stream)
     operands.device.synchronize();
 }
@@ -205,6 +218,90 @@ nb::object PythonFunction::call(const nb::args &args, const nb::kwargs &kwargs) 
     if (operands.outputs.size() == 1)
       return operands.outputs[0];
     return nb::tuple(operands.outputs);
+  });
+}
+
+namespace {
+
+/// The array library as a `tcc_allocator`. Its functions are called without the GIL.
+struct Lender {
+  Needs &needs;
+  nb::list arguments, results;
+  std::map<void *, nb::object> temporaries;
+  std::exception_ptr failure;
+
+  void *allocate(int32_t result, size_t bytes) {
+    if (result != TCC_TEMPORARY) {
+      nb::object array = needs.allocators[result]();
+      results[result] = array;
+      return ArrayType::of(array)->view(array).view.data;
+    }
+    nb::object &make = needs.scratch[bytes];
+    if (!make)
+      make = needs.framework.attr("allocator")(needs.like, nb::make_tuple(bytes), int(DType::U8));
+    nb::object array = make();
+    void *data = ArrayType::of(array)->view(array).view.data;
+    temporaries[data] = std::move(array);
+    return data;
+  }
+
+  tcc_allocator asAllocator() {
+    auto allocate = [](void *context, int32_t result, size_t bytes) noexcept -> void * {
+      auto &self = *static_cast<Lender *>(context);
+      nb::gil_scoped_acquire locked;
+      try {
+        return self.allocate(result, bytes);
+      } catch (const std::exception &) {
+        self.failure = std::current_exception();
+        return nullptr;
+      }
+    };
+    auto release = [](void *context, int32_t argument, void *data) noexcept {
+      auto &self = *static_cast<Lender *>(context);
+      nb::gil_scoped_acquire locked;
+      if (argument == TCC_TEMPORARY)
+        self.temporaries.erase(data);
+      else
+        self.arguments[argument] = nb::none();
+    };
+    return {this, allocate, release};
+  }
+};
+
+} // namespace
+
+nb::list PythonFunction::consume(nb::list arguments, const nb::tuple &out) const {
+  return raising(makeError, [&] {
+    Operands operands = bind(nb::tuple(arguments), {});
+    std::optional<uintptr_t> stream = begin(operands);
+    std::shared_ptr<Needs> needs = findNeeds(operands);
+    if (!needs->like)
+      needs->like = makeAllocator(operands, DType::U8, {0})();
+
+    Lender lender = {*needs, arguments};
+    operands.results = needs->results;
+    for (size_t i = 0; i < operands.results.size(); ++i) {
+      nb::object array = i < out.size() ? nb::borrow(out[i]) : nb::none();
+      if (!array.is_none())
+        operands.results[i] = toView(array, Out, operands).value();
+      lender.results.append(array);
+    }
+    // From here on only the two lists keep the arrays alive.
+    operands.inputs.clear();
+    operands.owners.clear();
+    try {
+      nb::gil_scoped_release unlocked;
+      function.runAllocating(operands.arguments, operands.results, lender.asAllocator(),
+                             toStream(stream));
+    } catch (const Error &) {
+      if (lender.failure)
+        std::rethrow_exception(lender.failure);
+      throw;
+    }
+    for (size_t i = 0; i < operands.results.size(); ++i)
+      if (nb::handle(lender.results[i]).is_none())
+        lender.results[i] = needs->allocators[i]();
+    return lender.results;
   });
 }
 

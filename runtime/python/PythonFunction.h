@@ -7,6 +7,7 @@
 #include "Arrays.h"
 
 #include <deque>
+#include <map>
 
 namespace tcc::python {
 
@@ -29,7 +30,13 @@ struct Needs {
   nb::handle framework;
   /// For each result, a function that allocates it.
   std::vector<nb::object> allocators;
-  bool hasWorkspace = false;
+  /// For each result, its description.
+  std::vector<TensorView> results;
+  /// An empty array on the call's device, and functions that allocate so many bytes beside it.
+  nb::object like;
+  std::map<size_t, nb::object> scratch;
+  /// Unknown until a call has been prepared.
+  std::optional<bool> hasWorkspace;
 };
 
 class PythonFunction {
@@ -41,6 +48,9 @@ public:
   }
 
   nb::object call(const nb::args &args, const nb::kwargs &kwargs) const;
+  /// Sets each array of `arguments` to None after its last kernel, and allocates each result just
+  /// before its first, unless `out` has an array for it.
+  nb::list consume(nb::list arguments, const nb::tuple &out) const;
 
   /// Returns `use(function, arguments, results)`, for a call that is not to be run.
   template <typename Use>
@@ -78,7 +88,8 @@ private:
   Argument toArgument(nb::handle value, size_t position, Operands &operands) const;
   std::optional<TensorView> toView(nb::handle value, size_t position, Operands &operands) const;
   void bindResults(nb::handle out, Operands &operands) const;
-  std::shared_ptr<const Needs> findNeeds(const Operands &operands) const;
+  std::shared_ptr<Needs> findNeeds(const Operands &operands) const;
+  std::optional<uintptr_t> begin(Operands &operands) const;
   void run(Operands &operands) const;
   [[noreturn]] void refuseArray(size_t position, const std::string &cause) const;
   [[noreturn]] void refuse(const std::string &problem) const {
@@ -90,7 +101,7 @@ private:
   nb::callable makeError;
   nb::dict positions;
   /// Guarded by the GIL. The newest is first.
-  mutable std::deque<std::shared_ptr<const Needs>> recent;
+  mutable std::deque<std::shared_ptr<Needs>> recent;
 };
 
 } // namespace tcc::python

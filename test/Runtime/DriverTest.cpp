@@ -5,6 +5,7 @@
 #include "MockDriver.h"
 #include "Testing.h"
 
+#include <map>
 #include <span>
 #include <thread>
 
@@ -62,6 +63,69 @@ TEST_F(Driver, LaunchesOnTheCallersStreamAndNeverWaits) {
   for (const mock::Launch &launch : launches())
     EXPECT_EQ(launch.stream, stream);
   EXPECT_EQ(seen.synchronizations, 0);
+}
+
+/// Notes how many kernels had been launched at each request.
+struct Ledger {
+  std::map<void *, Tensor> lent;
+  std::map<int32_t, int> allocatedAt, releasedAt;
+  size_t peak = 0, most = SIZE_MAX;
+
+  tcc_allocator asAllocator() {
+    auto allocate = [](void *context, int32_t result, size_t bytes) -> void * {
+      auto &self = *static_cast<Ledger *>(context);
+      size_t total = bytes;
+      for (const auto &[data, tensor] : self.lent)
+        total += tensor.byteCount();
+      if (total > self.most)
+        return nullptr;
+      self.peak = std::max(self.peak, total);
+      self.allocatedAt[result] = mock::state().launchCount;
+      Tensor tensor(DType::U8, {int64_t(bytes)}, Device::cuda());
+      void *data = tensor.data;
+      self.lent.emplace(data, std::move(tensor));
+      return data;
+    };
+    auto release = [](void *context, int32_t argument, void *data) {
+      auto &self = *static_cast<Ledger *>(context);
+      self.releasedAt[argument] = mock::state().launchCount;
+      EXPECT_EQ(self.lent.erase(data), size_t(argument == TCC_TEMPORARY));
+    };
+    return {this, allocate, release};
+  }
+};
+
+TEST_F(Driver, MemoryIsTakenLateAndReleasedEarly) {
+  Options options;
+  options.matmul = TCC_MATMUL_TCC;
+  Function layers = Function::fromSource("def f(x, w): return x @ w @ w @ w @ w", options);
+  Tensor rows(DType::BF16, {8192, 1024}, Device::cuda()), w(DType::BF16, {1024, 1024}, rows.device);
+  auto run = [&](Ledger &ledger) {
+    layers.runAllocating({rows, w}, layers.results({rows, w}), ledger.asAllocator(), stream);
+  };
+  Ledger ledger;
+  run(ledger);
+  ASSERT_EQ(seen.launchCount, 4);
+  EXPECT_EQ(ledger.releasedAt[0], 1);
+  EXPECT_EQ(ledger.releasedAt[1], 4);
+  EXPECT_EQ(ledger.allocatedAt[0], 3);
+  EXPECT_EQ(ledger.peak, 2 * rows.byteCount());
+  EXPECT_EQ(ledger.lent.size(), 1U);
+
+  Ledger poor = {.most = rows.byteCount()};
+  EXPECT_FAILS(TCC_ERROR_OUT_OF_MEMORY, "the allocator gave no", run(poor));
+  EXPECT_TRUE(poor.lent.empty());
+}
+
+TEST_F(Driver, OnlyWhatHasNoMemoryIsAllocated) {
+  Ledger ledger;
+  centre.runAllocating({x}, {sums}, ledger.asAllocator());
+  EXPECT_EQ(ledger.allocatedAt.count(0), 0U);
+  EXPECT_EQ(ledger.peak, centre.prepare({x}));
+  EXPECT_TRUE(ledger.lent.empty());
+  TensorView transposed(nullptr, DType::F32, {512, 256}, {1, 512}, x.device);
+  EXPECT_FAILS(TCC_ERROR_ARGUMENT, "result 0 of 'twice' has no data",
+               twice.runAllocating({x}, {transposed}, ledger.asAllocator()));
 }
 
 TEST_F(Driver, SkipsAnEmptyGrid) {
