@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from on_torch import DEVICE, compiled, left_over, random
+from on_torch import DEVICE, compiled, random
 from torch.testing import assert_close
 
 
@@ -104,7 +104,8 @@ def test_gaps_that_nothing_sees_stay_fused():
         x[:, 0] = y[:, 0] * 2
         return [x.select_scatter(x[0] + 1, 0, 1) * 2, (y + 1).relu_()[:, :2].detach() * 2]
 
-    assert not left_over(check(f, lambda: [numbered()[1:, :3], numbered()[1:]]))
+    [report] = check(f, lambda: [numbered()[1:, :3], numbered()[1:]])
+    assert [left.reason for left in report.left] == ["it writes to a part of an input, in place"]
 
 
 def test_the_memory_format_of_one_channel_is_kept():

@@ -286,3 +286,40 @@ def test_an_index_out_of_range_is_an_error(function, wrong):
     for call in (traced, function):
         with pytest.raises(IndexError):
             call(x, tensor([wrong]))
+
+
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+def test_pooling(order):
+    def f(x):
+        windows = [(2,), (3, 2, 1), ((3, 2), (1, 3), (0, 1))]
+        return [pool(x, *window) for window in windows for pool in (F.max_pool2d, F.avg_pool2d)]
+
+    def positions(x):
+        return F.max_pool2d(x, 3, 2, 1, return_indices=True)
+
+    # Whole numbers tie, and the first of them gets the gradient.
+    x = random(2, 3, 7, 8).round().contiguous(memory_format=order)
+    check_gradients(f, x.clone().requires_grad_(), left=["avg_pool2d_backward"])
+    x[0, 0, 2:4, 3] = math.nan
+    check(positions, x, exact=True)
+
+
+def test_a_pooling_whose_rows_are_256_apart():
+    check_gradients(lambda x: [F.max_pool2d(x, 2)], random(1, 2, 256, grad=True))
+
+
+def test_a_convolution_of_single_pixels_is_a_product():
+    def f(x, weight, bias):
+        squeezed = F.adaptive_avg_pool2d(x, 1)
+        return [F.conv2d(x, weight, bias), F.conv2d(x, weight, stride=2), squeezed * x]
+
+    shapes = (2, 8, 4, 4), (16, 8, 1, 1), (16,)
+    x, weight, bias = (random(*shape).round().bfloat16() for shape in shapes)
+    check(f, x.contiguous(memory_format=torch.channels_last), weight, bias)
+
+
+def test_a_convolutions_bias():
+    shapes = (2, 3, 6), (4, 3, 3), (4,)
+    inputs = [random(*shape, dtype=torch.float64, grad=True) for shape in shapes]
+    left = ["convolution", "convolution_backward"]
+    check_gradients(lambda *inputs: [F.conv1d(*inputs)], *inputs, left=left)

@@ -9,9 +9,10 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false, make_cont
 
 from tcc._errors import ArgumentError
 from tcc._function import Function
+from tcc.torch._in_place import update
 from tcc.torch._partition import Partition
 from tcc.torch._region import RegionFunction
-from tcc.torch._translate import is_host_scalar
+from tcc.torch._translate import is_host_scalar, is_write_back
 from tcc.torch._types import memory_order
 
 aten = torch.ops.aten
@@ -32,24 +33,27 @@ def _is_lazy(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and (x.is_neg() or x._is_zerotensor())
 
 
-def _taking_lazy_tensors(function: Function) -> Callable[..., Any]:
-    """A trace does not tell which tensors will be lazy: autograd may pass one as a gradient."""
+def _caller(function: Function) -> Callable[..., Any]:
+    """The arguments come in a list that nothing else holds, so each is freed after its last kernel.
 
-    def call(*arguments: Any) -> Any:
+    A trace does not tell which tensors will be lazy: autograd may pass one as a gradient.
+    """
+
+    def call(arguments: list[Any], out: tuple[Any, ...]) -> Any:
         try:
-            return function(*arguments)
+            return function._consume(arguments, out)
         except ArgumentError:
             if not any(map(_is_lazy, arguments)):
                 raise
-        return function(*(x.clone() if _is_lazy(x) else x for x in arguments))
+        return function._consume([x.clone() if _is_lazy(x) else x for x in arguments], out)
 
     call.__name__ = function.__name__
     return call
 
 
 class _Assembler:
-    def __init__(self, partition: Partition) -> None:
-        self.partition = partition
+    def __init__(self, partition: Partition, destinations: dict[Any, Any]) -> None:
+        self.partition, self.destinations = partition, destinations
         self.graph = torch.fx.Graph()
         self.made: dict[Any, Any] = {}
 
@@ -64,6 +68,14 @@ class _Assembler:
             formula = eval(f"lambda {', '.join(symbol.name for symbol in symbols)}: {text}", {})
             formula.__name__, formula.__module__ = "size", __name__
             made = self.call(formula, *(self.made[symbol] for symbol in symbols))
+        elif is_write_back(node) and self.made[node.args[0]] is self.get(node.args[1]):
+            made = self.made[node.args[0]]
+        elif node.target is update:
+            buffer, *args = torch.fx.map_arg(node.args, self.get)
+            made = (
+                buffer if node in self.destinations else self.graph.call_method("clone", (buffer,))
+            )
+            self.call(update, made, *args, **torch.fx.map_arg(node.kwargs, self.get))
         else:
             made = self.graph.node_copy(node, self.get)
             if made.target in _RESHAPES:
@@ -100,6 +112,15 @@ class _Assembler:
         # Autograd would not let the caller write to a view.
         return self.graph.call_method("detach", (result,))
 
+    def destination(self, node: Any) -> Any:
+        """The input that a region's result overwrites, with its axes in the result's order."""
+        if node not in self.destinations:
+            return None
+        buffer, order = self.made[self.destinations[node]], memory_order(node.meta["val"])
+        return (
+            self.graph.call_method("permute", (buffer, order)) if order != sorted(order) else buffer
+        )
+
     def add_region(self, step: RegionFunction) -> None:
         region = step.region
 
@@ -117,18 +138,26 @@ class _Assembler:
         if step.marker:
             arguments.append(empty(0))
 
-        called = self.call(_taking_lazy_tensors(step.function), *arguments)
-        count = len(region.outputs) + bool(step.checked)
-        results = [self.call(operator.getitem, called, i) for i in range(count) if count > 1]
-        for node, result in zip(region.outputs, results or [called]):
-            self.made[node] = self.laid_out(result, node.meta["val"])
+        out = tuple(map(self.destination, region.outputs))
+        called = self.call(
+            _caller(step.function), self.call(list, arguments), out if any(out) else ()
+        )
+        for position, node in enumerate(region.outputs):
+            if node in self.destinations:
+                self.made[node] = self.made[self.destinations[node]]
+            else:
+                result = self.call(operator.getitem, called, position)
+                self.made[node] = self.laid_out(result, node.meta["val"])
         if step.checked:
             operators = " or ".join(sorted({str(node.target) for node in step.checked}))
-            self.call(_require, results[-1], f"index out of range in {operators}")
+            valid = self.call(operator.getitem, called, -1)
+            self.call(_require, valid, f"index out of range in {operators}")
 
 
-def assemble(module: Any, partition: Partition, steps: list[Any]) -> Callable[[list[Any]], Any]:
-    assembler = _Assembler(partition)
+def assemble(
+    module: Any, partition: Partition, steps: list[Any], destinations: dict[Any, Any]
+) -> Callable[[list[Any]], Any]:
+    assembler = _Assembler(partition, destinations)
     assembler.add_inputs(module.graph.find_nodes(op="placeholder"))
     for step in steps:
         if isinstance(step, RegionFunction):

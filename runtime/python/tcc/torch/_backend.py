@@ -4,7 +4,9 @@ import functools
 import itertools
 import logging
 import operator
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import torch
@@ -13,6 +15,8 @@ from torch._dynamo.backends.common import aot_autograd
 from tcc._errors import ArgumentError
 from tcc._function import Options
 from tcc.torch._assemble import assemble
+from tcc.torch._constants import fold_constants
+from tcc.torch._in_place import find_destinations, make_updates
 from tcc.torch._layouts import needing_their_storage, writing_loses_storage
 from tcc.torch._partition import Partition, Region
 from tcc.torch._recompute import divide_passes
@@ -20,7 +24,16 @@ from tcc.torch._region import Refused, RegionFunction
 from tcc.torch._report import Leftover, Report
 from tcc.torch._rules import decompositions
 from tcc.torch._sizes import DEPENDS_ON_DATA, Sizes, Unsupported, with_guessed_sizes
-from tcc.torch._translate import Kind, Statement, is_view, mutates, tensors_of, translate
+from tcc.torch._translate import (
+    Kind,
+    Statement,
+    is_pure,
+    is_view,
+    is_write_back,
+    tensors_of,
+    translate,
+)
+from tcc.torch._types import example
 
 _log = logging.getLogger("tcc")
 
@@ -28,7 +41,7 @@ _log = logging.getLogger("tcc")
 def _translate_graph(graph: Any, sizes: Sizes, reasons: dict[Any, str]) -> dict[Any, Statement]:
     """Translates the nodes that have no entry in `reasons`, and adds one where it cannot."""
     has_gpu = any(tensor.is_cuda for node in graph.nodes for tensor in tensors_of(node))
-    is_pure = not any(map(mutates, graph.nodes))
+    may_generate = is_pure(graph)
     statements: dict[Any, Statement] = {}
     generated: set[Any] = set()
     for node in graph.nodes:
@@ -42,7 +55,7 @@ def _translate_graph(graph: Any, sizes: Sizes, reasons: dict[Any, str]) -> dict[
             reasons[node] = str(error)
             continue
         statements[node] = statement
-        if is_pure and generated.issuperset(statement.reads):
+        if may_generate and generated.issuperset(statement.reads):
             generated.add(node)
             if statement.kind == Kind.COMPUTE:
                 statement.kind = Kind.GENERATED
@@ -54,6 +67,7 @@ def _computes(node: Any) -> bool:
         node.op == "call_function"
         and node.target is not operator.getitem
         and not is_view(node)
+        and not is_write_back(node)
         and bool(tensors_of(node))
     )
 
@@ -65,6 +79,16 @@ def _publish(summary: Report, report: Callable[[Report], object] | None) -> None
         report(summary)
 
 
+def _compile_ahead(regions: list[RegionFunction], destinations: dict[Any, Any]) -> None:
+    """Calls would compile one region after another, each on as few cores as it has kernels."""
+    ahead = [r for r in regions if r.region.device.type == "cuda"]
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        list(pool.map(lambda region: region.prepare(destinations), ahead))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 def compile_graph(
     kind: str,
     module: Any,
@@ -74,6 +98,8 @@ def compile_graph(
     leave: Sequence[str] = (),
     **options: Any,
 ) -> Callable[[list[Any]], Any]:
+    if kind == "inference":
+        fold_constants(module)
     graph, sizes = module.graph, Sizes(module.graph)
     reasons = dict.fromkeys(needing_their_storage(graph), "its operand's whole storage is needed")
     reasons |= dict.fromkeys(with_guessed_sizes(graph), DEPENDS_ON_DATA)
@@ -82,6 +108,9 @@ def compile_graph(
         for node in graph.nodes
         if any(part in str(node.target) for part in ([leave] if isinstance(leave, str) else leave))
     }
+    if updates := list(make_updates(graph, kept=reasons)):
+        reasons |= dict.fromkeys(updates, "it writes to a part of an input, in place")
+        graph.eliminate_dead_code()
     while True:
         statements = _translate_graph(graph, sizes, reasons)
         partition = Partition(graph, statements, sizes)
@@ -106,13 +135,32 @@ def compile_graph(
         [region.example for region in regions],
         sum(map(_computes, statements)),
         [
-            Leftover(n.name, str(n.target), reasons[n])
+            Leftover(n.name, str(n.meta.get("operator", n.target)), reasons[n])
             for n in graph.nodes
             if n in reasons and _computes(n)
         ],
     )
     _publish(summary, report)
-    return assemble(module, partition, steps)
+    destinations = find_destinations(graph, partition.steps)
+    _compile_ahead(regions, destinations)
+    return assemble(module, partition, steps, destinations)
+
+
+def _offer_fused_attention(module: Any) -> None:
+    """ATen stores the scores, in f32, of an attention whose mask is broadcast or transposed."""
+    graph, attention = module.graph, torch.nn.functional.scaled_dot_product_attention
+    for node in graph.find_nodes(op="call_function", target=attention):
+        mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
+        fake = mask and mask.meta.get("example_value")
+        if (
+            isinstance(fake, torch.Tensor)
+            and fake.is_cuda
+            and fake.ndim
+            and example(fake.stride(-1)) != 1
+        ):
+            with graph.inserting_before(node):
+                node.replace_input_with(mask, graph.call_method("contiguous", (mask,)))
+            module.recompile()
 
 
 def _allows_tf32() -> bool:
@@ -143,12 +191,19 @@ def backend(
         left = [Leftover(node.name, str(node.target), reason) for node in calls]
         _publish(Report("eager", [], [], 0, left), chosen.get("report"))
         return module.forward
+    _offer_fused_attention(module)
+    trains = any(
+        getattr(leaf, "grad_fn", None)
+        for node in module.graph.nodes
+        for leaf in torch.utils._pytree.tree_leaves(node.meta.get("example_value"))
+    )
     return aot_autograd(
         fw_compiler=functools.partial(compile_graph, "forward", **chosen),
         bw_compiler=functools.partial(compile_graph, "backward", **chosen),
         inference_compiler=functools.partial(compile_graph, "inference", **chosen),
         partition_fn=divide_passes,
-        decompositions=decompositions(),
+        decompositions=decompositions(trains),
+        keep_inference_input_mutations=True,
     )(module, inputs)
 
 

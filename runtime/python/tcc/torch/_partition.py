@@ -4,19 +4,22 @@ One sweep in program order gives each node a stage: 2k is region k, and 2k + 1 i
 after it. A node of PyTorch's goes ahead of the open region if it needs nothing from it, and a
 region closes only when a node needs what PyTorch makes from it. So regions are large, and a value
 is still computed near its users. PyTorch's nodes keep their order, and so their random numbers.
+A second sweep moves what only later steps read to their region, unless more would then be stored.
 """
 
 import contextlib
+import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from tcc.torch._sizes import Sizes, Symbol, Unsupported
-from tcc.torch._translate import Kind, Statement, mutates
+from tcc.torch._translate import Kind, Statement, mutates, tensors_of
+from tcc.torch._types import example
 
 # With the operands and symbols of one more node, this stays within TX's 256 parameters.
 MAX_INPUTS = 192
@@ -34,6 +37,24 @@ class Region:
     outputs: list[Any] = field(default_factory=list)
 
 
+def _bytes(nodes: Iterable[Any]) -> int:
+    tensors = [tensor for node in nodes for tensor in tensors_of(node)]
+    return sum(math.prod(example(n) or 0 for n in x.shape) * x.itemsize for x in tensors)
+
+
+def _connected(nodes: set[Any], neighbours: Callable[[Any], set[Any]]) -> Iterator[set[Any]]:
+    """In the graph's order."""
+    seen: set[Any] = set()
+    for node in sorted(nodes):
+        group, fringe = set(), {node} - seen
+        while fringe:
+            group |= fringe
+            fringe = nodes.intersection(set().union(*map(neighbours, fringe))) - group
+        if group:
+            seen |= group
+            yield group
+
+
 class Partition:
     """`steps` has the regions and PyTorch's nodes in order. The other nodes are made on demand."""
 
@@ -43,7 +64,9 @@ class Partition:
         self.formulas: dict[Any, tuple[str, list[Symbol]]] = {}
         """The sizes of tensors, from those of the inputs, so that no tensor is stored for them."""
         self.stage: dict[Any, int] = {}
+        self.inputs: dict[int, set[Any]] = defaultdict(set)
         stages = self._assign_stages(graph)
+        self._defer(stages, set(self._bases(graph.output_node().all_input_nodes)))
 
         # From last to first, since a region's outputs are what the later steps read.
         needed = set(self._bases(graph.output_node().all_input_nodes))
@@ -91,7 +114,6 @@ class Partition:
     def _assign_stages(self, graph: Any) -> dict[int, list[Any]]:
         stages: dict[int, list[Any]] = defaultdict(list)
         region, last_left, device = 0, -1, None
-        inputs: set[Any] = set()
         for node in graph.nodes:
             self._find_formula(node)
             ready = max((self.stage[operand] for operand in self._operands(node)), default=-1)
@@ -107,17 +129,63 @@ class Partition:
                 closes = (
                     ready > region
                     or device not in (None, statement.device)
-                    or len(inputs) >= MAX_INPUTS
+                    or len(self.inputs[region]) >= MAX_INPUTS
                     or len(stages[region]) >= MAX_NODES
                 )
                 stage, device = region + 2 * closes, statement.device
             if closes:
-                region, inputs = region + 2, set()
+                region += 2
             if statement is not None:
-                inputs.update(n for n in self._bases(statement.reads) if self.stage[n] != stage)
+                reads = self._bases(statement.reads)
+                self.inputs[stage].update(n for n in reads if self.stage[n] != stage)
             self.stage[node] = stage
             stages[stage].append(node)
         return stages
+
+    def _reads(self, node: Any) -> set[Any]:
+        statement = self.statements.get(node)
+        return set(self._bases(statement.reads if statement else node.all_input_nodes))
+
+    def _is(self, node: Any, kind: Kind) -> bool:
+        return node in self.statements and self.statements[node].kind == kind
+
+    def _defer(self, stages: dict[int, list[Any]], returned: set[Any]) -> None:
+        """Otherwise a batch norm's factors, which need nothing from the convolution before it,
+        would be kernels of their own in the region before that."""
+        readers: dict[Any, set[Any]] = defaultdict(set)
+        for nodes in stages.values():
+            for node in nodes:
+                for base in self._reads(node):
+                    readers[base].add(node)
+        last = max(stages, default=0)
+        for stage in sorted(stages, reverse=True):
+            if stage % 2:
+                last = stage - 1 if any(map(mutates, stages[stage])) else last
+                continue
+            late: set[Any] = set()
+            for node in reversed(stages[stage]):
+                is_free = self._is(node, Kind.COMPUTE) and node.target is not operator.getitem
+                waits = all(r in late or self.stage[r] > stage + 1 for r in readers[node])
+                if is_free and readers[node] and waits:
+                    late.add(node)
+            for group in _connected(late, lambda node: readers[node] | self._reads(node)):
+                users = set().union(*(readers[node] for node in group)) - group
+                target = min(last, *(self.stage[user] & ~1 for user in users))
+                inputs = set().union(*map(self._reads, group)) - group
+                outputs = [n for n in group if n in returned or not readers[n] <= group]
+                there = stages.get(target)
+                if (
+                    target > stage
+                    and there
+                    and len({self.statements[n].device for n in (there[0], *group)}) == 1
+                    and len(self.inputs[target] | inputs) <= MAX_INPUTS
+                    and _bytes(n for n in inputs if not self._is(n, Kind.GENERATED))
+                    <= _bytes(outputs)
+                ):
+                    self.inputs[target] |= inputs
+                    self.stage |= dict.fromkeys(group, target)
+                    stages[target] = sorted([*there, *group], key=self.position.__getitem__)
+            stages[stage] = [node for node in stages[stage] if self.stage[node] == stage]
 
     def _gather(self, outputs: list[Any], stage: int) -> Region:
         region = Region(self.statements[outputs[0]].device, outputs=outputs)

@@ -15,6 +15,7 @@ from typing import Any
 from torch._functorch import partitioners
 from torch.utils.checkpoint import CheckpointPolicy
 
+from tcc.torch._constants import fold_constants
 from tcc.torch._translate import aten_name, is_view, tensors_of
 
 # These move, choose or round their operands, which gives the same bits in any function.
@@ -37,7 +38,9 @@ def _is_real(node: Any) -> bool:
 
 def _may_vary(node: Any) -> bool:
     moves = node.target is operator.getitem or is_view(node) or aten_name(node) in _EXACT.split()
-    return node.op == "call_function" and _is_real(node) and not moves
+    # A softmax subtracts its maximum in one exactly rounded step, or it would itself overflow.
+    centres = aten_name(node) == "sub" and "softmax.default" in str(node.meta.get("original_aten"))
+    return node.op == "call_function" and _is_real(node) and not moves and not centres
 
 
 def _has_steps(node: Any) -> bool:
@@ -92,6 +95,7 @@ def _inconsistent(joint: Any, forward: Any, backward: Any) -> Iterator[Any]:
 
 def divide_passes(joint: Any, inputs: Any, **keywords: Any) -> tuple[Any, Any]:
     """AOTAutograd's `partition_fn`."""
+    fold_constants(joint)
     while True:
         forward, backward = partitioners.min_cut_rematerialization_partition(
             joint, inputs, **keywords

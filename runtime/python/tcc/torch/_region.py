@@ -1,15 +1,17 @@
 """A region as one TX function, and what must be passed to it."""
 
+import contextlib
+import itertools
 import re
 from typing import Any
 
 from tcc._core import Spec
-from tcc._errors import CompileError
+from tcc._errors import CompileError, Error
 from tcc._function import Function, Options
 from tcc.torch._partition import Partition, Region
 from tcc.torch._sizes import Symbol
 from tcc.torch._translate import is_host_scalar, name_of
-from tcc.torch._types import TX_TYPES, example_spec, memory_order
+from tcc.torch._types import TX_TYPES, example_spec, memory_order, offset_of
 
 
 class Refused(Exception):
@@ -63,6 +65,25 @@ class RegionFunction:
         self.body.append((f"return {', '.join(results)}", None))
         self._try_out()
         self.function = Function(self._join(self.body), f"{name}.tx", options)
+
+    def prepare(self, destinations: dict[Any, Any]) -> None:
+        """Compiles for the example on its GPU. What fails here fails again in the call."""
+        gpu, apart = self.region.device.index, itertools.count(1 << 40, 1 << 40)
+        starts = dict(zip(self.region.inputs, apart))
+
+        def place(x: Any, node: Any) -> Any:
+            if not isinstance(x, Spec):
+                return x
+            start = starts[node] + offset_of(node.meta["val"]) if node in starts else next(apart)
+            return Spec(x.dtype, x.shape, x.strides, start, gpu)
+
+        arguments = [
+            place(*pair) for pair in itertools.zip_longest(self.example, self.region.inputs)
+        ]
+        with contextlib.suppress(Error):
+            results = itertools.zip_longest(self.function.results(*arguments), self.region.outputs)
+            out = [place(result, destinations.get(node)) for result, node in results]
+            self.function.prepare(*arguments, out=out)
 
     def _add(self, parameter: str, argument: Spec | float) -> None:
         self.parameters.append(parameter)

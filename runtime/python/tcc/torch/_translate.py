@@ -66,6 +66,16 @@ def mutates(node: Any) -> bool:
     return hasattr(node.target, "_schema") and node.target._schema.is_mutable
 
 
+def is_write_back(node: Any) -> bool:
+    """Whether it is how AOTAutograd gives an input its new value."""
+    return node.target is torch.ops.aten.copy_.default and node.args[0].op == "placeholder"
+
+
+def is_pure(graph: Any) -> bool:
+    """Whether nothing that the graph computes is written to."""
+    return all(map(is_write_back, filter(mutates, graph.nodes)))
+
+
 def is_host_scalar(tensor: Any, device: Any) -> bool:
     """PyTorch lets a CPU tensor of rank 0 stand beside those of a GPU."""
     return tensor.device != device and tensor.device.type == "cpu" and tensor.ndim == 0

@@ -18,10 +18,16 @@ def example(number: Any) -> Any:
     return number.node.hint if is_symbolic else number
 
 
+def offset_of(tensor: Any) -> int:
+    """In bytes from the start of its storage."""
+    return (example(tensor.storage_offset()) or 0) * tensor.itemsize
+
+
 def example_spec(tensor: Any) -> Spec:
     shape, strides = ([example(n) for n in numbers] for numbers in (tensor.shape, tensor.stride()))
-    address = (example(tensor.storage_offset()) or 0) * tensor.itemsize
-    return Spec(TX_TYPES[tensor.dtype], shape, None if None in strides else strides, address)
+    return Spec(
+        TX_TYPES[tensor.dtype], shape, None if None in strides else strides, offset_of(tensor)
+    )
 
 
 def memory_order(tensor: Any) -> list[int]:

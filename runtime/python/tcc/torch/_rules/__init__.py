@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tcc.torch._rules import indexing, matmul, pointwise, reductions, views  # noqa: F401
+from tcc.torch._rules import indexing, matmul, pointwise, reductions, views, windows  # noqa: F401
 from tcc.torch._types import HALVES
 
 aten = torch.ops.aten
@@ -27,6 +27,16 @@ _DECOMPOSED = """
     silu_backward slice_backward smooth_l1_loss softplus softplus_backward
     softshrink tanh_backward threshold threshold_backward xlogy
 """
+# PyTorch's min-cut computes again only the operators on its list. These have rules, but must come
+# apart to be on it: or a loss would save its log-softmax in f32, beside the logits that it is from.
+_DECOMPOSED_FOR_TRAINING = "_log_softmax _softmax _unsafe_view detach masked_fill transpose"
+
+_OWN = {
+    aten.convolution.default: windows.convolution_and_bias,
+    aten.convolution_backward.default: windows.convolution_backward_and_bias,
+    aten.max_pool2d_with_indices_backward.default: windows.max_pool_backward,
+    aten.nll_loss_backward.default: indexing.nll_loss_backward,
+}
 
 
 def _linspace(decompose: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
@@ -62,10 +72,11 @@ _AMENDED: dict[Any, Callable[..., Any]] = {
 
 
 @functools.cache
-def decompositions() -> dict[Any, Any]:
-    operators = [getattr(aten, name) for name in _DECOMPOSED.split() if hasattr(aten, name)]
+def decompositions(trains: bool = True) -> dict[Any, Any]:
+    names = _DECOMPOSED.split() + _DECOMPOSED_FOR_TRAINING.split() * trains
+    operators = [getattr(aten, name) for name in names if hasattr(aten, name)]
     table = torch._decomp.get_decompositions(operators)
     for operator, decompose in table.items():
         if amend := _AMENDED.get(operator.overloadpacket):
             table[operator] = functools.partial(amend, decompose)
-    return table
+    return table | _OWN

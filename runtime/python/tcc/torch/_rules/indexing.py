@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import Value, Writer, rule
@@ -10,11 +11,17 @@ from tcc.torch._translate import Value, Writer, rule
 aten = torch.ops.aten
 
 
+def _is_within(index: Value, extent: Any) -> bool:
+    low, high = index.node.meta.get("bounds", (-1, -1))
+    return low >= 0 and statically_known_true(high < extent)
+
+
 def _checked(w: Writer, index: Value, extent: Any, *, wraps: bool = False) -> str:
     if index.dtype not in (torch.int32, torch.int64):
         raise Unsupported("it indexes with a mask")
     text, limit = index.to(torch.int64), w.number(extent)
-    w.check(f"({text} >= {f'-{limit}' if wraps else 0}) & ({text} < {limit})")
+    if not _is_within(index, extent):
+        w.check(f"({text} >= {f'-{limit}' if wraps else 0}) & ({text} < {limit})")
     return text
 
 
@@ -56,7 +63,9 @@ def _index(w: Writer, x: Value, indices: list[Any]) -> str:
     position = "0"
     for axis, text in zip(axes, texts):
         extent = w.number(x.shape[axis])
-        position = f"({position} * {extent} + where({text} < 0, {text} + {extent}, {text}))"
+        if not _is_within(indices[axis], x.shape[axis]):
+            text = f"where({text} < 0, {text} + {extent}, {text})"
+        position = f"({position} * {extent} + {text})"
     return (
         f"take({x}.permute({order}).flatten({first}, {first + len(axes) - 1}), {position}, {first})"
     )
@@ -65,21 +74,16 @@ def _index(w: Writer, x: Value, indices: list[Any]) -> str:
 _NONE, _MEAN = 0, 1
 
 
-def _class_weights(w: Writer, target: Value, weight: Value | None, ignored: Any) -> tuple[str, str]:
-    """Whether each target counts, and by how much."""
-    counts = w.let("counts", f"{target.to(torch.int64)} != {w.number(ignored)}")
-    each = f"take({weight}, {target}, 0)" if weight is not None else f"full((), 1, {w.type})"
-    return counts, w.let("weight", f"where({counts}, {each}, 0)")
-
-
 @rule(aten.nll_loss_forward)
 def _nll_loss(
     w: Writer, x: Value, target: Value, weight: Value | None, reduction: int, ignored: Any
 ) -> list[str]:
     if x.ndim != 2:
         raise Unsupported("it has no batch")
-    counts, weights = _class_weights(w, target, weight, ignored)
     index = target.to(torch.int64)
+    counts = w.let("counts", f"{index} != {w.number(ignored)}")
+    each = f"take({weight}, {target}, 0)" if weight is not None else f"full((), 1, {w.type})"
+    weights = w.let("weight", f"where({counts}, {each}, 0)")
     w.check(f"~{counts} | (({index} >= 0) & ({index} < {w.number(x.shape[1])}))")
     picked = f"take_along_axis({x}, {index}[:, None], 1)[:, 0]"
     losses = w.let("losses", f"where({counts}, -{picked} * {weights}, 0)")
@@ -89,20 +93,16 @@ def _nll_loss(
     return [f"sum({losses}) / {total}" if reduction == _MEAN else f"sum({losses})", total]
 
 
-@rule(aten.nll_loss_backward)
-def _nll_loss_backward(
-    w: Writer,
-    gradient: Value,
-    x: Value,
-    target: Value,
-    weight: Value | None,
-    reduction: int,
-    ignored: Any,
-    total: Value,
-) -> str:
+def nll_loss_backward(
+    gradient: Any, x: Any, target: Any, weight: Any, reduction: int, ignored: Any, total: Any
+) -> Any:
+    """A decomposition, so that `x`, which only gives the shape, is not saved."""
     if x.ndim != 2:
-        raise Unsupported("it has no batch")
-    counts, weights = _class_weights(w, target, weight, ignored)
-    each = w.let("each", f"-{gradient} * {weights}" + (f" / {total}" if reduction == _MEAN else ""))
-    chosen = f"{counts}[:, None] & ({target}[:, None] == arange({w.number(x.shape[1])}))"
-    return f"where({chosen}, {each}[:, None], 0)"
+        return NotImplemented
+    counts, each = target != ignored, -gradient.to(torch.promote_types(x.dtype, torch.float32))
+    if weight is not None:
+        each = each * weight.index_select(0, torch.where(counts, target, 0))
+    if reduction == _MEAN:
+        each = each / total
+    chosen = counts[:, None] & (target[:, None] == torch.arange(x.shape[1], device=x.device))
+    return torch.where(chosen, each.reshape(-1, 1), 0).to(x.dtype)

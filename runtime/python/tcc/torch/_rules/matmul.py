@@ -62,8 +62,9 @@ def _fuses_attention(dtype: Any, depth: int, columns: int) -> bool:
     return any(line.startswith("chain") for line in attention.ir("fused", *operands).split("\n"))
 
 
-def _as_condition(w: Writer, mask: Value) -> Any:
-    """The `c` of a mask that is `where(c, 0, -inf)`, as ATen makes of a mask of bools."""
+def _as_condition(w: Writer, mask: Value) -> tuple[Any, bool]:
+    """The `c` of a mask that is `where(c, 0, -inf)`, as ATen makes of a mask of bools, and whether
+    each row is known to see a key. If so, cuDNN's finite number does as well as `-inf`."""
 
     def constant(node: Any) -> Any:
         return node.args[0] if node.target is aten.scalar_tensor.default else None
@@ -71,9 +72,12 @@ def _as_condition(w: Writer, mask: Value) -> Any:
     node = mask.node
     while node.target in (aten.expand.default, aten.alias.default):
         node = node.args[0]
-    if node.target is aten.where.self and list(map(constant, node.args[1:])) == [0, -math.inf]:
-        return w.value(node.args[0])
-    return None
+    sees = node.meta.get("hides_no_row", False)
+    if node.target is aten.where.self and (
+        sees or list(map(constant, node.args[1:])) == [0, -math.inf]
+    ):
+        return w.value(node.args[0]), sees
+    return None, False
 
 
 def _attention(
@@ -98,12 +102,12 @@ def _attention(
 
     factor = f"/ sqrt({w.number(q.shape[-1])})" if scale is None else f"* {w.number(scale)}"
     scores = f"{q} @ {per_query_head(k)}.mT {factor}"
-    conditions, visible = [], []
+    conditions, visible, sees = [], [], mask is None
     if causal:
         rows, columns = w.number(q.shape[-2]), w.number(k.shape[-2])
         conditions.append(w.let("causal", f"arange({rows})[:, None] >= arange({columns})"))
     if mask is not None:
-        condition = mask if mask.dtype == torch.bool else _as_condition(w, mask)
+        condition, sees = (mask, False) if mask.dtype == torch.bool else _as_condition(w, mask)
         if condition is None:
             scores += f" + {mask}"
             visible.append(f"({mask} != -inf)")
@@ -115,7 +119,7 @@ def _attention(
     if visible and mask.dtype != q.dtype:
         weights += f".to({w.type})"
     result = f"{weights} @ {per_query_head(v)}"
-    if mask is not None:
+    if not sees:
         # A row that is all masked out is 0 to ATen, and NaN to TX.
         result = f"where(any({' & '.join(conditions + visible)}, -1, True), {result}, 0)"
     return [result, *[None] * (len(w.node.meta["val"]) - 1)]

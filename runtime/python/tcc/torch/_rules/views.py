@@ -6,7 +6,7 @@ import torch
 
 from tcc.torch._rules.pointwise import scalar
 from tcc.torch._sizes import Unsupported
-from tcc.torch._translate import Value, Writer, rule
+from tcc.torch._translate import NO_RULE, Value, Writer, aten_name, rule
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -26,6 +26,20 @@ def lying_along(x: str, axis: int, rank: int) -> str:
 
 @rule(aten.alias, aten.detach, aten.lift_fresh, prims.view_of)
 def _alias(w: Writer, x: Value) -> str:
+    return str(x)
+
+
+@rule(aten.as_strided)
+def _restride(w: Writer, x: Value, shape: Any, strides: Any, offset: Any = None) -> str:
+    """A global pooling gives its result other strides along the axes of one element."""
+
+    def layout(extents: Any, steps: Any) -> list[tuple[str, str]]:
+        pairs = zip(map(w.number, extents), map(w.number, steps))
+        return [(extent, step if extent != "1" else "") for extent, step in pairs]
+
+    is_same = layout(shape, strides) == layout(x.shape, x.fake.stride())
+    if aten_name(x.node) != "mean" or not is_same or w.number(offset or 0) != "0":
+        raise Unsupported(NO_RULE)
     return str(x)
 
 

@@ -1,0 +1,184 @@
+"""Pooling, and the convolutions that are matrix products."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._prims_common import suggest_memory_format
+
+from tcc.torch._sizes import Unsupported
+from tcc.torch._translate import NO_RULE, Value, Writer, rule
+from tcc.torch._types import HALVES, example
+
+aten = torch.ops.aten
+
+# Each is a load of its own in the kernel's text.
+_MOST_TAPS = 25
+
+
+def _pair(numbers: Any) -> list[Any]:
+    return (
+        list(numbers) * (2 // len(numbers)) if isinstance(numbers, list | tuple) else [numbers] * 2
+    )
+
+
+def _is_small(kernel: Any, *others: Any) -> bool:
+    numbers = [n for group in (kernel, *others) for n in _pair(group)]
+    return all(isinstance(n, int) for n in numbers) and math.prod(_pair(kernel)) <= _MOST_TAPS
+
+
+def _taps(
+    w: Writer, x: Value, kernel: Any, stride: Any, padding: Any, filler: str
+) -> Iterator[tuple[int, int, str]]:
+    """For each place in the window, the element of every window there."""
+    if not _is_small(kernel, stride or kernel, padding) or not w.dtype.is_floating_point:
+        raise Unsupported("its window is large")
+    (top, left), steps = _pair(padding), _pair(stride or kernel)
+    padded = x.rounded()
+    if top or left:
+        padded = w.let("padded", f"pad({padded}, ({left}, {left}, {top}, {top}), {filler})")
+    for place in itertools.product(*map(range, _pair(kernel))):
+        keys = [
+            f"{first}:{w.number(first + (count - 1) * step + 1)}:{step}"
+            for first, count, step in zip(place, w.shape[-2:], steps)
+        ]
+        yield place[0] - top, place[1] - left, f"{padded}[..., {', '.join(keys)}]"
+
+
+@rule(aten.avg_pool2d)
+def _average(
+    w: Writer,
+    x: Value,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    counts_padding: bool = True,
+    divisor: Any = None,
+) -> str:
+    if ceil_mode or (any(_pair(padding)) and not counts_padding and not divisor):
+        raise Unsupported("its windows differ in size")
+    taps = [tap for *_, tap in _taps(w, x, kernel, stride, padding, "0")]
+    return f"({' + '.join(taps)}) / {w.number(divisor or len(taps))}"
+
+
+@rule(aten.max_pool2d_with_indices)
+def _maximum(
+    w: Writer,
+    x: Value,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> list[str | None]:
+    if ceil_mode or _pair(dilation) != [1, 1]:
+        raise Unsupported("its windows are dilated, or differ in size")
+    taps = list(_taps(w, x, kernel, stride, padding, "-inf"))
+    if not any(user.users and user.args[1] == 1 for user in w.node.users):
+        return [functools.reduce("maximum({}, {})".format, (tap for *_, tap in taps)), None]
+
+    # ATen takes the first of the largest elements or the last NaN, and never the padding.
+    width, (down, across) = w.number(x.shape[-1]), _pair(stride or kernel)
+    row = w.let("row", f"(arange({w.number(w.shape[-2])})[:, None] * {down}).to(i32)")
+    column = w.let("column", f"(arange({w.number(w.shape[-1])}) * {across}).to(i32)")
+    if example(x.shape[-1]) * example(x.shape[-2]) >= 1 << 31:
+        raise Unsupported("its positions need 64 bits")
+    top, left, best = taps[0]
+    step = f"maximum({top}, -{row}) * {width} + maximum({left}, -{column})"
+    for number, (i, j, tap) in enumerate(taps[1:]):
+        tap = w.let(f"tap{number}", tap)
+        wins = w.let(f"wins{number}", f"({tap} > {best}) | isnan({tap})")
+        best = w.let(f"best{number}", f"where({wins}, {tap}, {best})")
+        step = w.let(f"step{number}", f"where({wins}, {i} * {width} + {j}, {step})")
+    position = f"({row} * {width} + {column} + {step}).to(i64)"
+    return [best, f"broadcast_to({position}, {w.numbers(w.shape)})"]
+
+
+def max_pool_backward(
+    gradient: Any, x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, _: Any, at: Any
+) -> Any:
+    """Each element asks the windows that cover it whether they chose it.
+
+    A byte of a position mostly tells apart those of one window, and then only that is saved.
+    """
+    stride, extents = stride or kernel, x.shape[-2:]
+    if not _is_small(kernel, stride, padding, tuple(extents)) or _pair(dilation) != [1, 1]:
+        return NotImplemented
+    kernel, stride, padding = map(_pair, (kernel, stride, padding))
+    places = [i * extents[1] + j for i, j in itertools.product(*map(range, kernel))]
+    is_distinct = len({place % 256 for place in places}) == len(set(places))
+    kind = torch.uint8 if is_distinct else at.dtype
+    rows, columns = (torch.arange(n, device=x.device) for n in extents)
+    own, chosen = (rows[:, None] * extents[1] + columns).to(kind), at.to(kind)
+
+    def spread(y: Any, back: tuple[int, ...]) -> Any:
+        """At each element, that of the window which lies so many before the last to cover it."""
+        for axis, n, s, p, b in zip((-2, -1), extents, stride, padding, back):
+            count = (n - 1 + p) // s + 1
+            y = aten.constant_pad_nd(y, [0, 0] * (axis == -2) + [b, count - b - y.shape[axis]])
+            shape = list(y.unsqueeze(axis).shape)
+            shape[axis] = s
+            y = y.unsqueeze(axis).expand(shape).flatten(axis - 1, axis).narrow(axis, p, n)
+        return y
+
+    terms = []
+    for back in itertools.product(*(range(-(-k // s)) for k, s in zip(kernel, stride))):
+        down, across = (
+            (index + p) % s + b * s < k
+            for index, p, s, b, k in zip((rows, columns), padding, stride, back, kernel)
+        )
+        is_chosen = down[:, None] & across & (spread(chosen, back) == own)
+        terms.append(torch.where(is_chosen, spread(gradient, back), 0))
+    return sum(terms[1:], terms[0]).clone(memory_format=suggest_memory_format(x))
+
+
+@rule(aten.convolution)
+def _convolution(
+    w: Writer,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Any,
+    padding: Any,
+    _dilation: Any,
+    transposed: bool,
+    _output_padding: Any,
+    groups: int,
+) -> str:
+    """With a window of one element and channels last, the pixels are a matrix."""
+    if (
+        x.ndim != 4
+        or transposed
+        or any(map(example, padding))
+        or [example(n) for n in (groups, x.fake.stride(1))] != [1, 1]
+        or [w.number(n) for n in weight.shape[2:]] != ["1", "1"]
+        or (w.dtype not in HALVES if w.on_gpu else not w.dtype.is_floating_point)
+    ):
+        raise Unsupported(NO_RULE)
+    down, across = map(w.number, _pair(stride))
+    pixels = f"{x.rounded()}[:, :, ::{down}, ::{across}].permute(0, 2, 3, 1).flatten(0, 2)"
+    product = f"{pixels} @ {weight}[:, :, 0, 0].T" + (f" + {bias}" if bias else "")
+    batch, channels, *plane = w.shape
+    shape = w.numbers([batch, *plane, channels])
+    return f"cast({product}, {w.type}).reshape({shape}).permute(0, 3, 1, 2)"
+
+
+def convolution_and_bias(x: Any, weight: Any, bias: Any, *args: Any) -> Any:
+    """cuDNN's bias is a pass of its own over the result. Apart, it joins the next kernel."""
+    if bias is None or not x.is_cuda or x.ndim != weight.ndim:
+        return NotImplemented
+    result = aten.convolution(x, weight, None, *args)
+    return result + bias.view(-1, *[1] * (x.ndim - 2))
+
+
+def convolution_backward_and_bias(gradient: Any, *args: Any) -> Any:
+    """Likewise for the sum that is its gradient."""
+    *args, (of_input, of_weight, of_bias) = args  # type: ignore[assignment]
+    if not of_bias or not gradient.is_cuda:
+        return NotImplemented
+    both = aten.convolution_backward(gradient, *args, [of_input, of_weight, False])
+    return *both[:2], gradient.sum([0, *range(2, gradient.ndim)])
