@@ -20,8 +20,8 @@ void narrowWidenedOperands(Graph &graph);
 /// two pieces apart.
 void separateJoinedElements(Graph &graph);
 
-/// Turns `exp((s - max(s)) * c)` of a 16-bit matmul's scores, and the same with `exp2`, into
-/// `exp(t - max(t))`.
+/// Turns `exp((s - max(s)) * c)` of a 16-bit matmul's scores, in any base and any linear spelling,
+/// into `exp(t - max(t))`.
 void scaleScoresBeforeShift(Graph &graph);
 
 /// Turns `sum(exp(a - max(a)) * g)`, and `sum(exp(a - f(max(a))))`, into a SumExp reduction, which
