@@ -10,20 +10,20 @@ namespace tcc {
 
 /// Refreshes, and turns between reading and writing, take the rest of the memory's time.
 constexpr double MemoryShare = 0.92;
-/// A multiprocessor's link to the L2 cache moves about a sector a clock.
-constexpr double CacheBytesPerSecond = 50e9;
+/// A multiprocessor's link to the L2 cache moves at most two sectors a clock.
+constexpr double CacheBytesPerSecond = 72e9;
 /// A scheduler does not find a ready warp at every clock, and some units have half its rate.
-constexpr double InstructionShare = 0.8;
+constexpr double InstructionShare = 0.9;
 /// Busy tensor cores reach the power limit, which lowers the clock.
 constexpr double TensorShare = 0.76;
 /// The L1 cache and shared memory are one array, which makes a pass a clock.
-constexpr double WavefrontsPerSecond = 1.6e9;
+constexpr double WavefrontsPerSecond = 1.98e9;
 /// From a load to its value, while others load too.
-constexpr double WaitSeconds = 6e-7;
+constexpr double WaitSeconds = 9e-7;
 /// An instruction waits four clocks for the one before, if it needs its result.
-constexpr double SerialSeconds = 1.5e-9;
+constexpr double SerialSeconds = 1.2e-9;
 /// The larger this is, the better the shorter times hide behind the longest.
-constexpr double Overlap = 5;
+constexpr double Overlap = 3.5;
 
 Work Work::operator+(const Work &other) const {
   return {bytes + other.bytes,

@@ -67,11 +67,25 @@ double Meter::passThroughCache(const std::map<unsigned, double> &reads,
   return missed;
 }
 
+/// The assembler tells only the size of the code's spills, so each is taken to run once a thread.
+static Work measureSpills(const KernelReport &entry, const Target &target) {
+  const double ofBlock = double(entry.observed.spillBytes.value_or(0)) * entry.kernel->threads;
+  const auto grid = double(*entry.grid);
+  const double resident =
+      ofBlock * std::min(grid, double(entry.residentBlocks * target.multiprocessors));
+  const double ofMultiprocessor = resident / std::clamp<double>(grid, 1, target.multiprocessors);
+  const double moved = 2 * ofBlock * grid;
+  return {resident > getCachedBytes(target) ? moved : 0,
+          ofMultiprocessor > target.sharedPerMultiprocessor ? moved : 0};
+}
+
 void Meter::measure(KernelReport &entry) {
   // A block finds a buffer this small in the L1 cache, where another has left it.
   constexpr int64_t SharedByBlocks = 64 << 10;
   // A trip to the L2 cache, over one to device memory.
   constexpr double CacheWait = 0.45;
+  // The L2 cache must merge a store to part of a sector with the rest, which is this much slower.
+  constexpr double UnwrittenByteCost = 4;
 
   const Counters &counters = *entry.counters;
   const auto grid = double(std::max<int64_t>(*entry.grid, 1));
@@ -105,9 +119,11 @@ void Meter::measure(KernelReport &entry) {
         limitToFootprint(buffer, traffic.sectors * SectorBytes, counters.isSampled);
     *entry.bytesWritten += once;
     writes[buffer] = double(once);
-    work.cacheBytes += traffic.sectors * SectorBytes;
+    const double moved = traffic.sectors * SectorBytes;
+    work.cacheBytes += moved + UnwrittenByteCost * (moved - traffic.usefulBytes);
   }
   work.bytes = passThroughCache(reads, writes);
+  work = work + measureSpills(entry, plan.target);
 
   work.instructions = counters.instructions;
   work.tensorOperations = counters.tensorOperations;

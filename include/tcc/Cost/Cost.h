@@ -55,7 +55,7 @@ struct Estimate {
 Estimate estimate(const Work &work, const Target &target);
 
 /// What a kernel adds to a plan's time beside its work: its launch, and a first trip to memory.
-constexpr double LaunchSeconds = 2e-6;
+constexpr double LaunchSeconds = 1.4e-6;
 
 /// What `op` on operands of `type` adds to `Work::instructions`.
 double countInstructions(Op op, DType type, bool approximate, const Target &target);
