@@ -1,5 +1,7 @@
 """Positions and masks that no input decides."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -50,6 +52,9 @@ def test_a_number_that_is_assigned_is_no_tensor():
     assert not left_over(reports) and len(reports[0].examples[0]) == 1
 
 
+# On a GPU, eager may run another of PyTorch's kernels.
+close = functools.partial(assert_close, rtol=1e-4, atol=1e-4)
+
 MASKS = {
     "all": (lambda i, j: (i >= 0).expand(2, 1, 16, 16), (False, False)),
     "causal": (lambda i, j: (j <= i).expand(2, 1, 16, 16), (False, True)),
@@ -76,10 +81,10 @@ def test_a_mask_leaves_the_attention_where_it_can(name, monkeypatch):
     (make, expected), seen = MASKS[name], []
     inputs = [random(2, 2, 16, 16, grad=True) for _ in "qkv"]
     results = compiled(f, [])(*inputs), f(*inputs)
-    assert_close(*results)
-    assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in results))
+    close(*results)
+    close(*(torch.autograd.grad(y.square().sum(), inputs) for y in results))
     with torch.no_grad():
-        assert_close(compiled(f, [])(*inputs), results[1])
+        close(compiled(f, [])(*inputs), results[1])
     assert seen == [expected] * 3
 
 

@@ -140,7 +140,7 @@ def old_value_is_read_by_a_later_region(cache, at, x):
 )
 def test_an_input_is_written_to(function, is_in_place, dynamic):
     at, x = torch.tensor([5, 2], device=DEVICE), random(3, 2, 4)
-    cache = random(64, 3, 4).transpose(0, 1)
+    cache = random(1024, 3, 4).transpose(0, 1)
     twin, traced = cache.clone(), compiled(function, [], dynamic=dynamic)
     first = traced(cache, at, x), function(twin, at, x)
     version = cache._version

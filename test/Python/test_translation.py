@@ -318,6 +318,12 @@ def test_a_convolution_of_single_pixels_is_a_product():
     check(f, x.contiguous(memory_format=torch.channels_last), weight, bias)
 
 
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+def test_a_convolution_of_patches_is_a_product(order):
+    x, weight = (random(*shape).round().bfloat16() for shape in [(2, 3, 9, 7), (8, 3, 4, 2)])
+    check(lambda *xs: [F.conv2d(*xs, stride=(4, 2))], x.contiguous(memory_format=order), weight)
+
+
 def test_a_convolutions_bias():
     shapes = (2, 3, 6), (4, 3, 3), (4,)
     inputs = [random(*shape, dtype=torch.float64, grad=True) for shape in shapes]

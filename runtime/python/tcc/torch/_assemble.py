@@ -17,8 +17,27 @@ from tcc.torch._types import memory_order
 
 aten = torch.ops.aten
 
-# A result of tcc's is dense where ATen's need not be, so a view of it may have to copy.
-_RESHAPES = (aten.view.default, aten._unsafe_view.default)
+# A method takes a third of the time of its operator. A result of tcc's is dense where ATen's need
+# not be, so a view of it may have to copy.
+_METHODS = {
+    aten.view.default: "reshape",
+    aten._unsafe_view.default: "reshape",
+    aten.expand.default: "expand",
+    aten.permute.default: "permute",
+    aten.t.default: "t",
+    aten.transpose.int: "transpose",
+    aten.unsqueeze.default: "unsqueeze",
+}
+
+
+def _is_static(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and all(
+        isinstance(n, int) for n in (*x.shape, *x.stride(), x.storage_offset())
+    )
+
+
+def _is_dense(x: Any) -> bool:
+    return _is_static(x) and is_non_overlapping_and_dense_or_false(x)
 
 
 def _require(valid: Any, message: str) -> None:
@@ -56,9 +75,16 @@ class _Assembler:
         self.partition, self.destinations = partition, destinations
         self.graph = torch.fx.Graph()
         self.made: dict[Any, Any] = {}
+        self.exact: set[Any] = set()
+        """The results that lie just as they were traced, so that any view of one is one call."""
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self.graph.call_function(function, args, kwargs)
+
+    def viewed(self, node: Any) -> Any:
+        while node in self.partition.statements and self.partition.is_on_demand(node):
+            node = node.args[0]
+        return node
 
     def get(self, node: Any) -> Any:
         if node in self.made:
@@ -76,10 +102,16 @@ class _Assembler:
                 buffer if node in self.destinations else self.graph.call_method("clone", (buffer,))
             )
             self.call(update, made, *args, **torch.fx.map_arg(node.kwargs, self.get))
+        elif (base := self.viewed(node)) in self.exact and _is_static(view := node.meta["val"]):
+            offset = view.storage_offset() - base.meta["val"].storage_offset()
+            layout = tuple(view.shape), view.stride(), offset
+            made = self.graph.call_method("as_strided", (self.made[base], *layout))
+        elif node.target in _METHODS and not node.kwargs:
+            made = self.graph.call_method(
+                _METHODS[node.target], torch.fx.map_arg(node.args, self.get)
+            )
         else:
             made = self.graph.node_copy(node, self.get)
-            if made.target in _RESHAPES:
-                made.target = aten.reshape.default
         self.made[node] = made
         return made
 
@@ -99,9 +131,7 @@ class _Assembler:
     def laid_out(self, result: Any, like: Any) -> Any:
         """A contiguous result with its axes in memory's order, as ATen has it."""
         shape, strides, order = tuple(like.shape), like.stride(), memory_order(like)
-        if all(
-            isinstance(n, int) for n in shape + strides
-        ) and is_non_overlapping_and_dense_or_false(like):
+        if _is_dense(like):
             if order == sorted(order) and strides == make_contiguous_strides_for(shape):
                 return result
             # This also gives the strides that lead to no element.
@@ -148,6 +178,8 @@ class _Assembler:
             else:
                 result = self.call(operator.getitem, called, position)
                 self.made[node] = self.laid_out(result, node.meta["val"])
+                if _is_dense(node.meta["val"]):
+                    self.exact.add(node)
         if step.checked:
             operators = " or ".join(sorted({str(node.target) for node in step.checked}))
             valid = self.call(operator.getitem, called, -1)

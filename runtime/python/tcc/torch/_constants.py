@@ -27,6 +27,11 @@ def _compact(x: Any) -> Any:
     return x[tuple(slice(None if stride else 1) for stride in x.stride())]
 
 
+def _bounds(x: Any) -> list[int]:
+    numbers = x.view(torch.uint8) if x.dtype == torch.bool else x
+    return [numbers.min().item(), numbers.max().item()]
+
+
 def _evaluate(node: Any, known: dict[Any, Any], most_bytes: int) -> Any:
     """On the CPU, which gives the same integers as any device."""
     fake = node.meta.get("val")
@@ -128,7 +133,7 @@ def fold_constants(module: Any) -> None:
                 _unmask(node, known, patterns)
             if (value := _evaluate(node, known, budget)) is None:
                 continue
-            low, high = node.meta["bounds"] = [x.item() for x in _compact(value).aminmax()]
+            low, high = node.meta["bounds"] = _bounds(_compact(value))
             known[node] = value.new_full((), low).expand(value.shape) if low == high else value
             if not is_view(node):
                 budget -= _compact(known[node]).nbytes
