@@ -63,6 +63,12 @@ def test_a_permuted_result_may_be_written_to():
     assert_close(x.grad, torch.full_like(x, 2))
 
 
+def test_a_batched_product_may_be_written_to():
+    x, w = random(2, 3, 4, grad=True), random(4, 5)
+    compiled(lambda x, w: x @ w, [])(x, w).add_(1).sum().backward()
+    assert_close(x.grad, w.sum(1).expand_as(x))
+
+
 def test_random_numbers_are_eagers():
     def f(x):
         return torch.rand_like(x.exp()) + torch.nn.functional.dropout(x) * torch.rand_like(x)

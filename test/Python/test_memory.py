@@ -59,6 +59,17 @@ def test_a_pooling_saves_a_byte_for_each_window():
     assert_close(gradient, saved_bytes(f, x)[1])
 
 
+def test_what_is_saved_is_made_where_its_operand_is():
+    def f(x):
+        return F.max_pool2d(x, 2).sort().values.sin()
+
+    reports = []
+    compiled(f, reports)(random(2, 8, 8, grad=True))
+    first = reports[0].functions[0].results(*reports[0].examples[0])
+    assert {"f32", "u8"} <= {result.dtype for result in first}
+    assert not any(result.dtype == "i64" and result.shape == (2, 4, 4) for result in first)
+
+
 def test_a_value_is_computed_in_the_region_that_reads_it():
     def f(x, variance):
         y = x.sin().sort().values

@@ -128,6 +128,11 @@ class _Assembler:
                 self.graph.call_method("size", (source, symbol.axis)) if is_extent else source
             )
 
+    def result(self, node: Any) -> Any:
+        """Autograd lets the caller write to an `_unsafe_view`, but not to the view made for it."""
+        is_unsafe = "_unsafe_view" in str(node.meta.get("original_aten"))
+        return self.graph.call_method("detach", (self.get(node),)) if is_unsafe else self.get(node)
+
     def laid_out(self, result: Any, like: Any) -> Any:
         """A contiguous result with its axes in memory's order, as ATen has it."""
         shape, strides, order = tuple(like.shape), like.stride(), memory_order(like)
@@ -196,7 +201,7 @@ def assemble(
             assembler.add_region(step)
         else:
             assembler.get(step)
-    assembler.graph.output(torch.fx.map_arg(module.graph.output_node().args[0], assembler.get))
+    assembler.graph.output(torch.fx.map_arg(module.graph.output_node().args[0], assembler.result))
     forward = torch.fx.GraphModule(module, assembler.graph).forward
 
     def run(inputs: list[Any]) -> Any:

@@ -16,7 +16,7 @@ from torch._functorch import partitioners
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tcc.torch._constants import fold_constants
-from tcc.torch._translate import aten_name, is_view, tensors_of
+from tcc.torch._translate import aten_name, find_rule, is_pure, is_view, tensors_of
 
 # These move, choose or round their operands, which gives the same bits in any function.
 _EXACT = """
@@ -93,6 +93,16 @@ def _inconsistent(joint: Any, forward: Any, backward: Any) -> Iterator[Any]:
             gradients.add(node)
 
 
+def _hoist(forward: Any) -> None:
+    """What is computed only to be saved comes last, so its operands would be stored until then."""
+    last_input = forward.graph.find_nodes(op="placeholder")[-1:]
+    for node in list(forward.graph.nodes):
+        is_for_saving = node.meta.get("partitioner_tag") == "is_backward"
+        is_plain = node.op == "call_function" and find_rule(node.target)
+        if is_for_saving and is_plain and (earlier := node.all_input_nodes + last_input):
+            max(earlier).append(node)
+
+
 def divide_passes(joint: Any, inputs: Any, **keywords: Any) -> tuple[Any, Any]:
     """AOTAutograd's `partition_fn`."""
     fold_constants(joint)
@@ -106,6 +116,8 @@ def divide_passes(joint: Any, inputs: Any, **keywords: Any) -> tuple[Any, Any]:
             if node.meta.get("recompute") != CheckpointPolicy.MUST_SAVE
         ]
         if not barred:
+            if is_pure(forward.graph):
+                _hoist(forward)
             return forward, backward
         for node in barred:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
