@@ -231,7 +231,8 @@ std::vector<Chain> findChains(const Graph &graph, Sizes &sizes, const Target &ta
   // Most pairs of matmuls are no chain, and nobody wonders why, unless the weights were widened.
   std::erase_if(chains, [&](const Chain &c) {
     return !c.isSoftmax() && !c.refusal.empty() &&
-           operandTypeOf(graph, c.result) <= operandTypeOf(graph, c.product);
+           (taken.contains(c.result) ||
+            operandTypeOf(graph, c.result) <= operandTypeOf(graph, c.product));
   });
   return chains;
 }

@@ -78,38 +78,48 @@ static bool hasVariable(const AtomRef &atom) {
   return found;
 }
 
-static Expr boundOf(const Expr &expr, bool upper);
+/// The least or greatest remainder of the numbers from `low` to `high`.
+static Expr boundOfRemainder(const Expr &low, const Expr &high, const Expr &modulus, bool upper) {
+  return upper ? minOf(high - floorDiv(low, modulus) * modulus, modulus - 1)
+               : maxOf(low - floorDiv(high, modulus) * modulus, 0);
+}
 
-static Expr boundOf(const Atom &atom, bool upper) {
+static Expr boundOf(const Atom &atom, bool upper, const VariableRange *only) {
+  auto of = [&](const Expr &operand) { return boundOf(operand, upper, only); };
   switch (atom.kind) {
   case Atom::Div:
-    return floorDiv(boundOf(atom.lhs, upper), atom.rhs);
+    return floorDiv(of(atom.lhs), atom.rhs);
   case Atom::Mod:
+    if (only)
+      return boundOfRemainder(boundOf(atom.lhs, false, only), boundOf(atom.lhs, true, only),
+                              atom.rhs, upper);
     return upper ? atom.rhs - 1 : 0;
   case Atom::Min:
-    return minOf(boundOf(atom.lhs, upper), boundOf(atom.rhs, upper));
+    return minOf(of(atom.lhs), of(atom.rhs));
   case Atom::Max:
-    return maxOf(boundOf(atom.lhs, upper), boundOf(atom.rhs, upper));
+    return maxOf(of(atom.lhs), of(atom.rhs));
   default:
-    return boundOf(upper ? atom.rhs : atom.lhs, upper);
+    return only ? (upper ? only->last : only->first) : of(upper ? atom.rhs : atom.lhs);
   }
 }
 
-/// A bound on `expr` in terms of symbols alone; invalid if there is none.
-static Expr boundOf(const Expr &expr, bool upper) {
+Expr boundOf(const Expr &expr, bool upper, const VariableRange *only) {
+  auto varies = [&](const AtomRef &atom) {
+    return only ? Expr(atom).uses(only->variable) : hasVariable(atom);
+  };
   Expr total = expr.isValid() ? Expr(expr.getOffset()) : expr;
   for (const Monomial &term : expr.getTerms()) {
     bool monotonic =
-        term.factors.size() == 1 || (llvm::count_if(term.factors, hasVariable) <= 1 &&
-                                     llvm::all_of(term.factors, [](const AtomRef &factor) {
-                                       return factor->range.min >= 0 || hasVariable(factor);
+        term.factors.size() == 1 || (llvm::count_if(term.factors, varies) <= 1 &&
+                                     llvm::all_of(term.factors, [&](const AtomRef &factor) {
+                                       return factor->range.min >= 0 || varies(factor);
                                      }));
-    if (!monotonic && llvm::any_of(term.factors, hasVariable))
+    if (!monotonic && llvm::any_of(term.factors, varies))
       return Expr::invalid();
     Expr product = term.coefficient;
     for (const AtomRef &factor : term.factors)
       product *=
-          hasVariable(factor) ? boundOf(*factor, upper == (term.coefficient > 0)) : Expr(factor);
+          varies(factor) ? boundOf(*factor, upper == (term.coefficient > 0), only) : Expr(factor);
     total = addScaled(total, product, 1);
   }
   return total;

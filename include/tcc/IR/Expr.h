@@ -111,6 +111,14 @@ Expr maxOf(const Expr &a, const Expr &b);
 /// `a / b`, if `b` divides `a` as a polynomial.
 std::optional<Expr> exactDiv(const Expr &a, const Expr &b);
 
+/// A variable that runs from `first` to `last`.
+struct VariableRange {
+  Expr variable, first, last;
+};
+/// A bound on `expr` over the ranges of all its variables, or over `only` that one; invalid if
+/// none can be seen. No divisor may vary.
+Expr boundOf(const Expr &expr, bool upper, const VariableRange *only = nullptr);
+
 /// A total order that is the same on every run.
 int compare(const Expr &a, const Expr &b);
 llvm::hash_code hash_value(const Expr &expr); // NOLINT(readability-identifier-naming)

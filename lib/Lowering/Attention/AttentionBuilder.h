@@ -60,8 +60,8 @@ public:
   /// Makes `weights` for the maxima that there are, unless one comes out large: then `weighAnew`.
   void weighLazily(const kir::ArrayPtr &scores, const kir::ArrayPtr &weights,
                    function_ref<void()> weighAnew);
-  /// Joins the threads' sums of row `i`, and gives the value of each of the group's folds over Key.
-  SmallVector<std::pair<TermRef, kir::Value>> finishRow(const Expr &i);
+  /// Joins the threads' sums of row `i`, and defines the group's folds over Key as that row's.
+  void finishRow(const Expr &i);
 
 private:
   kir::ArrayPtr raiseMaxima(const kir::ArrayPtr &scores);

@@ -113,13 +113,11 @@ void OnlineSoftmax::weighLazily(const ArrayPtr &scores, const ArrayPtr &weights,
   });
 }
 
-SmallVector<std::pair<TermRef, Value>> OnlineSoftmax::finishRow(const Expr &i) {
+void OnlineSoftmax::finishRow(const Expr &i) {
   foldLanes(b, {total, {i}}, Op::Add, LanesOfRow);
   const Value max = b.let("largest", kir::apply(Op::Mul, {read({peak, {i}}), f32(s.scores.scale)}));
-  SmallVector<std::pair<TermRef, Value>> values;
   for (TermRef fold : a.group.getReductions(Axis::Key))
-    values.emplace_back(fold, fold->reducer == Reducer::Max ? max : read({total, {i}}));
-  return values;
+    a.generator.define(fold, fold->reducer == Reducer::Max ? max : read({total, {i}}));
 }
 
 } // namespace tcc::attention

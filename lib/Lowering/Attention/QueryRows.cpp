@@ -138,8 +138,7 @@ void QueryRows::finishRows(Fragment &fragment, ArrayRef<Store> stores) {
   }
   b.unrolled("i", 2, [&](const Expr &i) {
     const Generator::Scope scope(generator);
-    for (const auto &[fold, value] : softmax->finishRow(i))
-      generator.define(fold, value);
+    softmax->finishRow(i);
     generator.bind(Axis::Row, at.tile[Axis::Row] + rows.at(i));
     b.when(generator.isInside(Axis::Row), [&] {
       for (const auto &[term, values] : needed)

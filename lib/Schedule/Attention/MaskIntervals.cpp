@@ -12,57 +12,9 @@ namespace {
 /// Terms share operands, so a recursion over them stays small only by staying shallow.
 constexpr int DeepestMask = 8;
 
-/// The least or greatest remainder of the numbers from `low` to `high`.
-Expr extremeRemainder(const Expr &low, const Expr &high, const Expr &modulus, bool greatest) {
-  return greatest ? minOf(high - floorDiv(low, modulus) * modulus, modulus - 1)
-                  : maxOf(low - floorDiv(high, modulus) * modulus, 0);
-}
-
-/// The least or greatest value of `expr` while each variable for which `ends` answers ranges
-/// between those ends; invalid if that cannot be seen.
-using Ends = function_ref<std::optional<std::pair<Expr, Expr>>(const Atom &)>;
-Expr extremeOf(const Expr &expr, bool greatest, Ends ends) {
-  Expr total;
-  for (const LinearTerm &term : linearTerms(expr)) {
-    bool varies = false;
-    term.factor.walk([&](const AtomRef &atom) { varies |= atom->isLeaf() && ends(*atom); });
-    if (!varies) {
-      total += term.coefficient * term.factor;
-      continue;
-    }
-    const Atom *atom = term.factor.getAtom();
-    const bool grows = term.coefficient.isNonNegative(), upper = greatest == grows;
-    if (!atom || (!grows && !(-term.coefficient).isNonNegative()))
-      return Expr::invalid();
-    Expr end;
-    if (atom->isLeaf())
-      end = upper ? ends(*atom)->second : ends(*atom)->first;
-    else if (atom->kind == Atom::Min || atom->kind == Atom::Max)
-      end = (atom->kind == Atom::Min ? minOf : maxOf)(extremeOf(atom->lhs, upper, ends),
-                                                      extremeOf(atom->rhs, upper, ends));
-    else if (hasVariables(atom->rhs))
-      return Expr::invalid();
-    else if (atom->kind == Atom::Div)
-      end = floorDiv(extremeOf(atom->lhs, upper, ends), atom->rhs);
-    else
-      end = extremeRemainder(extremeOf(atom->lhs, false, ends), extremeOf(atom->lhs, true, ends),
-                             atom->rhs, upper);
-    total += term.coefficient * end;
-  }
-  return total;
-}
-
-/// Over the whole range of every variable.
-Expr extremeOf(const Expr &expr, bool greatest) {
-  return extremeOf(expr, greatest, [](const Atom &atom) {
-    return atom.kind == Atom::Variable ? std::optional(std::pair(atom.lhs, atom.rhs))
-                                       : std::nullopt;
-  });
-}
-
 /// Whether the magnitude of `index` is at most `limit`; nothing if the sizes are not known.
 std::optional<bool> staysWithin(const Expr &index, int64_t limit, Sizes &sizes) {
-  const Expr size = maxOf(extremeOf(index, true), -extremeOf(index, false));
+  const Expr size = maxOf(boundOf(index, true), -boundOf(index, false));
   return size.isValid() ? sizes.decide(lessOrEqual(size, limit)) : false;
 }
 
@@ -198,7 +150,7 @@ private:
     constexpr int64_t LargestIndex = 1 << 27, LargestValue = int64_t(1) << 60;
     if (!staysWithin(gap.index, LargestIndex, sizes).value_or(true))
       return Expr::invalid();
-    const Expr least = extremeOf(gap.index, false), most = extremeOf(gap.index, true);
+    const Expr least = boundOf(gap.index, false), most = boundOf(gap.index, true);
     if (gap.data.empty() || gap.data.size() > 7)
       return gap.data.empty() ? gap.index : Expr::invalid();
     TermRef sum = terms.position(most);
@@ -237,10 +189,8 @@ private:
 
   /// The keys from `edge` on, or those before it.
   Answer bound(TermRef test, const Expr &edge, bool from) const {
-    auto overTile = [&](const Atom &atom) {
-      return getAxis(atom) == Axis::Row ? std::optional(std::pair(row, lastRow)) : std::nullopt;
-    };
-    const Expr least = extremeOf(edge, false, overTile), most = extremeOf(edge, true, overTile);
+    const VariableRange tile{row, row, lastRow};
+    const Expr least = boundOf(edge, false, &tile), most = boundOf(edge, true, &tile);
     if (!least.isValid() || !most.isValid())
       return std::nullopt;
     return from ? MaskIntervals{test, {least, group.keys}, {most, group.keys}}
