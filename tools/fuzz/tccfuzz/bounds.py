@@ -230,21 +230,22 @@ def sum_products(a: Bounds, b: Bounds, dtype: str) -> tuple[Bounds, Any]:
 
 
 def matmul(a: Bounds, b: Bounds, dtype: str | None = None) -> Bounds:
-    common = unify(a, b)[0].dtype
+    common = weight_type = unify(a, b)[0].dtype
     # Weights that were rounded and widened again may be an attention's, like any 16-bit ones.
     if common == "f32" and a.narrow and a.computed and (b.narrow or b.dtype != "f32"):
         weights, factor = a.narrow
-        a = arithmetic(np.multiply, cast(matmul_operand(weights, weights.dtype, -1), "f32"), factor)
+        weight_type = weights.dtype
+        a = arithmetic(np.multiply, cast(matmul_operand(weights, weight_type, -1), "f32"), factor)
     a, b = (as_real(x, common) if x.dtype == WEAK else x for x in (a, b))
     a, b = matmul_operand(a, common, -1), matmul_operand(b, common, -2)
     result, size = sum_products(a, b, dtype or ("f32" if common.startswith("f8") else common))
     if common.startswith("f8"):  # Each of 128 terms may be cut to 13 bits.
         result = result.widened(0, size * 2**-6)
-    if a.computed and common in ("f16", "bf16"):  # Weights that overflow may give inf or NaN.
+    if a.computed and weight_type in ("f16", "bf16"):  # Weights that overflow may give inf or NaN.
         overflows = np.any(np.isinf(a.low) & (a.low == a.high), -1, keepdims=True)
         result = result.unless(np.any(np.isinf(a.magnitude), -1, keepdims=True))
         result = replace(result, overflows=overflows)
-    if a.computed and common == "bf16":  # A limit in docs/attention.md: it sums, then divides.
+    if a.computed and weight_type == "bf16":  # A limit in docs/attention.md: it sums, then divides.
         largest = np.fmax(size, np.fmax.reduce(b.magnitude, -2, keepdims=True)) * LAZY_MAXIMUM
         result = result.unless(largest * a.low.shape[-1] > limits_of("f32").max.item())
     if result.dtype != "bf16":
