@@ -11,6 +11,7 @@ namespace tcc {
 
 static llvm::Error optimize(Graph &graph) {
   simplify(graph);
+  viewPositionalGathers(graph);
   narrowWidenedOperands(graph);
   separateJoinedElements(graph);
   scaleScoresBeforeShift(graph);

@@ -13,6 +13,9 @@ void bakeSizes(Graph &graph, ArrayRef<std::string> symbols);
 /// empty tensors, merges equal nodes and drops dead ones. Moves exact factors past contractions.
 void simplify(Graph &graph);
 
+/// Turns a gather whose indices are linear in the positions, and in range, into a view.
+void viewPositionalGathers(Graph &graph);
+
 /// Turns an f32 contraction of widened 16-bit values into one of those values.
 void narrowWidenedOperands(Graph &graph);
 
