@@ -34,6 +34,17 @@ def test_regions_are_as_large_as_they_can_be():
     assert "pointwise" in report.explain()
 
 
+def test_each_graph_has_names_of_its_own():
+    def f(x):
+        y = x.sin()
+        torch._dynamo.graph_break()
+        return y.cos()
+
+    reports = []
+    compiled(f, reports)(random(3, grad=True)).sum().backward()
+    assert len({report.functions[0].__name__ for report in reports}) == 4
+
+
 def test_an_operator_can_be_left_by_name():
     x, reports = random(3), []
     assert_close(compiled(lambda x: x.sin().exp(), reports, leave=["aten.sin"])(x), x.sin().exp())

@@ -108,16 +108,15 @@ def profile(call: Callable[[], Any], device: str) -> list[dict[str, Any]]:
 
 
 def add_plans(explain: dict[str, Any], reports: list[Any]) -> None:
-    """Reports come in the order in which their graphs run, which tells namesakes apart."""
-    planned = defaultdict(list)
-    for report in reports:
-        for function, example in zip(report.functions, report.examples):
-            for kernel in function.explain_json(*example)["kernels"]:
-                planned[kernel["name"]].append(kernel)
+    """Kernels with the same code are loaded once, and all run under the name of one of them."""
+    planned = {
+        kernel["name"]: kernel
+        for report in reports
+        for function, example in zip(report.functions, report.examples)
+        for kernel in function.explain_json(*example)["kernels"]
+    }
     for kernel in explain["kernels"]:
-        if namesakes := planned[kernel["name"]]:
-            namesakes.append(plan := namesakes.pop(0))
-            kernel.update(plan, measured_us=kernel["measured_us"])
+        kernel.update(planned.get(kernel["name"], {}), measured_us=kernel["measured_us"])
 
 
 def describe_regions(reports: list[Any]) -> list[dict[str, Any]]:

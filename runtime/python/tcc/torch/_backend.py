@@ -72,6 +72,12 @@ def _computes(node: Any) -> bool:
     )
 
 
+def _frame() -> str:
+    """Tells apart, in a profile, the kernels of a model's several graphs."""
+    number = getattr(torch._guards.CompileContext.current_compile_id(), "frame_id", None)
+    return f"_frame{number}" if number else ""
+
+
 def _publish(summary: Report, report: Callable[[Report], object] | None) -> None:
     _log.info("%s", summary)
     _log.debug("%s", summary.source)
@@ -114,7 +120,7 @@ def compile_graph(
     while True:
         statements = _translate_graph(graph, sizes, reasons)
         partition = Partition(graph, statements, sizes)
-        names = (f"{kind}{i}" for i in itertools.count())
+        names = (f"{kind}{i}{_frame()}" for i in itertools.count())
         try:
             steps = [
                 RegionFunction(next(names), step, partition, cast(Options, options))
