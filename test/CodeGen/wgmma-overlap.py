@@ -23,6 +23,8 @@ CASES = [
     "folds/retention.tx -D B=4 -D H=32 -D S=4096 -D D=128 -D T=bf16",
     "attention/causal_attention.tx -D B=4 -D H=32 -D S=4096 -D D=128 -D T=bf16",
     "attention/attention.tx -D B=4 -D H=32 -D S=4096 -D D=64 -D T=f16",
+    "cliffs/packed_attention.tx -D B=4 -D H=32 -D S=2048 -D D=128 -D T=bf16",
+    "cliffs/widened_attention.tx -D B=64 -D H=12 -D S=256 -D D=64 -D T=bf16",
 ]
 
 for case in CASES:
