@@ -12,6 +12,7 @@ namespace tcc {
 static llvm::Error optimize(Graph &graph) {
   simplify(graph);
   viewPositionalGathers(graph);
+  sinkViews(graph);
   narrowWidenedOperands(graph);
   separateJoinedElements(graph);
   scaleScoresBeforeShift(graph);

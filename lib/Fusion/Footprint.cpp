@@ -1,98 +1,93 @@
-// Sums of the operands' sizes are a cheap upper bound; only when that passes the limit is the node
-// counted exactly, so the whole graph is measured in linear time.
-
-#include "Footprint.h"
+// Bounds how much code a node becomes once all that is not stored has been inlined into it. Sums of
+// the operands' sizes are a cheap upper bound; only when that passes the limit is the node counted
+// exactly, so the whole graph is measured in linear time.
 
 #include "Policy.h"
+#include "Storage.h"
 
 #include "llvm/ADT/DenseSet.h"
-#include "llvm/ADT/SetVector.h"
 
 namespace tcc {
+namespace {
 
-Footprint::Size Footprint::asOperand(NodeId id) const {
-  return partition.nodes[id].cut.empty() ? sizes[id] : Size();
-}
+struct Footprint {
+  struct Size {
+    /// An upper bound: what is shared may be counted twice.
+    unsigned operations = 1;
+    unsigned reshapes = 0;
+  };
 
-unsigned Footprint::walk(NodeId root, unsigned limit, function_ref<bool(NodeId)> visit) const {
-  // A node, and a number that stands for the index at which it is needed.
-  using Use = std::pair<NodeId, unsigned>;
-  llvm::DenseSet<Use> seen;
-  unsigned paths = 0;
-  for (SmallVector<Use> pending = {{root, 0}}; !pending.empty() && seen.size() <= limit;) {
-    auto [id, path] = pending.pop_back_val();
+  bool isLoadedBy(NodeId id, NodeId user) const {
+    return given[id].isStored || partition.isLoaded(id, partition.nodes[user].firstUse);
+  }
+  Size asOperand(NodeId id, NodeId user) const { return isLoadedBy(id, user) ? Size() : sizes[id]; }
+
+  /// Counts each node under `root` once for each path of views that leads to it.
+  unsigned countOperations(NodeId root) const {
+    // A node, and a number that stands for the index at which it is needed.
+    using Use = std::pair<NodeId, unsigned>;
+    llvm::DenseSet<Use> seen;
+    unsigned paths = 0;
+    for (SmallVector<Use> pending = {{root, 0}};
+         !pending.empty() && seen.size() <= MaxOperations;) {
+      auto [id, path] = pending.pop_back_val();
+      const Node &node = graph[id];
+      // A reduction is computed once a row, however it is reached.
+      if (node.shape.empty() || node.kind == Node::Reduce)
+        path = 0;
+      if (seen.insert({id, path}).second && (id == root || !isLoadedBy(id, root)))
+        for (NodeId operand : node.operands)
+          pending.push_back(
+              {operand, node.keepsIndex() || node.kind == Node::Reduce ? path : ++paths});
+    }
+    return seen.size();
+  }
+
+  /// Measures the node, whose operands have been, and says whether one kernel can take it.
+  bool fits(NodeId id) {
     const Node &node = graph[id];
-    // A reduction is computed once a row, however it is reached.
-    if (node.shape.empty() || node.kind == Node::Reduce)
-      path = 0;
-    if (!seen.insert({id, path}).second || !partition.nodes[id].cut.empty() || !visit(id))
-      continue;
-    bool keepsIndex = node.kind == Node::Elementwise || node.kind == Node::Cast;
-    for (NodeId operand : node.operands)
-      pending.push_back({operand, keepsIndex ? path : node.kind == Node::Reduce ? 0 : ++paths});
+    Size size;
+    for (NodeId operand : node.operands) {
+      size.operations += asOperand(operand, id).operations;
+      size.reshapes = std::max(size.reshapes, asOperand(operand, id).reshapes);
+    }
+    // The index of a fold's operand starts afresh, and does not reach the fold's users.
+    size.reshapes = node.isFold()
+                        ? 0
+                        : size.reshapes + (countDivisions(node.map) != 0 && !node.operands.empty());
+    if (size.operations > MaxOperations)
+      size.operations = countOperations(id);
+    sizes[id] = size;
+    return size.operations <= MaxOperations && size.reshapes <= MaxReshapes;
   }
-  return seen.size();
-}
 
-bool Footprint::fits(NodeId id) {
-  const Node &node = graph[id];
-  Size size;
-  for (NodeId operand : node.operands) {
-    size.operations += asOperand(operand).operations;
-    size.reshapes = std::max(size.reshapes, asOperand(operand).reshapes);
+  const Graph &graph;
+  const Partition &partition;
+  std::vector<NodePlan> &given;
+  std::vector<Size> sizes;
+};
+
+} // namespace
+
+bool limitSizes(const Graph &graph, const Partition &partition, std::vector<NodePlan> &given) {
+  Footprint footprint{graph, partition, given, std::vector<Footprint::Size>(graph.nodes.size())};
+  bool cuts = false;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    auto rank = [&](NodeId operand) {
+      const Footprint::Size size = footprint.asOperand(operand, id);
+      return std::pair(size.reshapes == MaxReshapes, size.operations);
+    };
+    auto operands = llvm::to_vector(graph[id].operands);
+    llvm::stable_sort(operands, [&](NodeId a, NodeId b) { return rank(a) > rank(b); });
+    for (const NodeId *next = operands.begin(); !footprint.fits(id) && next != operands.end();
+         ++next)
+      if (!given[*next].isStored && !graph[*next].operands.empty()) {
+        cuts = given[*next].isStored = true;
+        given[*next].why =
+            "line " + std::to_string(graph[id].location.line) + " would make the kernel too large";
+      }
   }
-  bool divides = false;
-  for (const Expr &expr : node.map)
-    expr.walk([&](const AtomRef &atom) { divides |= !atom->isLeaf(); });
-  // The index of a fold's operand starts afresh, and does not reach the fold's users.
-  bool folds = node.kind == Node::Reduce || node.kind == Node::Contract;
-  size.reshapes = folds ? 0 : size.reshapes + (divides && !node.operands.empty());
-  if (size.operations > MaxOperations)
-    size.operations = walk(id, MaxOperations, [](NodeId) { return true; });
-  sizes[id] = size;
-  return size.operations <= MaxOperations && size.reshapes <= MaxReshapes;
-}
-
-bool Footprint::isLarger(NodeId a, NodeId b) const {
-  auto key = [&](NodeId id) {
-    return std::pair(asOperand(id).reshapes == MaxReshapes, asOperand(id).operations);
-  };
-  return key(a) > key(b);
-}
-
-bool Footprint::isSmall(NodeId id) const { return sizes[id].operations <= CheapOperations; }
-
-bool Footprint::isCheap(NodeId id) const {
-  auto isElement = [&](NodeId next) {
-    return !partition.nodes[next].home || partition.nodes[next].home->spread;
-  };
-  return walk(id, CheapOperations, isElement) <= CheapOperations;
-}
-
-SmallVector<NodeId, 2> Footprint::findProducts(NodeId id) const {
-  llvm::SmallSetVector<NodeId, 2> products;
-  const std::optional<Home> &own = partition.nodes[id].home;
-  auto visit = [&](NodeId next) {
-    const std::optional<Home> &home = partition.nodes[next].home;
-    if (!home || &partition.spaceOf(*home) != &partition.spaceOf(*own))
-      return !home;
-    if (graph[next].kind == Node::Contract)
-      products.insert(next);
-    return graph[next].kind != Node::Contract && home->grain == Grain::Result;
-  };
-  if (walk(id, CheapOperations, visit) > CheapOperations)
-    return {};
-  return {products.begin(), products.end()};
-}
-
-unsigned Footprint::countArithmetic(NodeId id) const {
-  unsigned count = 0;
-  walk(id, MaxOperations, [&](NodeId next) {
-    Node::Kind kind = graph[next].kind;
-    count += kind == Node::Elementwise || kind == Node::Concat || kind == Node::Gather;
-    return true;
-  });
-  return count;
+  return cuts;
 }
 
 } // namespace tcc

@@ -1,11 +1,13 @@
-// Builds the groups of a partition: every result and every cut node becomes a store in the group of
-// its home, or in a pointwise group of its own.
+// Builds the groups of a partition: every result and every stored node becomes a store in the group
+// of its home, or in a pointwise group of its own.
 
 #include "tcc/Fusion/Fuse.h"
 
 #include "InPlace.h"
 #include "Inliner.h"
+#include "Order.h"
 #include "Siblings.h"
+#include "Storage.h"
 
 #include "tcc/Rewrites/Split.h"
 
@@ -15,7 +17,10 @@ namespace {
 /// A node that is written to a buffer.
 struct Root {
   NodeId id;
-  unsigned buffer;
+  Address address;
+  /// A pointwise group walks `shape` in order, and is then at the node's element `walk`.
+  Shape shape;
+  Index walk;
 };
 
 class GroupBuilder {
@@ -23,47 +28,56 @@ public:
   GroupBuilder(const Graph &graph, const Partition &partition, FusedProgram &program)
       : graph(graph), partition(partition), program(program) {}
 
-  /// `destinations[i]` is the buffer that gets result `i`.
-  void run(ArrayRef<unsigned> destinations, bool mergesSiblings);
+  void run(ArrayRef<Root> results, bool mergesSiblings);
 
 private:
-  std::vector<Root> assignBuffers(ArrayRef<unsigned> destinations);
+  Address addTemporary(const Node &node, const NodePlan &plan);
+  std::vector<Root> assignBuffers(ArrayRef<Root> results);
   std::vector<Placement> splitAtJoins(NodeId id, const Placement &whole);
-  std::vector<Store> storesOf(const Root &root, const Placement &placement, unsigned level);
+  std::vector<Store> storesOf(const Root &root, const Placement &placement, Level level);
   std::vector<Store> storesAt(const Root &root, const Expr &position, const Expr &columns);
   void addToSpace(const Home &home, ArrayRef<Store> stores, const std::string &reason);
   void addRoot(const Root &root);
   void addPartials(NodeId id);
-  Inliner &inlinerFor(unsigned level);
+  Inliner &inlinerFor(Level level);
 
   const Graph &graph;
   const Partition &partition;
   FusedProgram &program;
   Materialized buffers;
-  std::map<unsigned, Inliner> inliners;
+  std::map<Level, Inliner> inliners;
   std::vector<LeveledGroup> groups;
   llvm::DenseMap<unsigned, size_t> groupOfSpace;
   llvm::DenseMap<size_t, Root> rootOfPointwise;
 };
 } // namespace
 
-Inliner &GroupBuilder::inlinerFor(unsigned level) {
+Inliner &GroupBuilder::inlinerFor(Level level) {
   return inliners.try_emplace(level, graph, partition, buffers, program, level).first->second;
 }
 
-std::vector<Root> GroupBuilder::assignBuffers(ArrayRef<unsigned> destinations) {
-  std::vector<Root> roots;
-  for (auto [id, buffer] : llvm::zip(graph.results, destinations)) {
-    roots.push_back({id, buffer});
-    buffers.values.try_emplace(id, buffer);
-  }
+Address GroupBuilder::addTemporary(const Node &node, const NodePlan &plan) {
+  const DType type = plan.storedAs.value_or(node.type);
+  Shape shape = permute(node.shape, plan.order);
+  // The copy engine needs rows that start at whole vectors, and is quickest with whole lines.
+  const int64_t vector = VectorBytes / byteSize(type), line = 8 * vector;
+  if (plan.isOperand && shape.size() > 1 && program.sizes.atMost(8 * line, shape.back()) &&
+      !program.sizes.divides(vector, shape.back()))
+    shape.back() = ceilDiv(shape.back(), line) * line;
+  return {program.addWorkspace(node.name.empty() ? "temp" : node.name, type, shape),
+          permute(axesOf(node.shape), plan.order)};
+}
+
+std::vector<Root> GroupBuilder::assignBuffers(ArrayRef<Root> results) {
+  std::vector<Root> roots = results;
+  for (const Root &root : results)
+    buffers.values.try_emplace(root.id, root.address);
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node &node = graph[id];
     const NodePlan &plan = partition.nodes[id];
-    if (!plan.cut.empty() && buffers.values.count(id) == 0) {
-      buffers.values[id] = program.addWorkspace(node.name.empty() ? "temp" : node.name,
-                                                plan.storedAs.value_or(node.type), node.shape);
-      roots.push_back({id, buffers.values[id]});
+    if (plan.isStored && !plan.isResult) {
+      roots.push_back({id, addTemporary(node, plan), node.shape, axesOf(node.shape)});
+      buffers.values[id] = roots.back().address;
     }
     if (plan.partialsFrom)
       buffers.partials[id] = program.addWorkspace(
@@ -106,10 +120,10 @@ std::vector<Placement> GroupBuilder::splitAtJoins(NodeId id, const Placement &wh
 }
 
 std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &placement,
-                                          unsigned level) {
+                                          Level level) {
   std::vector<Store> stores;
   for (const Placement &piece : splitAtJoins(root.id, placement))
-    stores.push_back({root.buffer, program.buffers[root.buffer].offsetOf(piece.index),
+    stores.push_back({root.address.buffer, root.address.offsetOf(piece.index, program),
                       inlinerFor(level).pullForStore(root.id, piece.index), piece.columns, false,
                       graph[root.id].location, partition.nodes[root.id].storedAs.has_value()});
   return stores;
@@ -117,7 +131,7 @@ std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &pla
 
 std::vector<Store> GroupBuilder::storesAt(const Root &root, const Expr &position,
                                           const Expr &columns) {
-  return storesOf(root, {unflatten(position, graph[root.id].shape), columns},
+  return storesOf(root, {atIndex(root.walk, unflatten(position, root.shape)), columns},
                   partition.levelOf(root.id));
 }
 
@@ -143,8 +157,9 @@ void GroupBuilder::addRoot(const Root &root) {
   const NodePlan &plan = partition.nodes[root.id];
   const Shape &shape = graph[root.id].shape;
   std::string reason;
-  if (!plan.cut.empty())
-    reason = "`" + program.buffers[root.buffer].name + "` goes through memory: " + plan.cut + ".";
+  if (plan.isStored)
+    reason = "`" + program.buffers[root.address.buffer].name +
+             "` goes through memory: " + plan.why + ".";
 
   if (plan.home) {
     const Space &space = partition.spaceOf(*plan.home);
@@ -182,8 +197,8 @@ void GroupBuilder::addPartials(NodeId id) {
                  " reduces across the rows of many blocks; the next kernel combines their parts.");
 }
 
-void GroupBuilder::run(ArrayRef<unsigned> destinations, bool mergesSiblings) {
-  for (const Root &root : assignBuffers(destinations))
+void GroupBuilder::run(ArrayRef<Root> results, bool mergesSiblings) {
+  for (const Root &root : assignBuffers(results))
     addRoot(root);
   for (NodeId id = 0; id < graph.nodes.size(); ++id)
     if (partition.nodes[id].partialsFrom)
@@ -206,6 +221,18 @@ void GroupBuilder::run(ArrayRef<unsigned> destinations, bool mergesSiblings) {
   for (LeveledGroup &leveled : groups)
     if (!leveled.group.stores.empty())
       program.groups.push_back(std::move(leveled.group));
+  orderGroups(program);
+}
+
+/// A result that only rearranges a node is stored as that node, which others can then load.
+static Root findRoot(const Graph &graph, unsigned result) {
+  const NodeId id = graph.results[result];
+  const Node &node = graph[id];
+  const unsigned buffer = graph.resultBuffer(result);
+  if (node.kind == Node::View)
+    if (std::optional<Index> map = invert(node.map, graph[node.operands[0]].shape, node.shape))
+      return {node.operands[0], {buffer, *map}, node.shape, node.map};
+  return {id, {buffer, axesOf(node.shape)}, node.shape, axesOf(node.shape)};
 }
 
 FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &options) {
@@ -213,21 +240,32 @@ FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &option
   std::vector<Chain> chains;
   if (options.enabled && options.attention)
     chains = findChains(graph, program.sizes, target);
-  SmallVector<unsigned> destinations;
+  std::vector<Root> results;
+  std::vector<NodePlan> given(graph.nodes.size());
   for (unsigned i = 0; i < graph.results.size(); ++i)
-    destinations.push_back(graph.resultBuffer(i));
+    given[results.emplace_back(findRoot(graph, i)).id].isResult = true;
+  if (!options.enabled)
+    for (auto [node, plan] : llvm::zip(graph.nodes, given))
+      if (node.isFold() || (node.kind != Node::View && node.kind != Node::Cast &&
+                            !node.shape.empty() && !node.operands.empty()))
+        std::tie(plan.isStored, plan.why) = std::pair(true, "fusion is turned off");
 
-  // Each chain is taken to be one kernel until that proves wrong, and then all starts again.
+  // Each chain is taken to be one kernel, and each kernel to be small enough, until that proves
+  // wrong. Then all starts again.
   auto countRefused = [&] {
     return llvm::count_if(chains, [](const Chain &chain) { return !chain.refusal.empty(); });
   };
   Partition plan;
-  for (int64_t refused = -1; refused != countRefused();) {
-    refused = countRefused();
+  for (bool isDone = false; !isDone;) {
+    const int64_t refused = countRefused();
     program.buffers = graph.buffers;
-    plan = partition(graph, chains, program.sizes, target, options);
-    if (refused == countRefused())
-      GroupBuilder(graph, plan, program).run(destinations, options.enabled);
+    plan = partition(graph, given, chains, program.sizes, target, options);
+    planStorage({graph, plan, program.sizes, target}, options.enabled);
+    reviewChains(graph, plan, chains);
+    if (refused != countRefused() || limitSizes(graph, plan, given))
+      continue;
+    GroupBuilder(graph, plan, program).run(results, options.enabled);
+    isDone = refused == countRefused();
   }
 
   // Results that would destroy an input too early are built elsewhere and copied at the end.
@@ -236,11 +274,11 @@ FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &option
     return program;
   program.buffers = graph.buffers;
   for (unsigned result : clobbering)
-    destinations[result - graph.resultBuffer(0)] =
+    results[result - graph.resultBuffer(0)].address.buffer =
         program.addWorkspace("copy", graph.buffers[result].type, graph.buffers[result].shape);
-  GroupBuilder(graph, plan, program).run(destinations, options.enabled);
+  GroupBuilder(graph, plan, program).run(results, options.enabled);
   for (unsigned result : clobbering)
-    appendCopy(program, destinations[result - graph.resultBuffer(0)], result);
+    appendCopy(program, results[result - graph.resultBuffer(0)].address.buffer, result);
   return program;
 }
 

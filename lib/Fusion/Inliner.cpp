@@ -48,12 +48,12 @@ TermRef Inliner::pullForStore(NodeId id, ArrayRef<Expr> index) {
 TermRef Inliner::build(const Element &element) {
   NodeId id = element.id;
   const Node &node = graph[id];
-  if (!partition.nodes[id].cut.empty() && partition.levelOf(id) < level)
+  if (partition.isLoaded(id, level))
     return terms.cast(load(buffers.values.lookup(id), element), node.type);
 
   switch (node.kind) {
   case Node::Input:
-    return load(node.buffer, element);
+    return load({node.buffer, axesOf(node.shape)}, element);
   case Node::Constant:
     return terms.constant(node.value);
   case Node::Iota:
@@ -83,12 +83,13 @@ TermRef Inliner::build(const Element &element) {
   return like(id, std::move(term));
 }
 
-TermRef Inliner::load(unsigned buffer, const Element &element) {
-  if (elementCount(program.buffers[buffer].shape) == 0)
+TermRef Inliner::load(const Address &address, const Element &element) {
+  const unsigned buffer = address.buffer;
+  if (elementCount(graph[element.id].shape) == 0)
     return terms.zero(graph[element.id].type);
   return terms.get({.kind = Term::Load,
                     .type = program.buffers[buffer].type,
-                    .expr = program.buffers[buffer].offsetOf(element.index),
+                    .expr = address.offsetOf(element.index, program),
                     .conditions = element.conditions,
                     .buffer = buffer});
 }

@@ -10,16 +10,27 @@
 
 namespace tcc {
 
-/// The buffers that hold cut nodes, and the partial results of reductions across rows.
+/// Where a node is in memory: its element `axesOf(shape)` is the buffer's element `map`.
+struct Address {
+  unsigned buffer;
+  Index map;
+
+  Expr offsetOf(ArrayRef<Expr> index, const FusedProgram &program) const {
+    return program.buffers[buffer].offsetOf(atIndex(map, index));
+  }
+};
+
+/// The stored nodes, and the buffers with the partial results of reductions across rows.
 struct Materialized {
-  llvm::DenseMap<NodeId, unsigned> values, partials;
+  llvm::DenseMap<NodeId, Address> values;
+  llvm::DenseMap<NodeId, unsigned> partials;
 };
 
 class Inliner {
 public:
   /// For a kernel of `level`: what earlier levels have stored is loaded.
   Inliner(const Graph &graph, const Partition &partition, const Materialized &buffers,
-          FusedProgram &program, unsigned level)
+          FusedProgram &program, Level level)
       : graph(graph), partition(partition), buffers(buffers), program(program),
         terms(*program.terms), level(level) {}
 
@@ -44,7 +55,7 @@ private:
 
   TermRef pull(Element element);
   TermRef build(const Element &element);
-  TermRef load(unsigned buffer, const Element &element);
+  TermRef load(const Address &address, const Element &element);
   TermRef fold(NodeId id);
   TermRef reduce(NodeId id);
   TermRef contract(NodeId id);
@@ -63,7 +74,7 @@ private:
   const Materialized &buffers;
   FusedProgram &program;
   TermPool &terms;
-  unsigned level;
+  Level level;
   std::unordered_map<Element, TermRef, Hash> pulled;
 };
 

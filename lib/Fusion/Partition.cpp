@@ -1,7 +1,8 @@
 // One sweep over the graph, operands first. Each reduction or contraction anchors a space, and a
 // consumer joins that space for as long as each of its elements needs the anchors of one row only,
-// and the elements of a row can be enumerated. Where it cannot join, the operand is cut: stored by
-// its own kernel and loaded by a later one. Levels keep the kernels free of cycles.
+// and the elements of a row can be enumerated. Where it cannot join, the operand is released to a
+// later kernel, which loads it or computes it again (Storage.h). Levels keep the kernels free of
+// cycles.
 
 #include "Partitioner.h"
 #include "Policy.h"
@@ -29,7 +30,7 @@ unsigned Partition::leaderOf(unsigned space) const {
   return space;
 }
 
-unsigned Partition::levelOf(NodeId id) const {
+Level Partition::levelOf(NodeId id) const {
   return nodes[id].home ? spaceOf(*nodes[id].home).level : nodes[id].level;
 }
 
@@ -41,104 +42,15 @@ std::string Partitioner::explain(const Node &user, const char *why) {
   return "line " + std::to_string(user.location.line) + " " + why;
 }
 
-void Partitioner::store(NodeId id, const std::string &why) {
+/// The first level at which `user` can have the node from a kernel other than its home's.
+Level Partitioner::release(NodeId id, const Node &user, const char *why) {
   NodePlan &plan = result.nodes[id];
-  if (plan.cut.empty() && !graph[id].operands.empty())
-    plan.cut = why;
-  if (!returned[id])
-    plan.storedAs = graph[id].mayRoundTo;
-  if (plan.home)
+  if (plan.home) {
     result.spaceOf(*plan.home).sealed = true;
-  released[id] = true;
-}
-
-/// Whether the node is a few steps from one other value that is better stored: a narrower one, or
-/// one as wide that has other users, as `h` has beside `h * h` in a norm.
-bool Partitioner::followsFromBetterStore(NodeId id) const {
-  constexpr unsigned MostSteps = 3;
-  const int width = byteSize(graph[id].type);
-  for (unsigned step = 0; step < MostSteps; ++step) {
-    const Node &node = graph[id];
-    if (node.kind != Node::Elementwise && node.kind != Node::Cast)
-      return false;
-    id = node.operands[0];
-    auto isSourceOrNumber = [&](NodeId operand) {
-      return operand == id || graph[operand].kind == Node::Constant;
-    };
-    if (!llvm::all_of(node.operands, isSourceOrNumber) || byteSize(graph[id].type) > width)
-      return false;
-    if (byteSize(graph[id].type) < width || uses[id] > 1)
-      return true;
+    if (plan.why.empty())
+      plan.why = explain(user, why);
   }
-  return false;
-}
-
-/// Whether the node is a short epilogue of one matmul, whose result takes less memory.
-bool Partitioner::followsFromNarrowProduct(NodeId id) const {
-  const SmallVector<NodeId, 2> products = footprint.findProducts(id);
-  if (products.size() != 1 || products[0] == id || returned[id] || returned[products[0]])
-    return false;
-  const std::optional<DType> narrow = graph[products[0]].mayRoundTo;
-  return narrow && byteSize(*narrow) < byteSize(graph[id].type);
-}
-
-/// Makes a value with a home available to later levels. What is cheap to redo is not stored
-/// itself: only the row's results that it is made from are.
-void Partitioner::release(NodeId id, const std::string &why) {
-  for (SmallVector<NodeId> pending = {id}; !pending.empty();) {
-    NodeId next = pending.pop_back_val();
-    const std::optional<Home> &home = result.nodes[next].home;
-    if (!home || released[next])
-      continue;
-    released[next] = true;
-    const bool isEpilogue =
-        result.spaceOf(*home).kind != Group::Reduction && home->grain == Grain::Result;
-    if (graph[next].kind == Node::View || (home->spread && footprint.isCheap(next)) ||
-        (isEpilogue && (followsFromBetterStore(next) || followsFromNarrowProduct(next))))
-      pending.append(graph[next].operands);
-    else
-      store(next, why);
-  }
-}
-
-unsigned Partitioner::firstLevel(const Node &user) const {
-  unsigned level = 0;
-  for (NodeId operand : user.operands)
-    level = std::max(level, result.levelOf(operand) +
-                                (result.nodes[operand].home || !result.nodes[operand].cut.empty()));
-  return level;
-}
-
-void Partitioner::limitSize(NodeId id) {
-  const Node &node = graph[id];
-  SmallVector<NodeId> operands(node.operands.begin(), node.operands.end());
-  llvm::stable_sort(operands, [&](NodeId a, NodeId b) { return footprint.isLarger(a, b); });
-  for (NodeId operand : operands) {
-    if (footprint.fits(id))
-      return;
-    store(operand, explain(node, "would make the kernel too large"));
-  }
-  footprint.fits(id);
-}
-
-void Partitioner::limitPrologue(NodeId id, unsigned operand, bool loadedOnce) {
-  const Node &node = graph[id];
-  NodeId source = node.operands[operand];
-  auto onlyMoves = [&](const Node &step) {
-    return step.kind == Node::View || (step.kind == Node::Cast && step.type == DType::F32 &&
-                                       isHalf(graph[step.operands[0]].type));
-  };
-  while (onlyMoves(graph[source]) && result.nodes[source].cut.empty())
-    source = graph[source].operands[0];
-  if (result.nodes[source].home)
-    store(source, explain(node, "is a matmul, which reads its operands tile by tile"));
-  else if (!loadedOnce &&
-           !fusesPrologue(graph, node, operand, footprint.countArithmetic(source), sizes))
-    store(source, explain(node, "is a matmul, which would compute it again for every tile"));
-  // The views on the way were given their levels before the cut was made.
-  if (!result.nodes[source].cut.empty())
-    for (NodeId view = node.operands[operand]; view != source; view = graph[view].operands[0])
-      result.nodes[view].level = std::max(result.nodes[view].level, result.levelOf(source) + 1);
+  return result.levelOf(id) + (plan.home || plan.isStored);
 }
 
 /// The row that each element of `user` needs through this operand, if it needs only one.
@@ -147,10 +59,9 @@ std::optional<Expr> Partitioner::rowOfUser(const Node &user, unsigned operand) c
   Index axes = axesOf(graph[user.operands[operand]].shape);
   if (user.kind == Node::View)
     return atIndex(rowOf, user.map);
-  if (user.kind == Node::Elementwise || user.kind == Node::Cast ||
-      (user.kind == Node::Gather && operand == 1))
+  if (user.keepsIndex() || (user.kind == Node::Gather && operand == 1))
     return rowOf;
-  if (user.kind == Node::Contract || usesAny(rowOf, selectAxes(axes, user, /*reduced=*/true)))
+  if (usesAny(rowOf, selectAxes(axes, user, /*reduced=*/true)))
     return std::nullopt;
   if (user.kind == Node::Reduce)
     return atIndex(rowOf, joinAxes(axesOf(user.shape), Index(user.axes.size()), user));
@@ -163,13 +74,13 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   const Space &space = result.spaceOf(from);
   auto refuse = [&](const char *why) { return Offer{id, std::nullopt, why}; };
   bool matmul = space.kind != Group::Reduction;
-  // A small reduction can be stored for some users and serve others in place.
-  if (!result.nodes[id].cut.empty() &&
-      (!options.enabled || graph[id].kind != Node::Reduce || matmul || !footprint.isSmall(id)))
+  if (result.nodes[id].isStored)
     return refuse("loads it");
+  if (user.kind == Node::Contract)
+    return refuse("is a matmul, which reads its operands tile by tile");
   if (from.grain == Grain::Score)
     return refuse("needs every score");
-  if ((user.kind == Node::Elementwise || user.kind == Node::Cast) && graph[id].shape == user.shape)
+  if (user.keepsIndex() && graph[id].shape == user.shape)
     return {id, from};
 
   std::optional<Expr> rowOf = rowOfUser(user, operand);
@@ -198,7 +109,7 @@ Offer Partitioner::offer(const Node &user, unsigned operand) {
   return {id, Home{from.space, *rowOf, spread, from.grain}};
 }
 
-bool Partitioner::postpone(const Home &home, unsigned level) {
+bool Partitioner::postpone(const Home &home, Level level) {
   Space &space = result.spaceOf(home);
   if (!space.sealed)
     space.level = std::max(space.level, level);
@@ -213,14 +124,15 @@ bool Partitioner::merge(const Home &a, const Home &b) {
   if (a.rowOf != b.rowOf || &x == &y)
     return a.rowOf == b.rowOf;
   const Group &g = x.group, &h = y.group;
-  bool matmul = x.kind == Group::Matmul;
+  const bool matmul = x.kind == Group::Matmul;
   // Reductions of different lengths cannot be split together.
   auto isShort = [&](const Group &group) {
     return keepsRowsWhole(group.rows, group.columns, x.strided, sizes, target);
   };
   if (x.kind != y.kind || g.rows != h.rows || x.strided != y.strided ||
-      (matmul && (g.batch != h.batch || g.columns != h.columns || g.depth != h.depth)) ||
-      (!matmul && g.columns != h.columns && !(isShort(g) && isShort(h))) ||
+      (matmul ? g.batch != h.batch || g.columns != h.columns || g.depth != h.depth ||
+                    !paysToPair(graph, x.product, y.product, sizes, target)
+              : g.columns != h.columns && !(isShort(g) && isShort(h))) ||
       (g.parts != 1 && h.parts != 1 && g.parts != h.parts) ||
       x.anchors + y.anchors > (matmul ? MaxContractions : MaxReductions) || !postpone(a, y.level) ||
       !postpone(b, x.level))
@@ -258,7 +170,8 @@ void Partitioner::orderOffers(SmallVectorImpl<Offer> &offers) {
   }
 }
 
-/// Gives the node the home of its operands if it can have it, and cuts those that it leaves behind.
+/// Gives the node the home of its operands if it can have it, and releases those that it leaves
+/// behind.
 void Partitioner::join(NodeId id) {
   const Node &node = graph[id];
   SmallVector<Offer> offers;
@@ -268,17 +181,15 @@ void Partitioner::join(NodeId id) {
   orderOffers(offers);
 
   std::optional<Home> home = offers.empty() ? std::nullopt : offers.front().home;
-  unsigned level = 0;
-  for (const Offer &other : offers) {
-    if (other.home && merge(*home, *other.home))
-      continue;
-    release(other.operand,
-            explain(node, other.home ? "also needs a result with other rows" : other.refusal));
-    level = std::max(level, result.levelOf(other.operand) + 1);
-  }
+  Level level = 0;
+  for (const Offer &other : offers)
+    if (!other.home || !merge(*home, *other.home))
+      level = std::max(level,
+                       release(other.operand, node,
+                               other.home ? "also needs a result with other rows" : other.refusal));
   for (NodeId operand : node.operands)
-    if (const NodePlan &plan = result.nodes[operand]; !plan.home)
-      level = std::max(level, plan.level + !plan.cut.empty());
+    if (!result.nodes[operand].home)
+      level = std::max(level, release(operand, node, ""));
 
   if (home && postpone(*home, level)) {
     result.nodes[id].home = home;
@@ -286,8 +197,8 @@ void Partitioner::join(NodeId id) {
     return;
   }
   for (NodeId operand : node.operands)
-    release(operand, explain(node, "also needs the result of a later kernel"));
-  result.nodes[id].level = firstLevel(node);
+    level = std::max(level, release(operand, node, "also needs the result of a later kernel"));
+  result.nodes[id].level = level;
 }
 
 /// Lets a row kernel reduce its columns too, so that a norm's backward pass reads its inputs once.
@@ -296,7 +207,7 @@ bool Partitioner::reduceAcrossRows(NodeId id) {
   NodeId operand = node.operands[0];
   const NodePlan &plan = result.nodes[operand];
   std::optional<Home> from = plan.home ? plan.home : affinity[operand];
-  if (!from || !from->spread || !plan.cut.empty() || hasKey(node.reducer))
+  if (!from || !from->spread || plan.isStored || hasKey(node.reducer))
     return false;
   Space &space = result.spaceOf(*from);
   const Shape &shape = graph[operand].shape;
@@ -335,6 +246,7 @@ void Partitioner::anchor(NodeId id) {
               .leader = static_cast<unsigned>(result.spaces.size())};
   if (node.kind == Node::Contract) {
     ArrayRef<Expr> shape = node.shape;
+    space.product = id;
     space.group = {elementCount(shape.drop_back(2)), shape.drop_back().back(), shape.back(),
                    input.back()};
   } else {
@@ -355,7 +267,7 @@ void Partitioner::spreadAffinity(NodeId id, const Home &home) {
     if (affinity[next] || result.nodes[next].home || graph[next].shape != shape)
       continue;
     affinity[next] = home;
-    if (graph[next].kind == Node::Elementwise || graph[next].kind == Node::Cast)
+    if (graph[next].keepsIndex())
       pending.append(graph[next].operands);
   }
 }
@@ -363,19 +275,15 @@ void Partitioner::spreadAffinity(NodeId id, const Home &home) {
 void Partitioner::visit(NodeId id) {
   const Node &node = graph[id];
   const NodePlan &plan = result.nodes[id];
-  if (node.kind == Node::Contract)
-    for (unsigned operand : {0, 1})
-      limitPrologue(id, operand);
-  limitSize(id);
   if (node.kind != Node::Reduce || !options.enabled || !reduceAcrossRows(id))
     join(id);
-  if (!plan.home && (node.kind == Node::Reduce || node.kind == Node::Contract))
+  if (!plan.home && node.isFold())
     anchor(id);
 
   if (node.kind == Node::Reduce && !plan.partialsFrom) {
     Index kept = selectAxes(axesOf(graph[node.operands[0]].shape), node, /*reduced=*/false);
     spreadAffinity(node.operands[0], {plan.home->space, atIndex(plan.home->rowOf, kept), true});
-  } else if (node.kind == Node::Elementwise || node.kind == Node::Cast) {
+  } else if (node.keepsIndex()) {
     for (NodeId operand : node.operands) {
       if (graph[operand].shape != node.shape)
         continue;
@@ -385,10 +293,6 @@ void Partitioner::visit(NodeId id) {
         affinity[id] = affinity[operand];
     }
   }
-
-  bool computes = node.kind != Node::View && node.kind != Node::Cast;
-  if (!options.enabled && computes && (plan.home || !node.shape.empty()))
-    store(id, "fusion is turned off");
 }
 
 Partition Partitioner::run(llvm::MutableArrayRef<Chain> chains) {
@@ -402,14 +306,13 @@ Partition Partitioner::run(llvm::MutableArrayRef<Chain> chains) {
       visitInChain(id, *chain);
     else
       visit(id);
-  for (Chain &chain : chains)
-    reviewChain(chain);
   return std::move(result);
 }
 
-Partition partition(const Graph &graph, llvm::MutableArrayRef<Chain> chains, Sizes &sizes,
-                    const Target &target, const FusionOptions &options) {
-  return Partitioner(graph, sizes, target, options).run(chains);
+Partition partition(const Graph &graph, std::vector<NodePlan> given,
+                    llvm::MutableArrayRef<Chain> chains, Sizes &sizes, const Target &target,
+                    const FusionOptions &options) {
+  return Partitioner(graph, std::move(given), sizes, target, options).run(chains);
 }
 
 } // namespace tcc

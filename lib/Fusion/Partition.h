@@ -1,4 +1,4 @@
-// Decides which values go through memory, and in which kernel's iteration space the others live.
+// Decides in which kernel's iteration space each value can be computed.
 
 #pragma once
 
@@ -8,6 +8,9 @@
 #include "tcc/Fusion/Fuse.h"
 
 namespace tcc {
+
+/// Kernels run in order of level, and load only what lower levels store.
+using Level = int64_t;
 
 /// What a value in an attention's space has one of for each element: a result, a query's row, or
 /// a score. In other spaces it is always the first.
@@ -19,14 +22,15 @@ struct Space {
   Group::Kind kind;
   /// With no stores yet.
   Group group;
-  /// Kernels run in order of level.
-  unsigned level = 0;
+  Level level = 0;
   /// Whether a later level loads from it, so that it can no longer be put off.
   bool sealed = false;
   bool strided = false;
   unsigned anchors = 1;
   /// The space that this one was merged into, or itself.
   unsigned leader = 0;
+  /// Of a matmul: its first contraction.
+  NodeId product = 0;
   /// Of an attention.
   Chain *chain = nullptr;
 
@@ -48,13 +52,22 @@ struct Home {
 struct NodePlan {
   /// None for a value that any kernel can compute, at any index, from what is in memory.
   std::optional<Home> home;
-  /// Of a node with no home: the first level at which all that it loads is there.
-  unsigned level = 0;
-  /// Why it is written to memory for later levels; empty if it is not.
-  std::string cut;
-  /// Of a contraction that is cut: the narrower type that it is stored in, and rounded to for all
-  /// uses.
+  /// Of a node with no home: the first level at which all that it loads is there, or that of the
+  /// kernel that stores it.
+  Level level = 0;
+  /// The first level at which a kernel computes it.
+  Level firstUse = INT64_MAX;
+  /// Whether it is written to a result's buffer, as it is or rearranged.
+  bool isResult = false;
+  /// Whether later levels load it, and why they cannot have it from its own kernel.
+  bool isStored = false;
+  std::string why;
+  /// Of a stored contraction: the narrower type that it is stored in, and rounded to for all uses.
   std::optional<DType> storedAs;
+  /// In the workspace: its axes from the slowest to the fastest, and whether a contraction reads
+  /// it.
+  Order order;
+  bool isOperand = false;
   /// Of a reduction over the rows of another space: its operand's home there. That space leaves
   /// partial results, and the node's own space combines them.
   std::optional<Home> partialsFrom;
@@ -68,11 +81,18 @@ struct Partition {
   const Space &spaceOf(const Home &home) const { return spaces[leaderOf(home.space)]; }
   Space &spaceOf(const Home &home) { return spaces[leaderOf(home.space)]; }
   /// The level of the kernel that would store the node.
-  unsigned levelOf(NodeId id) const;
+  Level levelOf(NodeId id) const;
+  /// Whether a kernel of `level` loads the node rather than computes it.
+  bool isLoaded(NodeId id, Level level) const { return nodes[id].isStored && levelOf(id) < level; }
 };
 
-/// Gives a refusal to each of `chains` that turns out not to fit a kernel, and is then of no use.
-Partition partition(const Graph &graph, llvm::MutableArrayRef<Chain> chains, Sizes &sizes,
-                    const Target &target, const FusionOptions &options);
+/// `given` says which nodes are results, and which must be stored. Gives a refusal to each of
+/// `chains` that turns out not to fit a kernel, and is then of no use.
+Partition partition(const Graph &graph, std::vector<NodePlan> given,
+                    llvm::MutableArrayRef<Chain> chains, Sizes &sizes, const Target &target,
+                    const FusionOptions &options);
+
+/// Refuses the chains whose scores are stored or returned.
+void reviewChains(const Graph &graph, Partition &partition, llvm::MutableArrayRef<Chain> chains);
 
 } // namespace tcc

@@ -13,12 +13,7 @@ void Partitioner::visitInChain(NodeId id, Chain &chain) {
                              .group = chain.group,
                              .leader = result.nodes[id].home->space,
                              .chain = &chain});
-    limitPrologue(id, chain.querySide, /*loadedOnce=*/true);
-    limitPrologue(id, 1 - chain.querySide);
-  } else if (id == chain.result) {
-    limitPrologue(id, 1 - chain.weightSide);
   }
-  limitSize(id);
 
   const auto member = chain.members.find(id);
   Index axes = axesOf(node.shape);
@@ -39,13 +34,13 @@ void Partitioner::visitInChain(NodeId id, Chain &chain) {
     return atIndex(from.rowOf, node.kind == Node::View ? atIndex(node.map, index) : index) ==
            chain.statisticRow;
   };
-  unsigned level = 0;
+  Level level = 0;
   for (NodeId operand : node.operands) {
     const NodePlan &plan = result.nodes[operand];
     if (chain.members.count(operand) != 0 || (plan.home && isOfThisRow(*plan.home)))
       continue;
-    release(operand, explain(node, "is part of an attention, which reads it tile by tile"));
-    level = std::max(level, result.levelOf(operand) + (plan.home || !plan.cut.empty()));
+    level = std::max(
+        level, release(operand, node, "is part of an attention, which reads it tile by tile"));
   }
   if (!postpone(home, level))
     chain.refuse(explain(node, "needs a result that has to wait for all the scores"));
@@ -65,18 +60,15 @@ bool Partitioner::agreeInChain(const Home &a, const Home &b) const {
                                                          {at[0], at[1]});
 }
 
-void Partitioner::reviewChain(Chain &chain) {
-  Space &space = result.spaceOf(*result.nodes[chain.product].home);
-  if (!chain.refusal.empty()) {
-    space.group.notFused.push_back("Line " + std::to_string(graph[chain.result].location.line) +
-                                   " is not one attention kernel: " + chain.refusal + ".");
-    return;
-  }
-  for (const auto &[id, index] : chain.members) {
-    if (returned[id])
-      chain.refuse("its scores or weights are returned");
-    else if (!result.nodes[id].cut.empty())
-      chain.refuse(result.nodes[id].cut);
+void reviewChains(const Graph &graph, Partition &partition, llvm::MutableArrayRef<Chain> chains) {
+  for (Chain &chain : chains) {
+    if (!chain.refusal.empty())
+      partition.spaceOf(*partition.nodes[chain.product].home)
+          .group.notFused.push_back("Line " + std::to_string(graph[chain.result].location.line) +
+                                    " is not one attention kernel: " + chain.refusal + ".");
+    for (const auto &[id, index] : chain.members)
+      if (const NodePlan &plan = partition.nodes[id]; plan.isResult || plan.isStored)
+        chain.refuse(plan.isResult ? "its scores or weights are returned" : plan.why);
   }
 }
 

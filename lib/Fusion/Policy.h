@@ -15,14 +15,20 @@ constexpr unsigned MaxReshapes = 4;
 constexpr unsigned MaxReductions = 12;
 /// Each contraction needs its own accumulators.
 constexpr unsigned MaxContractions = 2;
-/// Up to this many operations are done again rather than written to memory and read back.
-constexpr unsigned CheapOperations = 32;
+
+/// Whether `a <= b`. Sizes of which nothing is known are taken to be large.
+bool isAtMost(const Expr &a, const Expr &b, Sizes &sizes);
+/// Whether to `gain` so many seconds on each of `count` elements is worth so many more `launches`.
+bool outweighs(double gain, const Expr &count, double launches, Sizes &sizes);
 
 /// Whether the threads that reduce a row should also go on to work on `columns` elements of it.
 /// That keeps each row within one cluster, so it needs enough rows, or short ones. `strided` rows
 /// are those whose neighbours in memory belong to other rows.
 bool keepsRowsWhole(const Expr &rows, const Expr &columns, bool strided, Sizes &sizes,
                     const Target &target);
+
+/// Whether two contractions of the same extents should share a kernel, and meet in its epilogue.
+bool paysToPair(const Graph &graph, NodeId a, NodeId b, Sizes &sizes, const Target &target);
 
 /// Whether work on `columns` elements of each row is so much more than the reduction of `reduced`
 /// that it does better with a schedule of its own.
@@ -33,10 +39,5 @@ bool dwarfsRows(const Expr &rows, const Expr &reduced, const Expr &columns, Size
 std::optional<Expr> choosePartsAcrossRows(const Expr &rows, const Expr &columns, unsigned totals,
                                           Sizes &sizes, const Target &target,
                                           const FusionOptions &options);
-
-/// Whether `contract` should compute its operand number `operand` from `arithmetic` elementwise
-/// operations as it loads it, which it does once for each tile that the operand feeds.
-bool fusesPrologue(const Graph &graph, const Node &contract, unsigned operand, unsigned arithmetic,
-                   Sizes &sizes);
 
 } // namespace tcc

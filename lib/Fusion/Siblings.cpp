@@ -29,16 +29,16 @@ private:
   std::vector<LeveledGroup> &groups;
   Restate restate;
   /// The last level at which each group can run, before those that load from it.
-  std::vector<unsigned> deadlines;
+  std::vector<Level> deadlines;
 };
 } // namespace
 
 Merger::Merger(std::vector<LeveledGroup> &groups, Restate restate)
-    : groups(groups), restate(restate), deadlines(groups.size(), UINT_MAX) {
-  llvm::DenseMap<unsigned, unsigned> firstLoaded;
+    : groups(groups), restate(restate), deadlines(groups.size(), INT64_MAX) {
+  llvm::DenseMap<unsigned, Level> firstLoaded;
   for (const LeveledGroup &reader : groups)
     for (TermRef load : reader.group.getTerms(Term::Load)) {
-      unsigned &level = firstLoaded.try_emplace(load->buffer, reader.level).first->second;
+      Level &level = firstLoaded.try_emplace(load->buffer, reader.level).first->second;
       level = std::min(level, reader.level);
     }
   for (auto [writer, deadline] : llvm::zip(groups, deadlines))
@@ -57,8 +57,8 @@ static bool shareLoad(const Group &a, const Group &b) {
 
 bool Merger::absorb(size_t host, size_t guest) {
   Group merged = groups[host].group, added = groups[guest].group;
-  unsigned level = std::max(groups[host].level, groups[guest].level);
-  unsigned deadline = std::min(deadlines[host], deadlines[guest]);
+  Level level = std::max(groups[host].level, groups[guest].level);
+  Level deadline = std::min(deadlines[host], deadlines[guest]);
   if (level > deadline || merged.stores.empty() || (merged.parts != 1 && added.parts != 1))
     return false;
   if (added.getKind() == Group::Pointwise && merged.getKind() == Group::Reduction) {

@@ -2,13 +2,13 @@
 
 #pragma once
 
-#include "tcc/Group/Group.h"
+#include "Partition.h"
 
 namespace tcc {
 
 struct LeveledGroup {
   Group group;
-  unsigned level;
+  Level level;
 };
 
 /// Gives the stores of the pointwise group `index`, done by a group of `columns` that is at its

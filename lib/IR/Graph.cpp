@@ -22,6 +22,12 @@ bool Graph::broadcasts(const Node &view) const {
                   .value_or(1) != 1);
 }
 
+bool Graph::rearranges(const Node &view) const {
+  return view.kind == Node::View &&
+         elementCount(view.shape) == elementCount(nodes[view.operands[0]].shape) &&
+         !broadcasts(view);
+}
+
 Shape selectAxes(ArrayRef<Expr> values, const Node &reduce, bool reduced) {
   Shape selected;
   for (unsigned axis = 0; axis < values.size(); ++axis)

@@ -8,6 +8,13 @@
 
 namespace tcc {
 
+Shape permute(ArrayRef<Expr> values, const Order &order) {
+  Shape permuted;
+  for (unsigned axis : order)
+    permuted.push_back(values[axis]);
+  return permuted;
+}
+
 Expr elementCount(ArrayRef<Expr> shape) {
   if (llvm::is_contained(shape, Expr(0)))
     return 0;
@@ -53,6 +60,13 @@ Index atIndex(ArrayRef<Expr> map, ArrayRef<Expr> index) {
   for (const Expr &expr : map)
     result.push_back(atIndex(expr, index));
   return result;
+}
+
+size_t countDivisions(ArrayRef<Expr> index) {
+  size_t count = 0;
+  for (const Expr &at : index)
+    at.walk([&](const AtomRef &atom) { count += !atom->isLeaf(); });
+  return count;
 }
 
 Expr flatten(ArrayRef<Expr> index, ArrayRef<Expr> shape) {

@@ -1,5 +1,5 @@
-// The layout of a plan's workspace. Sizes may be symbolic, so buffers are not packed by address:
-// each takes a slot that no live buffer holds, and a slot is as large as its largest tenant.
+// The layout of a plan's workspace. Each buffer takes the first gap between the live ones that it
+// is proved to fit, whatever the sizes.
 
 #include "tcc/Kernel/Plan.h"
 
@@ -15,7 +15,7 @@ SmallVector<const kir::Kernel *> Plan::getKernels() const {
 
 namespace {
 
-constexpr int64_t SlotAlignment = 256;
+constexpr int64_t Alignment = 256;
 
 SmallVector<unsigned> workspaceUsedBy(const Plan &plan, const Step &step) {
   SmallVector<unsigned> used;
@@ -33,37 +33,9 @@ SmallVector<unsigned> workspaceUsedBy(const Plan &plan, const Step &step) {
   return used;
 }
 
-class Slots {
-public:
-  /// Takes a vacant slot that is known to be large enough, else any vacant one, else a new one.
-  unsigned take(const Expr &bytes) {
-    if (vacant.empty()) {
-      sizes.push_back(bytes);
-      return sizes.size() - 1;
-    }
-    auto found =
-        llvm::find_if(vacant, [&](unsigned slot) { return (sizes[slot] - bytes).isNonNegative(); });
-    if (found == vacant.end())
-      found = vacant.begin();
-    unsigned slot = *found;
-    vacant.erase(found);
-    sizes[slot] = maxOf(sizes[slot], bytes);
-    return slot;
-  }
-
-  void release(unsigned slot) { vacant.push_back(slot); }
-
-  /// The offset of each slot, then the end of the last.
-  std::vector<Expr> getOffsets() const {
-    std::vector<Expr> offsets{0};
-    for (const Expr &bytes : sizes)
-      offsets.push_back(offsets.back() + ceilDiv(bytes, SlotAlignment) * SlotAlignment);
-    return offsets;
-  }
-
-private:
-  std::vector<Expr> sizes;
-  std::vector<unsigned> vacant;
+struct Tenant {
+  unsigned buffer;
+  Expr begin, end;
 };
 
 } // namespace
@@ -74,23 +46,27 @@ void layOutWorkspace(Plan &plan) {
     for (unsigned id : workspaceUsedBy(plan, step))
       lastUse[id] = &step;
 
-  Slots slots;
-  std::vector<std::optional<unsigned>> slotOf(plan.buffers.size());
+  // In the order of their addresses.
+  std::vector<Tenant> live;
+  plan.workspaceOffsets.assign(plan.buffers.size(), 0);
+  plan.workspaceBytes = 0;
   for (const Step &step : plan.steps) {
-    SmallVector<unsigned> used = workspaceUsedBy(plan, step);
-    for (unsigned id : used)
-      if (const Buffer &buffer = plan.buffers[id]; !slotOf[id])
-        slotOf[id] = slots.take(elementCount(buffer.shape) * byteSize(buffer.type));
-    for (unsigned id : used)
-      if (lastUse[id] == &step)
-        slots.release(*slotOf[id]);
+    for (unsigned id : workspaceUsedBy(plan, step)) {
+      if (llvm::any_of(live, [&](const Tenant &tenant) { return tenant.buffer == id; }))
+        continue;
+      const Buffer &buffer = plan.buffers[id];
+      const Expr bytes =
+          ceilDiv(elementCount(buffer.shape) * byteSize(buffer.type), Alignment) * Alignment;
+      Expr begin = 0;
+      auto next = live.begin();
+      while (next != live.end() && !(next->begin - begin - bytes).isNonNegative())
+        begin = (next++)->end;
+      live.insert(next, {id, begin, begin + bytes});
+      plan.workspaceOffsets[id] = begin;
+      plan.workspaceBytes = maxOf(plan.workspaceBytes, begin + bytes);
+    }
+    std::erase_if(live, [&](const Tenant &tenant) { return lastUse[tenant.buffer] == &step; });
   }
-
-  std::vector<Expr> offsets = slots.getOffsets();
-  plan.workspaceBytes = offsets.back();
-  plan.workspaceOffsets.clear();
-  for (std::optional<unsigned> slot : slotOf)
-    plan.workspaceOffsets.push_back(slot ? offsets[*slot] : Expr(0));
 }
 
 } // namespace tcc

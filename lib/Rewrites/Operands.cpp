@@ -13,15 +13,14 @@ void replaceOperands(Group &matmul, function_ref<TermRef(TermRef, Axis)> replace
   rewriter.rewriteStores(matmul, matmul);
 }
 
-std::pair<Group, TermRef> copyOperand(const Group &matmul, TermRef operand, Axis slow, Axis fast,
-                                      const Twine &name, FusedProgram &program) {
+TermRef copyOperand(const Group &matmul, TermRef operand, Axis slow, Axis fast, const Twine &name,
+                    std::vector<Group> &copies, FusedProgram &program) {
   // Whole lines cost the L2 cache the least.
   const int64_t line = 128 / byteSize(operand->type);
   const Axis axes[] = {Axis::Batch, slow, fast};
   const Shape shape = {operand->variesWith(Axis::Batch) ? matmul.batch : 1, matmul.getExtent(slow),
                        matmul.getExtent(fast)};
   const Shape padded = {shape[0], shape[1], ceilDiv(shape[2], line) * line};
-  const unsigned buffer = program.addWorkspace(name + "_packed", operand->type, padded);
 
   Group copy{.columns = elementCount(shape)};
   const Index at = unflatten(copy.getVariable(Axis::Column), shape);
@@ -31,10 +30,17 @@ std::pair<Group, TermRef> copyOperand(const Group &matmul, TermRef operand, Axis
     inMatmul.push_back(axisVariable(axis, extent));
   }
   TermPool &terms = *program.terms;
-  copy.stores = {
-      {buffer, flatten(at, padded), Rewriter(terms, inCopy).rewrite(operand), copy.columns}};
+  Store store{0, flatten(at, padded), Rewriter(terms, inCopy).rewrite(operand), copy.columns};
+  const auto same = llvm::find_if(copies, [&](const Group &other) {
+    return other.stores[0].value == store.value && other.stores[0].offset == store.offset;
+  });
+  if (same != copies.end())
+    return terms.load(same->stores[0].buffer, operand->type, flatten(inMatmul, padded));
+  store.buffer = program.addWorkspace(name + "_packed", operand->type, padded);
+  copy.stores = {store};
   copy.notFused = {"It copies a matmul's operand into the form that wgmma needs."};
-  return {std::move(copy), terms.load(buffer, operand->type, flatten(inMatmul, padded))};
+  copies.push_back(std::move(copy));
+  return terms.load(store.buffer, operand->type, flatten(inMatmul, padded));
 }
 
 } // namespace tcc

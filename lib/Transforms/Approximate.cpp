@@ -75,6 +75,9 @@ void markApproximate(Graph &graph) {
   for (NodeId id = graph.nodes.size(); id-- > 0;) {
     Node &node = graph.nodes[id];
     node.approximate = !exact[id] && node.type == DType::F32 && hasApproximateForm(graph, node);
+    // What is rounded for a matmul is a 16-bit result in its own right.
+    if (node.kind == Node::Contract && isNarrowFloat(graph[node.operands[0]].type))
+      continue;
     if (exact[id] || needsExactOperands(node) || (hasEdge(node) && !nonNegative[node.operands[0]]))
       for (NodeId operand : node.operands)
         exact[operand] = true;

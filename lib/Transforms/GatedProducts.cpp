@@ -5,7 +5,7 @@
 #include "tcc/IR/Rewrite.h"
 #include "tcc/Transforms/Passes.h"
 
-#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 
 namespace tcc {
 namespace {
@@ -31,9 +31,8 @@ bool findPath(const Graph &graph, ArrayRef<unsigned> uses, NodeId id, Path &path
   const Node &node = graph[id];
   if (node.kind == Node::Contract)
     return true;
-  const bool keepsColumns =
-      node.kind == Node::Elementwise || node.kind == Node::Cast ||
-      (keepsLastAxisApart(node) && node.map.back() == axesOf(node.shape).back());
+  const bool keepsColumns = node.keepsIndex() || (keepsLastAxisApart(node) &&
+                                                  node.map.back() == axesOf(node.shape).back());
   for (unsigned i = 0; keepsColumns && path.size() < LongestPath && i < node.operands.size(); ++i) {
     const Node &operand = graph[node.operands[i]];
     path.push_back(i);
@@ -45,21 +44,27 @@ bool findPath(const Graph &graph, ArrayRef<unsigned> uses, NodeId id, Path &path
   return false;
 }
 
-/// Whether elementwise work soon after them combines the two nodes.
-bool meet(const Graph &graph, NodeId first, NodeId second) {
-  constexpr NodeId Lookahead = 64;
-  llvm::SmallDenseMap<NodeId, unsigned> sources = {{first, 1}, {second, 2}};
-  for (NodeId id = first + 1; id < graph.nodes.size() && id < second + Lookahead; ++id) {
-    if (graph[id].kind != Node::Elementwise && graph[id].kind != Node::Cast)
-      continue;
-    unsigned both = 0;
-    for (NodeId operand : graph[id].operands)
-      both |= sources.lookup(operand);
-    if (both == 3)
-      return true;
-    sources[id] = both;
+/// The two halves of a value that has no other use, where elementwise work combines them.
+llvm::DenseSet<std::pair<NodeId, NodeId>> findMeetings(const Graph &graph,
+                                                       ArrayRef<unsigned> uses) {
+  constexpr size_t MostHalves = 8;
+  llvm::DenseSet<std::pair<NodeId, NodeId>> meetings;
+  std::vector<SmallVector<NodeId, 2>> halves(graph.nodes.size());
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    const Node &node = graph[id];
+    if (keepsLastAxisApart(node) && uses[node.operands[0]] == 2 &&
+        node.shape.back() * 2 == graph[node.operands[0]].shape.back())
+      halves[id] = {id};
+    for (NodeId operand : node.keepsIndex() ? ArrayRef<NodeId>(node.operands) : ArrayRef<NodeId>())
+      for (NodeId half : halves[operand]) {
+        for (NodeId other : halves[id])
+          if (other != half && graph[other].operands == graph[half].operands)
+            meetings.insert(std::minmax(half, other));
+        if (halves[id].size() < MostHalves && !llvm::is_contained(halves[id], half))
+          halves[id].push_back(half);
+      }
   }
-  return false;
+  return meetings;
 }
 
 /// The columns of `id` that `half` takes of its operand.
@@ -90,22 +95,12 @@ NodeId computeColumns(Graph &graph, NodeId id, ArrayRef<unsigned> path, const No
 } // namespace
 
 void splitGatedProducts(Graph &graph) {
-  constexpr NodeId Farthest = 64;
   const std::vector<unsigned> uses = countUses(graph);
-  llvm::DenseMap<NodeId, NodeId> firstHalf;
   llvm::DenseMap<NodeId, Path> paths;
-  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
-    const Node &half = graph[id];
-    if (half.kind != Node::View || uses[half.operands[0]] != 2 || !keepsLastAxisApart(half) ||
-        half.shape.back() * 2 != graph[half.operands[0]].shape.back())
-      continue;
-    const NodeId other = firstHalf.try_emplace(half.operands[0], id).first->second;
-    if (Path path; other != id && id - other < Farthest && graph[other].shape == half.shape &&
-                   meet(graph, other, id) && findPath(graph, uses, half.operands[0], path)) {
-      paths[other] = path;
-      paths[id] = path;
-    }
-  }
+  for (auto [first, second] : findMeetings(graph, uses))
+    if (Path path; findPath(graph, uses, graph[first].operands[0], path))
+      for (NodeId half : {first, second})
+        paths[half] = path;
   if (paths.empty())
     return;
 

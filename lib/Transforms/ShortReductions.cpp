@@ -42,8 +42,30 @@ static std::vector<bool> findRowReductions(const Graph &graph) {
   return feeds;
 }
 
+constexpr int64_t MostTerms = 4;
+
+/// Where a few results of a pairwise reduction are neighbours, as the coordinates of a force are,
+/// makes each a reduction of its own. They share a kernel, and what they have in common.
+static Replacement separateFewResults(Graph &graph, const Node &node) {
+  const Shape shape = graph[node.operands[0]].shape;
+  if (node.shape.size() < 2 || node.operands.size() != 1 || node.axes.empty() ||
+      node.axes.back() + 1 == shape.size() || shape.back() == 1 ||
+      !isPairwise(graph, node.operands[0]) || !graph.sizes.atMost(shape.back(), MostTerms) ||
+      !graph.sizes.knows(shape.back()) || !graph.sizes.atMost(2, shape.back()))
+    return std::nullopt;
+  Node concat = makeNode(Node::Concat, node, {}), one = node;
+  concat.axes = {static_cast<unsigned>(node.shape.size() - 1)};
+  Shape slice = shape;
+  slice.back() = one.shape.back() = 1;
+  for (Index map = axesOf(slice); map.back() != *graph.sizes.pin(shape.back()); map.back() += 1) {
+    one.operands = {graph.add(makeView(graph, node.operands[0], slice, map))};
+    concat.operands.push_back(graph.add(one));
+  }
+  concat.shape.back() = int64_t(concat.operands.size());
+  return graph.add(makeView(graph, graph.add(concat), node.shape, axesOf(node.shape)));
+}
+
 void unrollShortReductions(Graph &graph) {
-  constexpr int64_t MostTerms = 4;
   const std::vector<bool> suitsRowKernel = findRowReductions(graph);
   applyRule(graph, [&](const Node &node, NodeId old) -> Replacement {
     if (node.kind != Node::Reduce || hasKey(node.reducer) || node.type == DType::Bool ||
@@ -53,7 +75,7 @@ void unrollShortReductions(Graph &graph) {
     const Expr count = elementCount(extents);
     if (!graph.sizes.knows(count) || !graph.sizes.atMost(count, MostTerms) ||
         !graph.sizes.atMost(1, count))
-      return std::nullopt;
+      return separateFewResults(graph, node);
 
     Shape pinned;
     for (const Expr &extent : extents)

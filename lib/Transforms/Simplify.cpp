@@ -2,7 +2,7 @@
 // already, and builds its answer through `add`, so what it makes is simplified in turn.
 //
 // Every rule holds for NaN, the infinities and both zeros. That is why `x * 0`, `x - x` and
-// `x + 0.0` stay. Views are not composed: fusion does that, with the whole index in hand.
+// `x + 0.0` stay.
 
 #include "ContractionFactors.h"
 #include "Rules.h"
@@ -193,30 +193,9 @@ private:
     if (Capture x; match(graph, source, cast(x)) && graph[x].type <= DType::U8 &&
                    byteSize(graph[source].type) == 2 && node.type >= DType::F32)
       return widenDirectly(node);
-    const bool narrows = byteSize(node.type) < byteSize(graph[source].type);
-    if (narrows && graph[source].kind == Node::Concat)
+    if (byteSize(node.type) < byteSize(graph[source].type) && graph[source].kind == Node::Concat)
       return narrowEachPiece(node);
-    if (narrows && transposesArithmetic(graph[source]))
-      return narrowBeforeView(node);
     return simplifyUniform(node);
-  }
-
-  bool transposesArithmetic(const Node &view) const {
-    if (view.kind != Node::View || view.map.empty() || view.shape.size() < 2)
-      return false;
-    const Node &operand = graph[view.operands[0]];
-    return operand.kind == Node::Elementwise && view.map.back() == axesOf(view.shape).end()[-2] &&
-           elementCount(operand.shape) == elementCount(view.shape);
-  }
-
-  /// What is stored for a matmul is the cast, which then lies as it was computed.
-  NodeId narrowBeforeView(Node cast) {
-    Node view = graph[cast.operands[0]];
-    view.type = cast.type;
-    cast.operands = view.operands;
-    cast.shape = graph[view.operands[0]].shape;
-    view.operands = {add(std::move(cast))};
-    return add(std::move(view));
   }
 
   /// The cast of a cast as one. The value between them stays its narrow form.

@@ -57,8 +57,8 @@ struct Node {
     /// [batch..., M, K] times [batch..., K, N]. The operands share a type and their batch shape.
     /// Narrow floats accumulate in and give F32; I8 and U8 give I32.
     Contract,
-    /// Element `index` is the operand's element `atIndex(map, index)`, always in range. Each
-    /// reshape, permutation, slice and broadcast is a node of its own: fusion composes them.
+    /// Element `index` is the operand's element `atIndex(map, index)`, always in range. It
+    /// stands for any reshape, permutation, slice or broadcast.
     View,
     /// The operands joined along `axes[0]`.
     Concat,
@@ -90,6 +90,10 @@ struct Node {
   Location location;
   /// The user's variable that first held the value, if any.
   std::string name;
+
+  /// Whether each element is made of the operands' elements at the same index.
+  bool keepsIndex() const { return kind == Elementwise || kind == Cast; }
+  bool isFold() const { return kind == Reduce || kind == Contract; }
 };
 
 /// What a read out of range gives: NaN, false, or the integer that is farthest from 0.
@@ -119,6 +123,13 @@ struct Graph {
   unsigned resultBuffer(unsigned i) const { return buffers.size() - results.size() + i; }
   /// Whether the node is a View that takes elements more than once.
   bool broadcasts(const Node &view) const;
+  /// Whether it is one that takes each element once.
+  bool rearranges(const Node &view) const;
+  /// Whether it is a Cast from a narrow float to F32.
+  bool widens(const Node &cast) const {
+    return cast.kind == Node::Cast && cast.type == DType::F32 &&
+           isNarrowFloat(nodes[cast.operands[0]].type);
+  }
   NodeId add(Node node) {
     nodes.push_back(std::move(node));
     return nodes.size() - 1;

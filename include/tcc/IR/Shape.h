@@ -11,6 +11,10 @@ using Shape = SmallVector<Expr, 4>;
 /// One expression per axis of a tensor.
 using Index = SmallVector<Expr, 4>;
 
+/// Axis `i` of a permuted tensor is axis `order[i]` of the first.
+using Order = SmallVector<unsigned, 4>;
+
+Shape permute(ArrayRef<Expr> values, const Order &order);
 Expr elementCount(ArrayRef<Expr> shape);
 Shape contiguousStrides(ArrayRef<Expr> shape);
 
@@ -20,6 +24,9 @@ Index axesOf(ArrayRef<Expr> shape);
 /// `expr`, which is written in `axesOf` some shape, at `index`.
 Expr atIndex(const Expr &expr, ArrayRef<Expr> index);
 Index atIndex(ArrayRef<Expr> map, ArrayRef<Expr> index);
+
+/// The divisions, remainders, minima and maxima in `index`.
+size_t countDivisions(ArrayRef<Expr> index);
 
 /// The row-major position of `index`, and its inverse.
 Expr flatten(ArrayRef<Expr> index, ArrayRef<Expr> shape);

@@ -30,9 +30,10 @@ Group writeOutSums(const Group &reduction, int64_t count, TermPool &terms);
 
 /// Replaces each operand of the contractions by what `replace` makes of it and its outer axis.
 void replaceOperands(Group &matmul, function_ref<TermRef(TermRef, Axis)> replace, TermPool &terms);
-/// A group that copies an operand to rows of whole lines along `fast`, and the load that reads it.
-std::pair<Group, TermRef> copyOperand(const Group &matmul, TermRef operand, Axis slow, Axis fast,
-                                      const Twine &name, FusedProgram &program);
+/// The load of a copy of an operand, in rows of whole lines along `fast`. Adds the group that makes
+/// it to `copies`, unless it is there.
+TermRef copyOperand(const Group &matmul, TermRef operand, Axis slow, Axis fast, const Twine &name,
+                    std::vector<Group> &copies, FusedProgram &program);
 
 // Absorb.cpp: a matmul takes in a reduction beside it.
 

@@ -89,6 +89,8 @@ struct ScheduleContext {
   Choices &choices;
   bool tf32;
   MatmulProvider matmul;
+  /// The copies of operands made so far, which later matmuls can read too.
+  std::vector<Group> copies;
 };
 
 /// Chooses by table, not by search. A reduction with too few rows to fill the GPU is first split

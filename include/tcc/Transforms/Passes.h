@@ -16,6 +16,9 @@ void simplify(Graph &graph);
 /// Turns a gather whose indices are linear in the positions, and in range, into a view.
 void viewPositionalGathers(Graph &graph);
 
+/// Composes views, and moves those that only rearrange elements below the work on them.
+void sinkViews(Graph &graph);
+
 /// Turns an f32 contraction of widened 16-bit values into one of those values.
 void narrowWidenedOperands(Graph &graph);
 

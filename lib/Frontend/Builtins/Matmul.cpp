@@ -104,6 +104,10 @@ public:
       return labelsWhere([&](char c) { return inResult(c) && !has(1 - i, c); });
     };
     bool isMatmul = operands.size() == 2 && !summed.empty() && !(onlyIn(0) + onlyIn(1)).empty();
+    // The operand that gives the result its later axis is the right one, as with `@`.
+    if (isMatmul && !onlyIn(0).empty() && !onlyIn(1).empty() &&
+        result.find(onlyIn(0).back()) > result.find(onlyIn(1).back()))
+      std::swap(operands[0], operands[1]);
     return precision.finish(b, isMatmul ? asMatmul(onlyIn(0), summed, onlyIn(1)) : asSum(summed));
   }
 

@@ -82,9 +82,8 @@ private:
 
   /// Computes the queries ahead, so that TMA can bring them to shared memory.
   void copyQueries() {
-    auto [copy, load] =
-        copyOperand(group, s.queries.value, Axis::Row, Axis::Depth, "query", program);
-    s.preludes.push_back(std::move(copy));
+    const TermRef load =
+        copyOperand(group, s.queries.value, Axis::Row, Axis::Depth, "query", s.preludes, program);
     Rewriter rewriter(*program.terms);
     rewriter.replace(s.queries.value, load);
     rewriter.rewriteStores(group, group);

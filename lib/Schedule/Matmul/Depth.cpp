@@ -68,6 +68,10 @@ static int64_t preferredDepthParts(const Group &group, ScheduleContext &context)
   int64_t parts = 1;
   while (2 * parts * tiles <= context.target.multiprocessors && 2 * parts * leastDepth <= depth)
     parts *= 2;
+  // On ordinary cores a block waits at its barriers, unless a second shares its multiprocessor.
+  if (parts < 4 && !thin && !tensorCores && tiles <= context.target.multiprocessors &&
+      depth >= 16 * leastDepth)
+    return 2 * parts;
   return parts >= 4 ? parts : 1;
 }
 

@@ -27,6 +27,13 @@ int findHeldRun(const Group &group, ScheduleContext &context) {
 
 namespace {
 
+/// Such a group must keep its place and its threads, or it could read what has been overwritten.
+bool worksInPlace(const Group &group, const FusedProgram &program) {
+  return llvm::any_of(accessesAlong(group, 0), [&](const Access &access) {
+    return program.buffers[access.buffer].aliasOf || program.buffers[access.buffer].overwritten;
+  });
+}
+
 class Absorber {
 public:
   explicit Absorber(ScheduleContext &context)
@@ -66,7 +73,7 @@ public:
       Group &matmul = *users[access.buffer].front();
       if (&matmul == &rows || program.buffers[access.buffer].role < Buffer::Result ||
           matmul.getKind() != Group::Matmul || matmul.reduces(Axis::Depth) ||
-          matmul.reduces(Axis::Column) || !canWait(matmul, rows))
+          matmul.reduces(Axis::Column) || !canWait(matmul, rows) || worksInPlace(matmul, program))
         continue;
       auto isOnlyForRows = [&](const Store &store) {
         return program.buffers[store.buffer].role == Buffer::Workspace &&
@@ -134,13 +141,11 @@ private:
 
 void absorbReductions(ScheduleContext &context) {
   FusedProgram &program = context.program;
-  // Reading an input later than planned would be wrong if a result overwrites it.
-  if (!context.choices.flag("fuse", true) ||
-      llvm::any_of(program.buffers, [](const Buffer &buffer) { return buffer.aliasOf; }))
+  if (!context.choices.flag("fuse", true))
     return;
   Absorber absorber(context);
   for (Group &rows : program.groups) {
-    if (rows.getKind() != Group::Reduction || rows.parts != 1)
+    if (rows.getKind() != Group::Reduction || rows.parts != 1 || worksInPlace(rows, program))
       continue;
     if (absorber.intoPrologues(rows))
       rows.stores.clear();

@@ -135,13 +135,12 @@ SmallVector<Group, 0> prepareOperands(Group &group, ScheduleContext &context) {
       !context.choices.flag("repack", !context.choices.isOverridden("loop") &&
                                           paysToRepack(group, program.sizes)))
     return {};
-  SmallVector<Group, 0> copies;
+  const size_t before = context.copies.size();
   for (MatmulOperand operand : llvm::make_filter_range(problem.operands, isUnfit)) {
     const TermRef value = widen(operand.value, operand.outer);
     operand.alongDepth |= byteSize(value->type) != 2;
-    TermRef load = nullptr;
-    std::tie(copies.emplace_back(), load) = copyOperand(
-        group, value, operand.getSlowAxis(), operand.getFastAxis(), operand.name, program);
+    const TermRef load = copyOperand(group, value, operand.getSlowAxis(), operand.getFastAxis(),
+                                     operand.name, context.copies, program);
     replaceOperands(
         group,
         [&](TermRef old, Axis outer) {
@@ -149,7 +148,7 @@ SmallVector<Group, 0> prepareOperands(Group &group, ScheduleContext &context) {
         },
         terms);
   }
-  return copies;
+  return llvm::to_vector<0>(llvm::drop_begin(context.copies, before));
 }
 
 } // namespace tcc

@@ -7,6 +7,18 @@ namespace tcc {
 
 static constexpr int Threads = 256;
 
+/// Whether it combines every row with every column, and moves nothing for the pair. A thread that
+/// takes several rows then loads each column once for all, and so does its warp.
+static bool isPairwise(const Group &group, Sizes &sizes) {
+  auto isLong = [&](const Expr &extent) { return sizes.atMost(256, extent); };
+  return group.reduces(Axis::Column) && !accessesAlong(group, setOf(Axis::Column)).empty() &&
+         llvm::none_of(
+             group.getTerms(Term::Load),
+             [](TermRef load) { return (load->axes & RowsAndColumns) == RowsAndColumns; }) &&
+         llvm::none_of(group.stores, [&](const Store &store) { return isLong(store.columns); }) &&
+         isLong(group.columns) && sizes.atMost(4096, group.rows);
+}
+
 bool isColumnReduction(const Group &group, FusedProgram &program) {
   int lead = 0;
   for (const Access &access : withoutBroadcasts(accessesAlong(group, RowsAndColumns))) {
@@ -15,7 +27,7 @@ bool isColumnReduction(const Group &group, FusedProgram &program) {
         LaneAnalysis({Axis::Row, 2}, program).patternOf(access.offset) != Pattern::Uniform)
       lead += runsAlong(access.offset, Axis::Column) ? -1 : runsAlong(access.offset, Axis::Row);
   }
-  return lead > 0 && !group.reduces(Axis::Row);
+  return (lead > 0 || isPairwise(group, program.sizes)) && !group.reduces(Axis::Row);
 }
 
 /// Of the accumulators of one result.
@@ -38,6 +50,8 @@ static bool isBusy(const Group &group) {
 static int preferredVector(const Group &group, FusedProgram &program) {
   // Each lane of a vector has its own accumulators, in registers and then in shared memory.
   constexpr int AccumulatorWords = 32;
+  if (isPairwise(group, program.sizes))
+    return 4;
   SmallVector<Access> accesses = accessesAlong(group, RowsAndColumns);
   int vector = std::min(widestVector(accesses, Axis::Row, program),
                         floorPowerOfTwo(AccumulatorWords / countWords(group)));

@@ -25,8 +25,8 @@ HELD = [
     f"{HEAD}z = (y + c).reshape(B, M, -1, 128)\n    return softmax(z), amax(z, -1)",
 ]
 TENSOR_CORES = [
-    "fold_results=1 loop=wgmma blocks=2 cluster=1",
-    "fold_results=1 loop=wgmma tile_rows=128 tile_columns=256 cluster=2 cluster_columns=2",
+    "fold_results=1 repack=1 loop=wgmma blocks=2 cluster=1",
+    "fold_results=1 repack=1 loop=wgmma tile_rows=128 tile_columns=256 cluster=2 cluster_columns=2",
     "fold_results=1 loop=mma",
 ]
 

@@ -1,0 +1,89 @@
+// The candidates are the order in which a value is computed, and those in which it is read. Each is
+// judged by the offsets that it gives every kernel.
+
+#include "Use.h"
+
+#include "tcc/IR/Digits.h"
+
+#include <numeric>
+
+namespace tcc {
+
+/// The node's axes, from the one that the use moves along slowest to the fastest.
+static Order findOrderOf(const Use &use, Order order) {
+  auto rank = [&](unsigned axis) {
+    const Expr &at = use.index[axis];
+    const auto *outer =
+        llvm::find_if(use.axes, [&](const Expr &a) { return a != 0 && at.uses(a); });
+    const SmallVector<Digit> digits = findDigits(at);
+    // An axis that it does not move along is outermost.
+    return std::pair(outer == use.axes.end() ? -1 : outer - use.axes.begin(),
+                     digits.empty() ? 0 : -digits[0].stride.getRange().max);
+  };
+  llvm::stable_sort(order, [&](unsigned a, unsigned b) { return rank(a) < rank(b); });
+  return order;
+}
+
+static bool stepsByOne(const Expr &offset, const Expr &axis) {
+  return axis == 0 || !offset.uses(axis) ||
+         llvm::any_of(linearTerms(offset), [&](const LinearTerm &term) {
+           const Atom *atom = term.factor.getAtom();
+           return term.coefficient == 1 &&
+                  (term.factor == axis || (atom && atom->kind == Atom::Mod && atom->lhs == axis));
+         });
+}
+
+/// Whether the copy engine can read an operand's tiles as they lie.
+static bool isMatrix(const Expr &offset, const Use &use, bool eitherWay) {
+  const ArrayRef<Expr> sides = ArrayRef<Expr>(use.axes).take_back(2);
+  bool divides = false;
+  offset.walk([&](const AtomRef &atom) {
+    divides |= !atom->isLeaf() && llvm::any_of(sides, [&](const Expr &side) {
+      return side != 0 && atom->lhs.uses(side);
+    });
+  });
+  return !divides && (stepsByOne(offset, sides[1]) || (eitherWay && stepsByOne(offset, sides[0])));
+}
+
+Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const Recipes &recipes) {
+  constexpr size_t MostUses = 16;
+  const Node &node = planning.graph[id];
+  const NodePlan &plan = planning.partition.nodes[id];
+  const Work scattered{.cacheBytes = 32}, tiled{.instructions = 24},
+      copied = Work::moving(2 * recipes.getBytes(id));
+  const Index axes = axesOf(node.shape);
+  const bool exchanges = node.kind == Node::Contract &&
+                         !planning.partition.spaceOf(*plan.home).chain &&
+                         plan.firstUse > planning.partition.levelOf(id);
+  uses = uses.take_front(MostUses);
+
+  auto getTime = [&](const Order &order) {
+    const Shape shape = permute(node.shape, order);
+    const Expr written = flatten(permute(axes, order), shape);
+    // A pointwise kernel transposes through shared memory, and a bare matmul exchanges its
+    // operands. In any other kernel each thread would write a part of a sector, which costs as much
+    // as several whole ones.
+    Work work;
+    if (!stepsByOne(written, Use{.axes = axes}.getFastAxis()) &&
+        !(exchanges && stepsByOne(written, axes.end()[-2])))
+      work = plan.home ? scattered * 5 : tiled;
+    for (const Use &use : uses) {
+      const Expr offset = flatten(permute(use.index, order), shape);
+      if (use.feedsMatrix ? !isMatrix(offset, use, recipes.getBytes(id) > 1)
+                          : !stepsByOne(offset, use.getFastAxis()))
+        work = work + (use.feedsMatrix ? copied : scattered);
+    }
+    return recipes.getTime(work);
+  };
+
+  Order natural(node.shape.size());
+  std::iota(natural.begin(), natural.end(), 0);
+  Order best = natural;
+  double least = getTime(natural);
+  for (const Use &use : least > 0 ? uses : ArrayRef<Use>())
+    if (const Order order = findOrderOf(use, natural); getTime(order) < least)
+      std::tie(best, least) = std::pair(order, getTime(order));
+  return best;
+}
+
+} // namespace tcc

@@ -1,0 +1,85 @@
+// A group runs as late as it can, just before the first that loads from it, so that a value is made
+// when it is needed and is still in the L2 cache. But a group that turns much workspace into little
+// runs as soon as it can: a weight's gradient then frees the activation's.
+
+#include "Order.h"
+
+#include "tcc/Group/Lanes.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace tcc {
+namespace {
+
+struct Task {
+  /// The groups that it loads from, and those that load from it.
+  llvm::SmallSetVector<unsigned, 4> before, after;
+  /// The longest chain of groups before it, and how many of `before` have yet to be placed.
+  unsigned depth = 0, waitsFor = 0;
+  bool isEager = false, overwrites = false, isPlaced = false;
+};
+
+std::vector<Task> findTasks(FusedProgram &program) {
+  std::vector<Task> tasks(program.groups.size());
+  std::vector<std::optional<unsigned>> writers(program.buffers.size());
+  for (unsigned id = 0; id < tasks.size(); ++id) {
+    Task &task = tasks[id];
+    llvm::SmallSetVector<unsigned, 8> seen;
+    Expr read, written;
+    for (const Access &access : accessesAlong(program.groups[id], 0)) {
+      const Buffer &buffer = program.buffers[access.buffer];
+      if (!seen.insert(access.buffer))
+        continue;
+      if (buffer.role == Buffer::Workspace)
+        (access.load ? read : written) += elementCount(buffer.shape) * byteSize(buffer.type);
+      if (!access.load) {
+        writers[access.buffer] = id;
+        task.overwrites |= buffer.aliasOf.has_value();
+      } else if (const std::optional<unsigned> writer = writers[access.buffer]) {
+        task.waitsFor += task.before.insert(*writer);
+        task.depth = std::max(task.depth, tasks[*writer].depth + 1);
+        tasks[*writer].after.insert(id);
+      }
+    }
+    task.isEager =
+        read != 0 && !task.overwrites && (written == 0 || program.sizes.atMost(4 * written, read));
+  }
+  return tasks;
+}
+
+} // namespace
+
+void orderGroups(FusedProgram &program) {
+  std::vector<Task> tasks = findTasks(program);
+  std::vector<Group> ordered;
+  // The last is taken first. Whoever overwrites an input lets its other readers go ahead.
+  std::vector<unsigned> pending;
+  for (bool overwrites : {true, false})
+    for (unsigned id = tasks.size(); id-- > 0;)
+      if (tasks[id].after.empty() && tasks[id].overwrites == overwrites)
+        pending.push_back(id);
+  while (!pending.empty()) {
+    const unsigned id = pending.back();
+    Task &task = tasks[id];
+    if (task.waitsFor != 0) {
+      // The source with the longest way to go is taken first, so that the others are not kept
+      // waiting.
+      const size_t first = pending.size();
+      llvm::append_range(pending, task.before);
+      std::sort(pending.begin() + ptrdiff_t(first), pending.end(), [&](unsigned a, unsigned b) {
+        return std::pair(tasks[a].depth, b) < std::pair(tasks[b].depth, a);
+      });
+      continue;
+    }
+    pending.pop_back();
+    if (std::exchange(task.isPlaced, true))
+      continue;
+    ordered.push_back(std::move(program.groups[id]));
+    for (unsigned next : llvm::reverse(task.after))
+      if (--tasks[next].waitsFor == 0 && tasks[next].isEager)
+        pending.push_back(next);
+  }
+  program.groups = std::move(ordered);
+}
+
+} // namespace tcc

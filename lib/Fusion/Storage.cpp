@@ -1,0 +1,210 @@
+// One sweep over the graph, users first, so that each node knows every kernel that would evaluate
+// it, and how often. Storing it costs a write, a read in each of those, and perhaps a kernel. Not
+// storing it costs its recipe each time, and passes the uses on to its operands.
+
+#include "Policy.h"
+#include "Use.h"
+
+namespace tcc {
+namespace {
+
+/// With more uses than this a node is stored whatever the model says, which keeps the sweep linear.
+constexpr size_t MostUses = 48;
+
+class StoragePlanner {
+public:
+  explicit StoragePlanner(const Planning &planning)
+      : planning(planning), graph(planning.graph), partition(planning.partition), recipes(planning),
+        uses(graph.nodes.size()) {}
+
+  void visit(NodeId id, bool weighs) {
+    const Node &node = graph[id];
+    NodePlan &plan = partition.nodes[id];
+    SmallVector<Use, 0> all = std::move(uses[id]);
+    llvm::stable_sort(all, [](const Use &a, const Use &b) { return a.getKey() < b.getKey(); });
+    all.erase(llvm::unique(all, [](auto &a, auto &b) { return a.getKey() == b.getKey(); }),
+              all.end());
+    auto getLater = [&] { return after(all, partition.levelOf(id)); };
+    if (node.isFold())
+      plan.isStored |= !getLater().empty();
+    else if (weighs && !plan.isStored && mayBeStored(id) && plan.home)
+      weighAtHome(id, getLater());
+    else if (weighs && !plan.isStored && mayBeStored(id))
+      weighWithNoHome(id, all);
+    if (!all.empty())
+      plan.firstUse = all.front().level;
+    if (plan.isStored) {
+      layOut(id, getLater());
+      all.pop_back_n(getLater().size());
+    }
+
+    if ((plan.isStored || plan.isResult) && !hasHostAt(id, all, partition.levelOf(id))) {
+      all.push_back(useOfStore(id, planning, recipes));
+      plan.firstUse = std::min(plan.firstUse, all.back().level);
+    }
+    for (unsigned side = 0; side < node.operands.size(); ++side) {
+      if (node.isFold())
+        uses[node.operands[side]].push_back(useOfFolded(id, side, planning, recipes));
+      else
+        for (const Use &use : all)
+          uses[node.operands[side]].push_back(useOfOperand(use, id, side, planning));
+    }
+  }
+
+private:
+  static ArrayRef<Use> after(ArrayRef<Use> all, Level level) {
+    return all.drop_while([&](const Use &use) { return use.level <= level; });
+  }
+
+  /// A view or a widening is no quicker to load than its operand.
+  bool mayBeStored(NodeId id) const {
+    const Node &node = graph[id];
+    return !node.operands.empty() && !graph.widens(node) &&
+           (node.kind != Node::View || partition.nodes[id].isResult);
+  }
+
+  /// Whether a kernel of `level` computes each element once anyway, and so can store it.
+  bool hasHostAt(NodeId id, ArrayRef<Use> all, Level level) const {
+    return llvm::any_of(all, [&](const Use &use) {
+      return use.level == level && use.place == Use::Stream && use.weight == 1 &&
+             use.count == elementCount(graph[id].shape);
+    });
+  }
+
+  /// `a / b` up to 1, as coarsely as will do: each answer is a guard.
+  double getShare(const Expr &a, const Expr &b) const {
+    for (int64_t parts : {1, 2, 8})
+      if (a == b || isAtMost(2 * b, 3 * parts * a, planning.sizes))
+        return 1.0 / double(parts);
+    return 1.0 / 64;
+  }
+
+  /// The most elements of the node or of any use. All times are for one of those.
+  Expr findUnit(NodeId id, ArrayRef<Use> some) const {
+    Expr unit = elementCount(graph[id].shape);
+    for (const Use &use : some)
+      if (getShare(unit, use.count) < 1)
+        unit = use.count;
+    return unit;
+  }
+
+  /// The time that `some` uses take to follow `recipe`, or with none to load the node.
+  double getTime(NodeId id, ArrayRef<Use> some, const Recipe *recipe, const Expr &unit) const {
+    // A score's loads have no vectors, and halve the tile.
+    constexpr double ScoreLoad = 8;
+    const Recipe load{1, {{id, recipes.getBytes(id)}}};
+    const Expr elements = elementCount(graph[id].shape);
+    double time = 0;
+    while (!some.empty()) {
+      const Use &first = some.front();
+      auto isAlongside = [&](const Use &use) {
+        return use.level == first.level && use.kernel == first.kernel;
+      };
+      const ArrayRef<Use> kernel = some.take_while(isAlongside);
+      some = some.drop_front(kernel.size());
+      Work work;
+      for (const Use &use : kernel)
+        work.instructions += use.weight * (recipe ? recipe->instructions + use.penalty
+                                           : use.place == Use::Score ? ScoreLoad
+                                                                     : 1);
+      // A kernel reads each element from memory once, and may be reading a source already.
+      const double distinct = std::min(double(kernel.size()), getShare(elements, first.count) /
+                                                                  getShare(first.count, elements));
+      for (auto [source, bytes] : (recipe ? *recipe : load).sources)
+        if (llvm::none_of(ArrayRef<Use>(uses[source]).take_back(MostUses), isAlongside))
+          work = work + Work::moving(bytes * distinct);
+      time += getShare(first.count, unit) * recipes.getTime(work, first.base);
+    }
+    return time;
+  }
+
+  /// The time to write so many `bytes` for each of the node's elements.
+  double getTime(NodeId id, double bytes, const Expr &unit) const {
+    return getShare(elementCount(graph[id].shape), unit) * recipes.getTime(Work::moving(bytes));
+  }
+
+  double getWritten(NodeId id) const {
+    return partition.nodes[id].isResult ? 0 : recipes.getBytes(id);
+  }
+
+  void weighAtHome(NodeId id, ArrayRef<Use> later) {
+    bool &isStored = partition.nodes[id].isStored;
+    isStored = later.size() > MostUses || llvm::any_of(later, std::mem_fn(&Use::feedsMatrix));
+    if (isStored || later.empty())
+      return;
+    const Recipe recipe = recipes.of(id);
+    const Expr unit = findUnit(id, later);
+    isStored = getTime(id, later, nullptr, unit) + getTime(id, getWritten(id), unit) <=
+               getTime(id, later, &recipe, unit) + getTime(id, recipe.written, unit);
+  }
+
+  void weighWithNoHome(NodeId id, ArrayRef<Use> all) {
+    // Fewer elements than this take as long: the GPU waits for each thread's instructions in turn.
+    constexpr int64_t FewestElements = 1 << 16;
+    NodePlan &plan = partition.nodes[id];
+    const Expr elements = elementCount(graph[id].shape);
+    if (all.empty() || (all.size() == 1 && all[0].count == elements && !plan.isResult))
+      return;
+    const Recipe recipe = recipes.of(id);
+    auto isForScores = [](const Use &use) { return use.place == Use::Score; };
+    if ((recipe.masks && llvm::any_of(all, isForScores)) ||
+        (!recipe.computes && !plan.isResult && llvm::none_of(all, std::mem_fn(&Use::feedsMatrix))))
+      return;
+
+    const Expr unit = findUnit(id, all);
+    const Level first = all.front().level;
+    const ArrayRef<Use> later = after(all, first), early = all.drop_back(later.size());
+    const bool hasHost = hasHostAt(id, early, first);
+    const double again = getTime(id, all, &recipe, unit) + getTime(id, recipe.written, unit);
+    const double hosted = getTime(id, early, &recipe, unit) + getTime(id, later, nullptr, unit) +
+                          getTime(id, getWritten(id) + recipe.written, unit);
+    // A result with no host has a kernel of its own anyway.
+    const bool isPaidFor = plan.isResult && !hasHost;
+    const Work own = recipe.getWork() + Work::moving(getWritten(id) + recipe.written);
+    const double apart = getTime(id, all, nullptr, unit) +
+                         (isPaidFor ? 0 : getShare(elements, unit) * recipes.getTime(own, Work()));
+
+    const double gain = (hasHost ? std::min(again, hosted) : again) - apart;
+    auto paysOver = [&](const Expr &count) {
+      return outweighs(gain, count, isPaidFor ? 0 : 1 - recipe.launches, planning.sizes);
+    };
+    if (std::max(early.size(), later.size()) > MostUses || paysOver(FewestElements) ||
+        paysOver(unit))
+      std::tie(plan.isStored, plan.level) = std::pair(true, first - 1);
+    else if (hasHost)
+      std::tie(plan.isStored, plan.level) = std::pair(!later.empty() && hosted <= again, first);
+  }
+
+  void layOut(NodeId id, ArrayRef<Use> loads) {
+    NodePlan &plan = partition.nodes[id];
+    if (plan.why.empty())
+      plan.why = loads.empty() || loads.back().why.empty() ? "it would be computed too often"
+                                                           : loads.back().why;
+    if (plan.isResult)
+      return;
+    plan.storedAs = graph[id].mayRoundTo;
+    plan.order = chooseOrder(id, loads, planning, recipes);
+    plan.isOperand = llvm::any_of(loads, std::mem_fn(&Use::feedsMatrix));
+  }
+
+  const Planning &planning;
+  const Graph &graph;
+  Partition &partition;
+  Recipes recipes;
+  std::vector<SmallVector<Use, 0>> uses;
+};
+
+} // namespace
+
+void planStorage(const Planning &planning, bool weighs) {
+  const auto room = static_cast<Level>(planning.graph.nodes.size());
+  for (NodePlan &plan : planning.partition.nodes)
+    plan.level *= room;
+  for (Space &space : planning.partition.spaces)
+    space.level *= room;
+  StoragePlanner planner(planning);
+  for (NodeId id = room; id-- > 0;)
+    planner.visit(id, weighs);
+}
+
+} // namespace tcc

@@ -1,0 +1,114 @@
+// Uses start at the stores and the folds, and go back through whatever is computed in place.
+
+#include "Use.h"
+
+#include "Policy.h"
+
+namespace tcc {
+
+Expr Use::getFastAxis() const {
+  const auto last = llvm::find_if(llvm::reverse(axes), [](const Expr &at) { return at != 0; });
+  return last == axes.rend() ? 0 : *last;
+}
+
+/// Of each element of `id` once, by the kernel of `home`, or else by a pointwise one.
+static Use useInKernel(NodeId id, const std::optional<Home> &home, const Planning &planning,
+                       const Recipes &recipes) {
+  const Shape &shape = planning.graph[id].shape;
+  const Expr count = elementCount(shape);
+  Use use{planning.partition.nodes[id].level, Use::Stream, hash_value(count), 0, count};
+  use.index = use.axes = axesOf(shape);
+  use.base = Recipes::Ordinary;
+  const Space *space = home ? &planning.partition.spaceOf(*home) : nullptr;
+  if (space) {
+    use.level = space->level;
+    use.kernel = llvm::hash_combine(space->group.rows, space->group.columns);
+  }
+  if (space && space->kind != Group::Reduction) {
+    std::tie(use.place, use.kernel) = std::pair(Use::Epilogue, space->leader);
+    // An epilogue has few threads, which its instructions keep busy.
+    use.base.instructions *= 3;
+  } else {
+    use.base.bytes = use.base.cacheBytes = std::max(use.base.bytes, recipes.of(id).getWork().bytes);
+  }
+  return use;
+}
+
+Use useOfStore(NodeId id, const Planning &planning, const Recipes &recipes) {
+  return useInKernel(id, planning.partition.nodes[id].home, planning, recipes);
+}
+
+Use useOfFolded(NodeId fold, unsigned side, const Planning &planning, const Recipes &recipes) {
+  // A tile's side, and the price of an operand that cannot be copied straight to shared memory.
+  constexpr int64_t Tile = 64;
+  constexpr double Staging = 16;
+  const auto &[graph, partition, sizes, target] = planning;
+  const Node &node = graph[fold];
+  const NodePlan &plan = partition.nodes[fold];
+  const Chain *chain = partition.spaceOf(*plan.home).chain;
+  Use use = useInKernel(node.operands[side], plan.partialsFrom ? plan.partialsFrom : plan.home,
+                        planning, recipes);
+  if (use.place == Use::Stream)
+    return use;
+  // Tensor cores leave few threads for other work, so little of it is hidden.
+  use.base = {};
+  use.place = Use::Score;
+  if (node.kind == Node::Reduce || (chain && fold == chain->result && side == chain->weightSide))
+    return use;
+
+  const int bytes = byteSize(graph[node.operands[side]].type);
+  const Expr &own = node.shape[node.shape.size() - 2 + side],
+             &other = node.shape[node.shape.size() - 1 - side];
+  const bool isQuery = chain && fold == chain->product && side == chain->querySide;
+  use.place = Use::Operand;
+  use.feedsMatrix = true;
+  use.elements = llvm::hash_combine(fold, side);
+  use.why = "a matmul would compute it again for every tile";
+  // Bytes reach the tensor cores only along the depth.
+  if (bytes == 1 && side == 1)
+    std::swap(use.axes.end()[-2], use.axes.back());
+  if (!isQuery && isAtMost(other, Tile, sizes))
+    return use;
+
+  // However few blocks there are, each waits for a whole tile, and a chain's for all keys. Their
+  // few warps run at about half of the full rate.
+  const Expr least = graph[node.operands[0]].shape.back() * (chain && !isQuery ? own : Tile) *
+                     target.multiprocessors;
+  use.count *= isQuery ? 1 : ceilDiv(other, 2 * Tile);
+  if (isAtMost(use.count, least, sizes))
+    use.count = least;
+  use.weight = 2;
+  use.penalty = !isQuery && bytes <= 2 ? Staging : 0;
+  return use;
+}
+
+Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning) {
+  // Each reshape can double the length of an index.
+  constexpr size_t MostDivisions = 8;
+  const Node &node = planning.graph[id];
+  const Shape &shape = planning.graph[node.operands[side]].shape;
+  if (const std::string &why = planning.partition.nodes[id].why;
+      !why.empty() && use.level > planning.partition.levelOf(id))
+    use.why = why;
+  if (node.kind != Node::View && node.kind != Node::Cast)
+    std::tie(use.feedsMatrix, use.penalty) = std::pair(false, 0);
+
+  if (shape.empty() || (side == 0 && !node.map.empty())) {
+    use.index = shape.empty() ? Index() : atIndex(node.map, use.index);
+    use.isWhole &= planning.graph.rearranges(node);
+    if (!use.isWhole)
+      use.elements = llvm::hash_combine_range(use.index.begin(), use.index.end());
+    // A thread computes once what its neighbouring elements share.
+    const Expr fast = use.getFastAxis();
+    if (use.varies && fast != 0 && node.kind != Node::Gather &&
+        llvm::none_of(use.index, [&](const Expr &at) { return at.uses(fast); }))
+      std::tie(use.varies, use.weight) = std::pair(false, use.weight / ThreadShare);
+  }
+  if (node.kind == Node::Concat || node.kind == Node::Gather)
+    use.elements = llvm::hash_combine(use.elements, id, side);
+  if (countDivisions(use.index) > MostDivisions)
+    use.index = use.axes = axesOf(shape);
+  return use;
+}
+
+} // namespace tcc
