@@ -32,8 +32,10 @@ static Expected<FusionOptions> chooseFusion(const Overrides &overrides) {
   if (llvm::Error error = checkNames(overrides))
     return error;
   Choices choices(overrides);
-  FusionOptions options{choices.flag("fuse", true), choices.number("row_parts", 0, 0, 256),
-                        choices.flag("fuse_attention", true)};
+  FusionOptions options{
+      choices.flag("fuse", true), choices.number("row_parts", 0, 0, 256),
+      choices.flag("fuse_attention", true),
+      choices.number("fewest_elements", FusionOptions().fewestElements, 1, INT32_MAX)};
   if (llvm::Error error = choices.takeError())
     return error;
   return options;

@@ -260,7 +260,7 @@ FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &option
     const int64_t refused = countRefused();
     program.buffers = graph.buffers;
     plan = partition(graph, given, chains, program.sizes, target, options);
-    planStorage({graph, plan, program.sizes, target}, options.enabled);
+    planStorage({graph, plan, program.sizes, target, options});
     reviewChains(graph, plan, chains);
     if (refused != countRefused() || limitSizes(graph, plan, given))
       continue;

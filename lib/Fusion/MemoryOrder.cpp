@@ -5,12 +5,11 @@
 
 #include "tcc/IR/Digits.h"
 
-#include <numeric>
-
 namespace tcc {
 
 /// The node's axes, from the one that the use moves along slowest to the fastest.
-static Order findOrderOf(const Use &use, Order order) {
+static Order findOrderOf(const Use &use) {
+  Order order = naturalOrder(use.index.size());
   auto rank = [&](unsigned axis) {
     const Expr &at = use.index[axis];
     const auto *outer =
@@ -45,6 +44,17 @@ static bool isMatrix(const Expr &offset, const Use &use, bool eitherWay) {
   return !divides && (stepsByOne(offset, sides[1]) || (eitherWay && stepsByOne(offset, sides[0])));
 }
 
+bool needsShuffle(const Use &use, NodeId view, const Planning &planning) {
+  const Node &node = planning.graph[view];
+  if (!use.feedsMatrix || !planning.graph.rearranges(node))
+    return false;
+  const Shape &shape = planning.graph[node.operands[0]].shape;
+  const Use below = useOfOperand(use, view, 0, planning);
+  const Order order = findOrderOf(below);
+  return stepsByOne(flatten(node.map, shape), Use{.axes = axesOf(node.shape)}.getFastAxis()) &&
+         !isMatrix(flatten(permute(below.index, order), permute(shape, order)), below, true);
+}
+
 Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const Recipes &recipes) {
   constexpr size_t MostUses = 16;
   const Node &node = planning.graph[id];
@@ -76,12 +86,10 @@ Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const
     return recipes.getTime(work);
   };
 
-  Order natural(node.shape.size());
-  std::iota(natural.begin(), natural.end(), 0);
-  Order best = natural;
-  double least = getTime(natural);
+  Order best = naturalOrder(node.shape.size());
+  double least = getTime(best);
   for (const Use &use : least > 0 ? uses : ArrayRef<Use>())
-    if (const Order order = findOrderOf(use, natural); getTime(order) < least)
+    if (const Order order = findOrderOf(use); getTime(order) < least)
       std::tie(best, least) = std::pair(order, getTime(order));
   return best;
 }

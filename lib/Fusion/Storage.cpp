@@ -17,7 +17,7 @@ public:
       : planning(planning), graph(planning.graph), partition(planning.partition), recipes(planning),
         uses(graph.nodes.size()) {}
 
-  void visit(NodeId id, bool weighs) {
+  void visit(NodeId id) {
     const Node &node = graph[id];
     NodePlan &plan = partition.nodes[id];
     SmallVector<Use, 0> all = std::move(uses[id]);
@@ -27,10 +27,8 @@ public:
     auto getLater = [&] { return after(all, partition.levelOf(id)); };
     if (node.isFold())
       plan.isStored |= !getLater().empty();
-    else if (weighs && !plan.isStored && mayBeStored(id) && plan.home)
-      weighAtHome(id, getLater());
-    else if (weighs && !plan.isStored && mayBeStored(id))
-      weighWithNoHome(id, all);
+    else if (planning.options.enabled && !plan.isStored && mayBeStored(id, getLater()))
+      plan.home ? weighAtHome(id, getLater()) : weighWithNoHome(id, all);
     if (!all.empty())
       plan.firstUse = all.front().level;
     if (plan.isStored) {
@@ -56,11 +54,13 @@ private:
     return all.drop_while([&](const Use &use) { return use.level <= level; });
   }
 
-  /// A view or a widening is no quicker to load than its operand.
-  bool mayBeStored(NodeId id) const {
+  /// A widening or a view is no quicker to load than its operand, unless it spares a copy.
+  bool mayBeStored(NodeId id, ArrayRef<Use> later) const {
     const Node &node = graph[id];
+    auto sparesCopy = [&](const Use &use) { return needsShuffle(use, id, planning); };
     return !node.operands.empty() && !graph.widens(node) &&
-           (node.kind != Node::View || partition.nodes[id].isResult);
+           (node.kind != Node::View || partition.nodes[id].isResult ||
+            (partition.nodes[id].home && llvm::any_of(later, sparesCopy)));
   }
 
   /// Whether a kernel of `level` computes each element once anyway, and so can store it.
@@ -139,8 +139,6 @@ private:
   }
 
   void weighWithNoHome(NodeId id, ArrayRef<Use> all) {
-    // Fewer elements than this take as long: the GPU waits for each thread's instructions in turn.
-    constexpr int64_t FewestElements = 1 << 16;
     NodePlan &plan = partition.nodes[id];
     const Expr elements = elementCount(graph[id].shape);
     if (all.empty() || (all.size() == 1 && all[0].count == elements && !plan.isResult))
@@ -168,8 +166,8 @@ private:
     auto paysOver = [&](const Expr &count) {
       return outweighs(gain, count, isPaidFor ? 0 : 1 - recipe.launches, planning.sizes);
     };
-    if (std::max(early.size(), later.size()) > MostUses || paysOver(FewestElements) ||
-        paysOver(unit))
+    if (std::max(early.size(), later.size()) > MostUses ||
+        paysOver(planning.options.fewestElements) || paysOver(unit))
       std::tie(plan.isStored, plan.level) = std::pair(true, first - 1);
     else if (hasHost)
       std::tie(plan.isStored, plan.level) = std::pair(!later.empty() && hosted <= again, first);
@@ -196,7 +194,7 @@ private:
 
 } // namespace
 
-void planStorage(const Planning &planning, bool weighs) {
+void planStorage(const Planning &planning) {
   const auto room = static_cast<Level>(planning.graph.nodes.size());
   for (NodePlan &plan : planning.partition.nodes)
     plan.level *= room;
@@ -204,7 +202,7 @@ void planStorage(const Planning &planning, bool weighs) {
     space.level *= room;
   StoragePlanner planner(planning);
   for (NodeId id = room; id-- > 0;)
-    planner.visit(id, weighs);
+    planner.visit(id);
 }
 
 } // namespace tcc

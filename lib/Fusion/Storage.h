@@ -12,11 +12,12 @@ struct Planning {
   Partition &partition;
   Sizes &sizes;
   const Target &target;
+  const FusionOptions &options;
 };
 
-/// Stores the nodes that later kernels cannot compute, and if `weighs`, those that the cost model
+/// Stores the nodes that later kernels cannot compute, and those that the cost model
 /// says they had better not. Spreads the levels out, to make room for the kernels that this adds.
-void planStorage(const Planning &planning, bool weighs);
+void planStorage(const Planning &planning);
 
 /// Marks in `given` the nodes that must be stored too for every kernel to be small enough, and says
 /// whether there are any.

@@ -42,7 +42,7 @@ Use useOfFolded(NodeId fold, unsigned side, const Planning &planning, const Reci
   // A tile's side, and the price of an operand that cannot be copied straight to shared memory.
   constexpr int64_t Tile = 64;
   constexpr double Staging = 16;
-  const auto &[graph, partition, sizes, target] = planning;
+  const auto &[graph, partition, sizes, target, options] = planning;
   const Node &node = graph[fold];
   const NodePlan &plan = partition.nodes[fold];
   const Chain *chain = partition.spaceOf(*plan.home).chain;

@@ -50,6 +50,10 @@ Use useOfFolded(NodeId fold, unsigned side, const Planning &planning, const Reci
 /// What a `use` of node `id` asks of its operand number `side`, if the node is computed there.
 Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning);
 
+/// Whether a matmul's `use` of a View shuffles its operand's rows in a way that no order of axes
+/// can undo, as the windows of an image do.
+bool needsShuffle(const Use &use, NodeId view, const Planning &planning);
+
 /// The order in memory of a stored node's axes that costs its own kernel and the `uses` that load
 /// it the least.
 Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const Recipes &recipes);

@@ -11,7 +11,7 @@ llvm::Error checkNames(const Overrides &overrides) {
   static const StringRef Names[] = {
       // clang-format off
       // Fusion and launch.
-      "fuse", "fuse_attention", "row_parts", "dependent_launch",
+      "fuse", "fuse_attention", "fewest_elements", "row_parts", "dependent_launch",
       // The memory-bound families.
       "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "stage",
       "block_reduce", "min_blocks", "split", "combine", "lanes", "tiled", "tile", "pad",

@@ -13,15 +13,12 @@
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
 
-#include <numeric>
-
 namespace tcc {
 namespace {
 
 /// The axes of `shape` from the longest stride in `offset` to the shortest, if each has a stride.
 Order sortByStride(const Expr &offset, ArrayRef<Expr> shape, Sizes &sizes) {
-  Order order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  Order order = naturalOrder(shape.size());
   const SmallVector<LinearTerm> terms = linearTerms(offset);
   const Index axes = axesOf(shape);
   SmallVector<std::pair<unsigned, Expr>> strides;
@@ -71,6 +68,8 @@ public:
     const NodeId id = table.intern(node);
     if (node.kind == Node::Iota)
       hasNoOrder.insert(id);
+    if (node.kind == Node::Contract)
+      ofProducts.insert(id);
     return node.kind == Node::Input
                ? sortAxes(id, graph.buffers[node.buffer].offsetOf(axesOf(node.shape)))
                : id;
@@ -148,11 +147,15 @@ private:
     return llvm::is_sorted(order) ? id : addPermutation(settle(id, order), undo(order));
   }
 
-  /// The operand whose order in memory the most of them share.
+  /// The operand whose order the work follows: that of a matmul, in whose epilogue it may run, or
+  /// else the one that most of them have in memory.
   std::optional<NodeId> chooseLead(const Node &node) const {
     SmallVector<NodeId> voters;
     llvm::copy_if(node.operands, std::back_inserter(voters),
                   [&](NodeId id) { return !graph[id].shape.empty() && !hasNoOrder.contains(id); });
+    for (NodeId id : voters)
+      if (ofProducts.contains(inverses.count(id) ? graph[id].operands[0] : id))
+        return id;
     auto orderOf = [&](NodeId id) {
       return inverses.count(id) ? getPosition(id) : flatten(axesOf(node.shape), node.shape);
     };
@@ -214,6 +217,8 @@ private:
       const NodeId id = table.intern(std::move(node));
       if (!lead)
         hasNoOrder.insert(id);
+      else if (ofProducts.contains(*lead))
+        ofProducts.insert(id);
       return id;
     }
     const Node view = graph[*lead];
@@ -262,6 +267,9 @@ private:
   llvm::DenseMap<NodeId, Index> inverses;
   /// Broadcasts and positions, which any order suits.
   llvm::DenseSet<NodeId> hasNoOrder;
+  /// Contractions, and the elementwise work that has kept their order.
+  llvm::DenseSet<NodeId> ofProducts;
+  /// What stands for a view once it has been reduced.
   llvm::DenseMap<NodeId, NodeId> reducedAs;
 };
 

@@ -14,6 +14,9 @@ struct FusionOptions {
   int partsPerMultiprocessor = 0;
   /// If false, attention is a matmul, a softmax and a matmul.
   bool attention = true;
+  /// A kernel of fewer elements takes as long, since the GPU waits for each thread's instructions
+  /// in turn. Tests raise it, so that small tensors get the plans of large ones.
+  int fewestElements = 1 << 16;
 };
 
 FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &options);

@@ -5,6 +5,8 @@
 #include "tcc/IR/DType.h"
 #include "tcc/IR/Expr.h"
 
+#include "llvm/ADT/Sequence.h"
+
 namespace tcc {
 
 using Shape = SmallVector<Expr, 4>;
@@ -14,6 +16,7 @@ using Index = SmallVector<Expr, 4>;
 /// Axis `i` of a permuted tensor is axis `order[i]` of the first.
 using Order = SmallVector<unsigned, 4>;
 
+inline Order naturalOrder(unsigned rank) { return llvm::to_vector<4>(llvm::seq(0U, rank)); }
 Shape permute(ArrayRef<Expr> values, const Order &order);
 Expr elementCount(ArrayRef<Expr> shape);
 Shape contiguousStrides(ArrayRef<Expr> shape);

@@ -12,8 +12,15 @@ from .values import Extent, Value, count, require, unit
 
 DENSE = "dense"
 LAYOUTS = ("offset", "padded", "transposed", "reversed", "strided", "repeated")
-#: Settings that no program refuses, and that treat small matmuls and transposes as large ones.
-TILED = ("as_sums=0", "tiled=1", "fold_results=1", "scan_mask=1", "bound_scores=1")
+#: Settings that no program refuses, and that treat small tensors as large ones.
+TILED = (
+    "as_sums=0",
+    "tiled=1",
+    "fold_results=1",
+    "scan_mask=1",
+    "bound_scores=1",
+    "fewest_elements=1000000000",
+)
 MAX_RANK, MAX_ELEMENTS = 5, 1 << 18
 
 
