@@ -35,8 +35,8 @@ Spelling spellingOf(Op op) {
   case Op::Exp2:     return {"exp2f", "exp2", "", "fastExp2"};
   case Op::Expm1:    return {"expm1f", "expm1", ""};
   case Op::Log:      return {"logf", "log", "", "fastLog"};
-  case Op::Log2:     return {"log2f", "log2", "", "fastLog2"};
-  case Op::Log10:    return {"log10f", "log10", ""};
+  case Op::Log2:     return {"log2f", "wholeLog2", "", "fastLog2"};
+  case Op::Log10:    return {"wholeLog10", "wholeLog10", ""};
   case Op::Log1p:    return {"log1pf", "log1p", ""};
   case Op::Sin:      return {"sinf", "sin", ""};
   case Op::Cos:      return {"cosf", "cos", ""};

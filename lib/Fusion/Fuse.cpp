@@ -268,15 +268,17 @@ FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &option
     isDone = refused == countRefused();
   }
 
-  // Results that would destroy an input too early are built elsewhere and copied at the end.
-  SmallVector<unsigned> clobbering = findClobberingResults(program);
-  if (clobbering.empty())
-    return program;
-  program.buffers = graph.buffers;
-  for (unsigned result : clobbering)
-    results[result - graph.resultBuffer(0)].address.buffer =
-        program.addWorkspace("copy", graph.buffers[result].type, graph.buffers[result].shape);
-  GroupBuilder(graph, plan, program).run(results, options.enabled);
+  // Results that would destroy an input too early are built elsewhere and copied at the end. The
+  // groups may then take another order, in which other results do.
+  SmallVector<unsigned> clobbering;
+  for (SmallVector<unsigned> more; !(more = findClobberingResults(program)).empty();) {
+    llvm::append_range(clobbering, more);
+    program.buffers = graph.buffers;
+    for (unsigned result : clobbering)
+      results[result - graph.resultBuffer(0)].address.buffer =
+          program.addWorkspace("copy", graph.buffers[result].type, graph.buffers[result].shape);
+    GroupBuilder(graph, plan, program).run(results, options.enabled);
+  }
   for (unsigned result : clobbering)
     appendCopy(program, results[result - graph.resultBuffer(0)].address.buffer, result);
   return program;

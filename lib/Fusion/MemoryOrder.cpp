@@ -23,15 +23,6 @@ static Order findOrderOf(const Use &use) {
   return order;
 }
 
-static bool stepsByOne(const Expr &offset, const Expr &axis) {
-  return axis == 0 || !offset.uses(axis) ||
-         llvm::any_of(linearTerms(offset), [&](const LinearTerm &term) {
-           const Atom *atom = term.factor.getAtom();
-           return term.coefficient == 1 &&
-                  (term.factor == axis || (atom && atom->kind == Atom::Mod && atom->lhs == axis));
-         });
-}
-
 /// Whether the copy engine can read an operand's tiles as they lie.
 static bool isMatrix(const Expr &offset, const Use &use, bool eitherWay) {
   const ArrayRef<Expr> sides = ArrayRef<Expr>(use.axes).take_back(2);

@@ -2,6 +2,8 @@
 
 #include "Recomputation.h"
 
+#include "tcc/IR/Digits.h"
+
 #include "llvm/ADT/MapVector.h"
 
 #include <set>
@@ -53,8 +55,18 @@ double Recipes::getTime(const Work &extra, const Work &base) const {
   return estimate(base + extra, target).seconds - estimate(base, target).seconds;
 }
 
+/// Whether each of a view's neighbouring elements lies in a sector of its own.
+static bool transposes(const Graph &graph, const Node &view) {
+  if (!graph.rearranges(view) || view.shape.empty())
+    return false;
+  const Node &source = graph[view.operands[0]];
+  return !stepsByOne(source.kind == Node::Input ? graph.buffers[source.buffer].offsetOf(view.map)
+                                                : flatten(view.map, source.shape),
+                     axesOf(view.shape).back());
+}
+
 static double countInstructions(const Graph &graph, const Node &node, const Target &target) {
-  constexpr double PerPiece = 2, PerGather = 8;
+  constexpr double PerPiece = 2, PerGather = 8, PerSector = 60;
   switch (node.kind) {
   case Node::Constant:
     return 0;
@@ -67,7 +79,7 @@ static double countInstructions(const Graph &graph, const Node &node, const Targ
   case Node::Gather:
     return PerGather;
   case Node::View:
-    return double(countDivisions(node.map));
+    return double(countDivisions(node.map)) + (transposes(graph, node) ? PerSector : 0);
   default:
     return 1;
   }
@@ -117,7 +129,8 @@ Recipe Recipes::of(NodeId root) const {
     const NodePlan &plan = partition.nodes[id];
     if (graph[id].kind == Node::Input || plan.isStored || plan.isResult)
       continue;
-    recipe.written += bytes / users[id];
+    // Most users of an elementwise value with a home are in its own kernel, and share no write.
+    recipe.written += plan.home && !graph[id].isFold() ? bytes : bytes / users[id];
     recipe.launches += plan.home ? 0 : 1.0 / users[id];
   }
   return recipe;

@@ -104,6 +104,8 @@ Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning) {
         llvm::none_of(use.index, [&](const Expr &at) { return at.uses(fast); }))
       std::tie(use.varies, use.weight) = std::pair(false, use.weight / ThreadShare);
   }
+  for (unsigned before = 0; node.kind == Node::Concat && before < side; ++before)
+    use.index[node.axes[0]] += -planning.graph[node.operands[before]].shape[node.axes[0]];
   if (node.kind == Node::Concat || node.kind == Node::Gather)
     use.elements = llvm::hash_combine(use.elements, id, side);
   if (countDivisions(use.index) > MostDivisions)

@@ -27,6 +27,15 @@ SmallVector<LinearTerm> linearTerms(const Expr &expr) {
   return terms;
 }
 
+bool stepsByOne(const Expr &offset, const Expr &axis) {
+  auto isStep = [&](const LinearTerm &term) {
+    const Atom *atom = term.factor.getAtom();
+    return term.coefficient == 1 &&
+           (atom && atom->kind == Atom::Mod ? atom->lhs : term.factor) == axis;
+  };
+  return axis == 0 || !offset.uses(axis) || llvm::any_of(linearTerms(offset), isStep);
+}
+
 static std::optional<Digit> asDigit(const LinearTerm &term) {
   Expr rest = term.factor, stride = 1;
   std::optional<Expr> extent;

@@ -117,7 +117,7 @@ Expr Buffer::offsetOf(ArrayRef<Expr> index) const {
 static Expr reach(const Buffer &buffer, bool negative) {
   Expr offset;
   for (auto [extent, stride] : llvm::zip(buffer.shape, buffer.strides))
-    if ((stride.getRange().max <= 0) == negative)
+    if (const Range range = stride.getRange(); (range.min < -range.max) == negative)
       offset += (extent - 1) * stride;
   return offset;
 }

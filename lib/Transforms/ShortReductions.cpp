@@ -65,11 +65,31 @@ static Replacement separateFewResults(Graph &graph, const Node &node) {
   return graph.add(makeView(graph, graph.add(concat), node.shape, axesOf(node.shape)));
 }
 
+/// `sum(stack(values))` adds the values, each of which can then be dropped.
+static Replacement foldStack(Graph &graph, const Node &node) {
+  const Node stack = graph[node.operands[0]];
+  auto isOneThick = [&](NodeId piece) { return graph[piece].shape[stack.axes[0]] == 1; };
+  if (stack.kind != Node::Concat || stack.axes != node.axes ||
+      !llvm::all_of(stack.operands, isOneThick))
+    return std::nullopt;
+  Replacement total;
+  for (NodeId piece : stack.operands) {
+    const NodeId term =
+        graph.add(makeView(graph, piece, node.shape, joinAxes(axesOf(node.shape), {0}, node)));
+    total =
+        total ? graph.add(makeElementwise(foldingOp(node.reducer), node, {*total, term})) : term;
+  }
+  return total;
+}
+
 void unrollShortReductions(Graph &graph) {
   const std::vector<bool> suitsRowKernel = findRowReductions(graph);
   applyRule(graph, [&](const Node &node, NodeId old) -> Replacement {
-    if (node.kind != Node::Reduce || hasKey(node.reducer) || node.type == DType::Bool ||
-        (suitsRowKernel[old] && !isPairwise(graph, node.operands[0])))
+    if (node.kind != Node::Reduce || hasKey(node.reducer) || node.type == DType::Bool)
+      return std::nullopt;
+    if (const Replacement total = foldStack(graph, node))
+      return total;
+    if (suitsRowKernel[old] && !isPairwise(graph, node.operands[0]))
       return std::nullopt;
     const Shape extents = selectAxes(graph[node.operands[0]].shape, node, /*reduced=*/true);
     const Expr count = elementCount(extents);

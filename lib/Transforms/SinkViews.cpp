@@ -233,10 +233,49 @@ private:
     return addView(addElementwise(std::move(node)), view.shape, view.map);
   }
 
+  /// Where a folded axis is made of several that lie apart in memory, folds those instead.
+  bool splitFoldedAxes(Node &reduce) {
+    constexpr size_t MostAxes = 8;
+    const Shape shape = graph[reduce.operands[0]].shape;
+    SmallVector<Digit> digits = findDigits(getPosition(reduce.operands[0]));
+    llvm::stable_sort(digits, [](const Digit &a, const Digit &b) {
+      return a.stride != b.stride && exactDiv(a.stride, b.stride);
+    });
+    Shape fine;
+    Order folded;
+    for (auto [axis, at] : llvm::zip(naturalOrder(shape.size()), axesOf(shape))) {
+      const bool isFolded = llvm::is_contained(reduce.axes, axis);
+      Shape extents;
+      for (const Digit &digit : digits)
+        if (isFolded && digit.variable == at)
+          extents.push_back(digit.extent);
+      if (extents.empty() || elementCount(extents) != shape[axis])
+        extents = {shape[axis]};
+      for (const Expr &extent : extents) {
+        if (isFolded)
+          folded.push_back(fine.size());
+        fine.push_back(extent);
+      }
+    }
+    if (fine.size() == shape.size() || fine.size() > MostAxes)
+      return false;
+    reduce.operands = {addView(reduce.operands[0], fine, reshapeMap(shape, fine))};
+    reduce.axes.assign(folded.begin(), folded.end());
+    return true;
+  }
+
   NodeId addAlongAxes(Node node) {
     const std::optional<NodeId> lead = chooseLead(node);
     if (!lead || !inverses.count(*lead) || (findsPosition(node.reducer) && node.axes.size() > 1))
       return table.intern(std::move(node));
+    if (node.kind == Node::Reduce && !findsPosition(node.reducer) && splitFoldedAxes(node)) {
+      const Shape whole = graph[*lead].shape;
+      const NodeId fine = node.operands[0], id = addAlongAxes(std::move(node));
+      const NodeId again = reducedAs.count(fine) ? reducedAs[fine] : fine;
+      const NodeId merged = addView(again, whole, reshapeMap(graph[fine].shape, whole));
+      reducedAs[*lead] = merged;
+      return id;
+    }
     const Order order = sortByStride(getPosition(*lead), graph[*lead].shape, graph.sizes);
     const Order back = undo(order), axes(node.axes.begin(), node.axes.end());
     for (unsigned &axis : node.axes)

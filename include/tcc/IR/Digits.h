@@ -27,4 +27,7 @@ struct LinearTerm {
 };
 SmallVector<LinearTerm> linearTerms(const Expr &expr);
 
+/// Whether neighbours along the variable `axis` are the same element at `offset`, or neighbours.
+bool stepsByOne(const Expr &offset, const Expr &axis);
+
 } // namespace tcc

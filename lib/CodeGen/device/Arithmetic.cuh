@@ -148,6 +148,25 @@ __device__ inline float fastExp(float x) {
   return fabsf(__fmul_rn(root, root));
 }
 
+//: wholeLog2
+// CUDA's logarithms may be off by an ulp at a power of their base, which `floor` would show.
+__device__ inline double wholeLog2(double x) {
+  int exponent;
+  return frexp(x, &exponent) == 0.5 ? exponent - 1 : log2(x);
+}
+
+//: wholeLog10
+// CUDA's logarithms may be off by an ulp at a power of their base, which `floor` would show.
+template <typename T> __device__ inline T wholeLog10(T x) {
+  const T result = log10(x), whole = rint(result);
+  if (!(fabs(result - whole) < T(1e-5)))
+    return result;
+  double power = 1;
+  for (int digits = fabs(whole); digits > 0; --digits)
+    power *= 10;
+  return x == T(whole < 0 ? 1 / power : power) ? whole : result;
+}
+
 //: fastLog2
 // The instruction's error does not shrink with its result, so near 1 a series takes over.
 __device__ inline float fastLog2(float x) {

@@ -219,7 +219,7 @@ private:
 
   void shapeWgmma() {
     // A fold leaves little to store, so it needs no other warps, and no room for a finished tile.
-    const bool inRegisters = choices.flag("in_registers", folds);
+    const bool inRegisters = choices.flag("in_registers", folds && group.needsOneSweep());
     const int handOverBytes = inRegisters && !s.promotes ? 0 : byteSize(s.problem.handOverType);
     s.tileDepth = SliceBytes / operandBytes;
     // Two warps can move a tile. They also leave registers for the widest instruction.
