@@ -64,8 +64,9 @@ Address GroupBuilder::addTemporary(const Node &node, const NodePlan &plan) {
   if (plan.isOperand && shape.size() > 1 && program.sizes.atMost(8 * line, shape.back()) &&
       !program.sizes.divides(vector, shape.back()))
     shape.back() = ceilDiv(shape.back(), line) * line;
-  return {program.addWorkspace(node.name.empty() ? "temp" : node.name, type, shape),
-          permute(axesOf(node.shape), plan.order)};
+  const unsigned buffer = program.addWorkspace(node.name.empty() ? "temp" : node.name, type, shape);
+  program.buffers[buffer].isPadded = shape != permute(node.shape, plan.order);
+  return {buffer, permute(axesOf(node.shape), plan.order)};
 }
 
 std::vector<Root> GroupBuilder::assignBuffers(ArrayRef<Root> results) {

@@ -13,7 +13,7 @@ llvm::Error checkNames(const Overrides &overrides) {
       // Fusion and launch.
       "fuse", "fuse_attention", "fewest_elements", "row_parts", "dependent_launch",
       // The memory-bound families.
-      "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "stage",
+      "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "loose_guards", "stack_rows", "stage",
       "block_reduce", "min_blocks", "split", "combine", "lanes", "tiled", "tile", "pad",
       "bypass", "prefetch",
       // Matmul.

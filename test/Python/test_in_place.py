@@ -53,3 +53,27 @@ def test_result_overwrites_argument(parameters, result, schedule, arch):
         function(**arrays, out=arrays["y"])
         error = np.abs(arrays["y"].astype(np.float64) - expected).max()
         assert error <= (2**-6 if "softmax" in result else 0), sizes
+
+
+def test_a_copy_that_reorders_the_kernels_leaves_other_inputs_whole():
+    source = """
+def f(x, y, z):
+    u = take_along_axis(x, (arange(1024)[:, None] + arange(1024) * 3) % 1024, 1)
+    v = cat([u[1:], z[:1]]) + u
+    w = cat([v[2:], z.T[:2]]) + v
+    return y[:17] * 2, w.T, u
+"""
+    x, y, z = np.random.default_rng(0).normal(size=(3, 1024, 1024)).astype(np.float32)
+    expected = tcc.compile(source, device="cpu")(x, y, z)
+    y, z = y.copy(), z.copy()
+    planned = tcc.compile(source, device="sim")
+    got = planned(x, y, z, out=(np.empty((17, 1024), np.float32), z, y))
+    for actual, wanted in zip(got, expected):
+        np.testing.assert_allclose(actual, wanted, atol=1e-5)
+
+
+def test_a_reversed_result_whose_stride_is_no_symbol():
+    x, out = np.arange(81.0).reshape(9, 9), np.empty((9, 8))[::-1]
+    source = "def f(x: f64[M, N]):\n    return x[:, 1:] * 2"
+    tcc.compile(source, device="sim", specialize=False)(x, out=out)
+    np.testing.assert_array_equal(out, x[:, 1:] * 2)

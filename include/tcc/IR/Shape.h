@@ -61,6 +61,8 @@ struct Buffer {
   std::optional<unsigned> aliasOf;
   /// Of an input: whether it is some result's `aliasOf`.
   bool overwritten = false;
+  /// Of the workspace: whether its rows end in elements that nothing writes.
+  bool isPadded = false;
 
   /// A contiguous, 16-byte aligned buffer.
   static Buffer dense(std::string name, Role role, DType type, Shape shape);

@@ -35,6 +35,14 @@ void replaceOperands(Group &matmul, function_ref<TermRef(TermRef, Axis)> replace
 TermRef copyOperand(const Group &matmul, TermRef operand, Axis slow, Axis fast, const Twine &name,
                     std::vector<Group> &copies, FusedProgram &program);
 
+// Stencils.cpp
+
+/// Lets each guarded load happen wherever it stays inside its tensor. Nothing uses the further
+/// values, and the guard is then the same for a whole vector.
+void loosenGuards(Group &pointwise, FusedProgram &program);
+/// With `count` elements that lie `pitch` apart as the work of one. They must leave none over.
+Group stackRows(const Group &pointwise, const Expr &pitch, int count, TermPool &terms);
+
 // Absorb.cpp: a matmul takes in a reduction beside it.
 
 /// With the one store of `rows` computed in the left operands, whose folds then go over Depth.

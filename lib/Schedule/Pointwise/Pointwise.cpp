@@ -3,6 +3,7 @@
 #include "../Families.h"
 #include "../Vectors.h"
 #include "tcc/Group/Rewriter.h"
+#include "tcc/Rewrites/Rewrites.h"
 
 #include "tcc/IR/Digits.h"
 
@@ -35,6 +36,36 @@ static bool isStencil(ArrayRef<Access> accesses) {
   });
 }
 
+/// The length of a stencil's rows: the least long distance between two loads of one tensor.
+static std::optional<Expr> findPitch(const Group &group, Sizes &sizes) {
+  constexpr int64_t ShortestRow = 128;
+  const SmallVector<TermRef> loads = group.getTerms(Term::Load);
+  std::optional<Expr> pitch;
+  for (TermRef a : loads)
+    for (TermRef b : loads)
+      if (const Expr gap = a->expr - b->expr;
+          a->buffer == b->buffer && !hasVariables(gap) && gap.isNonNegative() &&
+          exactDiv(pitch.value_or(group.columns), gap) && sizes.atMost(ShortestRow, gap))
+        pitch = gap;
+  return pitch;
+}
+
+/// Gives a thread several rows of a large stencil, which share most of their loads.
+static void shareTaps(Group &group, ScheduleContext &context) {
+  constexpr int64_t Rows = 4, FewestElements = 1 << 20;
+  FusedProgram &program = context.program;
+  const Store &store = group.stores.front();
+  if (const std::optional<Expr> pitch = findPitch(group, program.sizes);
+      pitch && group.stores.size() == 1 && !program.buffers[store.buffer].aliasOf) {
+    const bool isLarge = program.sizes.atMost(FewestElements, group.columns);
+    const int count = context.choices.number("stack_rows", isLarge ? Rows : 1, 1, 16);
+    if (count > 1 && program.sizes.divides(count, *exactDiv(group.columns, *pitch)))
+      group = stackRows(group, *pitch, count, *program.terms);
+  }
+  if (context.choices.flag("loose_guards", true))
+    loosenGuards(group, program);
+}
+
 /// Where a load's elements lie apart, a wider vector touches more lines for a warp, and may span
 /// more than a thread can load in one piece.
 static bool prefersHalfVector(ArrayRef<Access> accesses, int widest, FusedProgram &program) {
@@ -58,6 +89,10 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   // Unrolling a long body costs compile time, and its arithmetic hides the latency anyway.
   constexpr size_t LongBody = 128;
   bool isLong = group.getTerms().size() > LongBody;
+  if (!isLong && isStencil(accesses)) {
+    shareTaps(group, context);
+    accesses = accessesAlong(group, setOf(Axis::Column));
+  }
   int widest = widestVector(accesses, Axis::Column, program);
   if (prefersHalfVector(accesses, widest, program))
     widest /= 2;

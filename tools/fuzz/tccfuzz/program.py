@@ -18,6 +18,7 @@ TILED = (
     "tiled=1",
     "fold_results=1",
     "scan_mask=1",
+    "stack_rows=2",
     "bound_scores=1",
     "fewest_elements=1000000000",
 )

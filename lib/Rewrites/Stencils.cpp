@@ -1,0 +1,39 @@
+// A stencil reads one tensor at many nearby offsets. Equal loads are one term, so both rewrites
+// work by making more of them equal.
+
+#include "tcc/Group/Rewriter.h"
+#include "tcc/Rewrites/Rewrites.h"
+
+namespace tcc {
+
+void loosenGuards(Group &pointwise, FusedProgram &program) {
+  TermPool &terms = *program.terms;
+  Rewriter rewriter(terms);
+  for (TermRef load : pointwise.getTerms(Term::Load)) {
+    const Buffer &buffer = program.buffers[load->buffer];
+    if (load->conditions.empty() || !load->operands.empty() || buffer.overwritten ||
+        buffer.aliasOf || buffer.isPadded || buffer.strides != contiguousStrides(buffer.shape))
+      continue;
+    Term loose = *load;
+    loose.conditions = {lessOrEqual(0, load->expr), less(load->expr, elementCount(buffer.shape))};
+    llvm::erase_if(loose.conditions, [](const Condition &c) { return c.prove() == true; });
+    rewriter.replace(load, terms.get(std::move(loose)));
+  }
+  rewriter.rewriteStores(pointwise, pointwise);
+}
+
+Group stackRows(const Group &pointwise, const Expr &pitch, int count, TermPool &terms) {
+  Group stacked = pointwise;
+  stacked.columns = floorDiv(pointwise.columns, pitch * count) * pitch;
+  stacked.stores.clear();
+  const Expr column = stacked.getVariable(Axis::Column);
+  for (int row = 0; row < count; ++row) {
+    Group one = pointwise;
+    restate(one, 1, 1, stacked.columns,
+            (floorDiv(column, pitch) * count + row) * pitch + floorMod(column, pitch), terms);
+    llvm::append_range(stacked.stores, one.stores);
+  }
+  return stacked;
+}
+
+} // namespace tcc
