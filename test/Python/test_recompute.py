@@ -86,3 +86,21 @@ def test_other_values_are_still_computed_again():
     )
     plain = torch.compile(f, backend=min_cut)
     assert saved(compiled(f, [])) == saved(plain)
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+@pytest.mark.parametrize(
+    "before",
+    [lambda s: s.clone(), lambda s: s + 1, lambda s: s[:4].exp(), lambda s: s.view(2, -1).T.sum(1)],
+)
+def test_a_gradient_sees_a_buffer_as_it_was_before_an_update(before, tracked):
+    def f(x, state):
+        y = (x[: len(before(state))] * before(state)).tanh()
+        with torch.set_grad_enabled(tracked):
+            state.mul_(2)
+        return y
+
+    x, state = random(8).requires_grad_(), random(8).requires_grad_(tracked)
+    mine, theirs = state.clone(), state.clone()
+    actual = torch.autograd.grad(compiled(f, [])(x, mine).sum(), x)
+    assert_close((actual, mine), (torch.autograd.grad(f(x, theirs).sum(), x), theirs))

@@ -12,6 +12,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
 from torch._functorch import partitioners
 from torch.utils.checkpoint import CheckpointPolicy
 
@@ -103,9 +104,41 @@ def _hoist(forward: Any) -> None:
             max(earlier).append(node)
 
 
+def _written_inputs(joint: Any) -> set[str]:
+    """Those that the graph writes to, and those that AOTAutograd writes to after it."""
+    graph = joint.graph
+    copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    later = [getattr(result, "mutated_input", None) for result in graph.output_node().meta["desc"]]
+    inputs = graph.find_nodes(op="placeholder")
+    return {n.args[0].name for n in copies} | {n.name for n in inputs if n.meta["desc"] in later}
+
+
+def _save_old_values(forward: Any, outputs: int, names: set[str]) -> None:
+    """Saves copies of the inputs that are written to, whose old values the backward pass needs."""
+    graph = forward.graph
+    written = {node for node in graph.nodes if node.name in names}
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    copies: dict[Any, Any] = {}
+
+    def preserve(node: Any) -> Any:
+        source = node
+        while source not in written and isinstance(source, torch.fx.Node) and is_view(source):
+            source = source.args[0]
+        if source in written and node not in copies:
+            with graph.inserting_before(first if node is source else node.next):
+                copies[node] = graph.call_function(torch.ops.aten.clone.default, (node,))
+            copies[node].meta["val"] = node.meta["val"].clone()
+        return copies.get(node, node)
+
+    results = graph.output_node().args[0]
+    graph.output_node().args = ((*results[:outputs], *map(preserve, results[outputs:])),)
+    forward.recompile()
+
+
 def divide_passes(joint: Any, inputs: Any, **keywords: Any) -> tuple[Any, Any]:
     """AOTAutograd's `partition_fn`."""
     fold_constants(joint)
+    written = _written_inputs(joint)
     while True:
         forward, backward = partitioners.min_cut_rematerialization_partition(
             joint, inputs, **keywords
@@ -116,6 +149,7 @@ def divide_passes(joint: Any, inputs: Any, **keywords: Any) -> tuple[Any, Any]:
             if node.meta.get("recompute") != CheckpointPolicy.MUST_SAVE
         ]
         if not barred:
+            _save_old_values(forward, keywords["num_fwd_outputs"], written)
             if is_pure(forward.graph):
                 _hoist(forward)
             return forward, backward
