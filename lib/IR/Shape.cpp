@@ -117,8 +117,7 @@ Expr Buffer::offsetOf(ArrayRef<Expr> index) const {
 static Expr reach(const Buffer &buffer, bool negative) {
   Expr offset;
   for (auto [extent, stride] : llvm::zip(buffer.shape, buffer.strides))
-    if (const Range range = stride.getRange(); (range.min < -range.max) == negative)
-      offset += (extent - 1) * stride;
+    offset += (extent - 1) * (negative ? minOf(stride, 0) : maxOf(stride, 0));
   return offset;
 }
 

@@ -77,3 +77,10 @@ def test_a_reversed_result_whose_stride_is_no_symbol():
     source = "def f(x: f64[M, N]):\n    return x[:, 1:] * 2"
     tcc.compile(source, device="sim", specialize=False)(x, out=out)
     np.testing.assert_array_equal(out, x[:, 1:] * 2)
+
+
+def test_a_result_whose_stride_has_no_provable_sign():
+    x = np.arange(4.0).reshape(2, 2, 1)
+    source = "def f(x: f64[M, N, P]):\n    return x[:, 1:] * 2"
+    got = tcc.compile(source, device="sim", specialize=False)(x)
+    np.testing.assert_array_equal(got, x[:, 1:] * 2)

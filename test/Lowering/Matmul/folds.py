@@ -26,7 +26,8 @@ HELD = [
 ]
 TENSOR_CORES = [
     "fold_results=1 repack=1 loop=wgmma blocks=2 cluster=1",
-    "fold_results=1 repack=1 loop=wgmma tile_rows=128 tile_columns=256 cluster=2 cluster_columns=2",
+    "fold_results=1 repack=1 loop=wgmma in_registers=1 tile_rows=128 tile_columns=256 cluster=2"
+    " cluster_columns=2",
     "fold_results=1 loop=mma",
 ]
 
