@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 import re
@@ -216,15 +217,13 @@ def train_gpt2(device: str | None) -> Row:
         return train
 
     row: Row = {}
-    makers = {"tcc": ours, "compile": lambda: theirs(0), "other_seed": lambda: theirs(1)}
-    for name, make in makers.items():
-        train = make()
-        batches = torch.randint(len(rows), (count, batch), generator=torch.manual_seed(0))
+    trainers = {"tcc": ours(), "compile": theirs(0), "other_seed": theirs(1)}
+    batches = torch.randint(len(rows), (count, batch), generator=torch.manual_seed(0))
+    for name, train in trainers.items():
         row[f"{name}_loss"] = torch.stack([train(rows[i]) for i in batches])[-10:].mean().item()
-        if not device:
-            tokens = rows[batches[0]]
-            row[f"{name}_us"] = time_eagerly(lambda: train(tokens), 10)  # noqa: B023
-            row[f"{name}_mib"] = find_peak(lambda: train(tokens))  # noqa: B023
+    for name in [] if device else ["tcc", "compile"]:
+        step = functools.partial(trainers[name], rows[batches[0]])
+        row |= {f"{name}_us": time_eagerly(step, 10), f"{name}_mib": find_peak(step)}
     return row | {"error": abs(row["tcc_loss"] / row["compile_loss"] - 1)}
 
 
