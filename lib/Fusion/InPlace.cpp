@@ -14,8 +14,8 @@ bool isSafeInPlace(const Group &group, const Store &store, TermRef load) {
       (store.columns == 1 && group.getKind() != Group::Pointwise &&
        group.getKind() != Group::Matmul))
     return false;
-  // Indices into an axis of one element bring every row to the same place.
-  if (group.rows != 1 && (load->axes & setOf(Axis::Row)) == 0)
+  // Indices into an axis of one element leave no trace in the offset, and bring many threads there.
+  if (store.value->kind == Term::Put && !store.value->conditions.empty() && load->operands.empty())
     return false;
   return llvm::none_of(group.getTerms(), [&](TermRef term) {
     return isContraction(term) && llvm::is_contained(collect(term), load);

@@ -45,6 +45,10 @@ Level Partition::levelOf(NodeId id) const {
   return nodes[id].home ? spaceOf(*nodes[id].home).level : nodes[id].level;
 }
 
+bool Partition::isInEpilogue(NodeId id) const {
+  return nodes[id].home && spaceOf(*nodes[id].home).kind == Group::Matmul;
+}
+
 static bool usesAny(const Expr &expr, ArrayRef<Expr> axes) {
   return llvm::any_of(axes, [&](const Expr &axis) { return expr.uses(axis); });
 }
@@ -248,11 +252,6 @@ void Partitioner::join(NodeId id) {
   result.nodes[id].level = level;
 }
 
-bool Partitioner::isInEpilogue(NodeId id) const {
-  const std::optional<Home> &home = result.nodes[id].home;
-  return home && result.spaceOf(*home).kind == Group::Matmul;
-}
-
 /// Of a node in a matmul's epilogue: the row kernel that reads another there, element for element.
 std::optional<Home> Partitioner::findReader(NodeId id) const {
   const Home &home = *result.nodes[id].home;
@@ -270,7 +269,7 @@ bool Partitioner::reduceAcrossRows(NodeId id) {
   const Node &node = graph[id];
   NodeId operand = node.operands[0];
   const NodePlan &plan = result.nodes[operand];
-  const bool isInMatmul = isInEpilogue(operand);
+  const bool isInMatmul = result.isInEpilogue(operand);
   std::optional<Home> from = isInMatmul  ? findReader(operand)
                              : plan.home ? plan.home
                                          : affinity[operand];
@@ -365,7 +364,7 @@ void Partitioner::visit(NodeId id) {
     const NodeId operand = node.operands[0];
     const Home rows{plan.home->space, atIndex(plan.home->rowOf, kept), true};
     spreadAffinity(operand, rows);
-    if (isInEpilogue(operand) && !result.spaceOf(rows).strided)
+    if (result.isInEpilogue(operand) && !result.spaceOf(rows).strided)
       readers.try_emplace(result.leaderOf(result.nodes[operand].home->space), operand, rows);
   } else if (node.keepsIndex()) {
     for (NodeId operand : node.operands) {
@@ -385,18 +384,22 @@ Partition Partitioner::run(llvm::MutableArrayRef<Chain> chains) {
     if (chain.refusal.empty())
       for (NodeId id : chain.getNodes())
         owners[id] = &chain;
-  // A sum down a matmul's columns waits a little, in case a row kernel turns up that can take it.
+  // A sum down columns waits a little, in case a row kernel turns up that can take it.
+  auto mayFindReader = [&](const Node &node) {
+    const NodeId operand = node.operands[0];
+    return isStrided(graph[operand].shape, node) &&
+           (result.isInEpilogue(operand) || (!result.nodes[operand].home && !affinity[operand]));
+  };
   constexpr NodeId LongestWait = 48;
   llvm::SetVector<NodeId> waiting;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node &node = graph[id];
     Chain *chain = owners.lookup(id);
+    auto isWaiting = [&](NodeId x) { return waiting.contains(x); };
     const bool needsOne =
-        llvm::any_of(node.operands, [&](NodeId x) { return waiting.contains(x); });
-    const bool waits =
-        !chain && (needsOne ? !node.isFold() && !graph.broadcasts(node)
-                            : node.kind == Node::Reduce && isInEpilogue(node.operands[0]) &&
-                                  isStrided(graph[node.operands[0]].shape, node));
+        llvm::any_of(node.operands, isWaiting) || isWaiting(result.nodes[id].follows.value_or(id));
+    const bool waits = !chain && (needsOne ? !node.isFold() && !graph.broadcasts(node)
+                                           : node.kind == Node::Reduce && mayFindReader(node));
     if (waits)
       waiting.insert(id);
     if (!waiting.empty() && ((needsOne && !waits) || id - waiting.front() > LongestWait ||

@@ -87,6 +87,7 @@ struct Partition {
   Space &spaceOf(const Home &home) { return spaces[leaderOf(home.space)]; }
   /// The level of the kernel that would store the node.
   Level levelOf(NodeId id) const;
+  bool isInEpilogue(NodeId id) const;
   /// Whether a kernel of `level` loads the node rather than computes it.
   bool isLoaded(NodeId id, Level level) const { return nodes[id].isStored && levelOf(id) < level; }
 };

@@ -32,7 +32,6 @@ private:
   bool postpone(const Home &home, Level level);
   void orderOffers(SmallVectorImpl<Offer> &offers);
   void join(NodeId id);
-  bool isInEpilogue(NodeId id) const;
   std::optional<Home> findReader(NodeId id) const;
   bool reduceAcrossRows(NodeId id);
   void anchor(NodeId id);
@@ -53,12 +52,12 @@ private:
   const Target &target;
   const FusionOptions &options;
   Partition result;
-  /// Of a node with no home: a space that reads it, or what it is made
-  /// of, row by row.
+  /// Of a node with no home: a space that reads it, or what it is made of, row by row.
   std::vector<std::optional<Home>> affinity;
-  /// By the space of a matmul: a node of its epilogue that a row kernel reduces, and its home
-  /// there.
+  /// For a matmul's space: a node of its epilogue that a row kernel reduces, and its home there.
   std::map<unsigned, std::pair<NodeId, Home>> readers;
+  /// The latest chain of one product and no softmax.
+  std::optional<Home> single;
   /// For a scan's body and operands: the first node with one of its results.
   std::map<std::pair<const Graph *, std::vector<NodeId>>, NodeId> firstResults;
 };

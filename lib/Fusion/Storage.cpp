@@ -142,7 +142,7 @@ private:
     // sum, needs those loads sooner or later, and putting them off keeps its sources in memory.
     double moved = getWritten(id);
     const Space &own = partition.spaceOf(*partition.nodes[id].home);
-    const bool loadsForIt = own.kind == Group::Matmul && later.front().level == later.back().level;
+    const bool loadsForIt = partition.isInEpilogue(id) && later.front().level == later.back().level;
     for (auto [source, bytes] : recipe.sources)
       if (const std::optional<Home> &home = partition.nodes[source].home;
           loadsForIt && !(home && &partition.spaceOf(*home) == &own))
@@ -200,8 +200,7 @@ private:
       return use.index.empty() || llvm::is_contained(use.axes, use.index.back());
     };
     plan.isTiled = llvm::any_of(loads, std::mem_fn(&Use::feedsMatrix)) ||
-                   (plan.home && partition.spaceOf(*plan.home).kind == Group::Matmul &&
-                    llvm::all_of(loads, takesWholeRows));
+                   (partition.isInEpilogue(id) && llvm::all_of(loads, takesWholeRows));
   }
 
   const Planning &planning;

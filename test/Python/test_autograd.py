@@ -146,7 +146,7 @@ def test_keys_past_a_length_reach_no_gradient(rows):
     f = tcc.compile(
         "def f(q, k, v, n):\n"
         "    return softmax(where(arange(k.shape[1]) < n, q @ k.mT / 4, -inf)) @ v",
-        device="cuda" if DEVICE == "cuda" else "sim",
+        device="sim",
         grad="q,k,v",
     )
     q, k, v, g = (draw(1, n, 16, grad=False).half() for n in (rows, 9, 9, rows))

@@ -179,6 +179,8 @@ def cast(x: Bounds, dtype: str) -> Bounds:
     if dtype not in NARROW and x.dtype in (*NARROW, "f32"):
         is_exact = x.dtype in ("f16", "bf16") and not x.computed
         return replace(x.unrounded or x, dtype=dtype, narrow=(x, 1.0) if is_exact else x.narrow)
+    if dtype == "f32" and x.narrow and x.narrow[1] == 1:
+        return replace(x, dtype=dtype)
     largest = float(ml_dtypes.finfo(target).max) if dtype.startswith("f8") else np.inf
     # ml_dtypes rounds through f32, which a margin of one of its units makes up for.
     ends = Bounds(dtype, x.low * 1.0, x.high * 1.0).widened(ULP["f32"] * (dtype in NARROW))

@@ -137,8 +137,8 @@ class Generator:
         try:
             operands = [self.pick_value()]
             # A row of unknown length is padded to be sorted, which is slow to simulate.
-            sorts_padding = self.unbound and name in ("order", "search")
-            require(not sorts_padding or count(self.values[operands[0]].shape) <= 16)
+            most = {"order": 16, "search": 16, "scatter": 64}.get(name) if self.unbound else None
+            require(not most or count(self.values[operands[0]].shape) <= most)
             for kind in OPERATIONS[name].partners:
                 operands.append(self.pick_partner(kind, operands))
             return self.add(Apply(name, tuple(operands), self.random.getrandbits(32)))

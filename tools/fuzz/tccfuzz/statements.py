@@ -35,7 +35,8 @@ SOURCES = [
 
 
 def execute(lines: list[str], variables: dict[str, Any]) -> None:
-    exec("\n".join(lines), {}, variables)
+    # As in TX, only a matrix has a `.T`.
+    exec("\n".join(lines).replace(".T", ".transpose(1, 0)"), {}, variables)
 
 
 class Statements:
