@@ -20,6 +20,7 @@ target_compile_features(tccrt INTERFACE cxx_std_17)
 set_target_properties(tccrt PROPERTIES
   EXPORT_NAME runtime
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  # Raise it when a struct or an enum of c_api.h changes, so that an old program refuses to start.
+  SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/tccrt.map)
