@@ -251,8 +251,8 @@ private:
     concat.shape = own.replace(shape, rows);
     concat.axes = {own.first};
     const Index axes = axesOf(shape);
-    moved[id] = graph.add(makeView(graph, graph.add(std::move(concat)), shape,
-                                   own.replace(axes, flatten(own.in(axes), own.in(shape)))));
+    moved[id] = graph.add(makeView(graph, count > 1 ? graph.add(std::move(concat)) : moved[id],
+                                   shape, own.replace(axes, flatten(own.in(axes), own.in(shape)))));
   }
 
   Graph &graph;
@@ -284,10 +284,18 @@ void chunkLargeProducts(Graph &graph, int64_t mostElements) {
     const Region region(graph, id);
     if (!region.isWorthIt)
       continue;
-    const int64_t count = std::min(
-        ceilDiv(graph.sizes.sizeClass(elements).value_or(0), mostElements).getOffset(), MostChunks);
+    // With several chunks, their sums over the rows take room too.
+    Expr sums;
+    for (const auto &[member, own] : region.members)
+      sums += own.count == 0 ? elementCount(graph[member].shape) : 0;
+    const int64_t count =
+        graph.sizes.atMost(elements, mostElements + sums)
+            ? 1
+            : std::min(
+                  ceilDiv(graph.sizes.sizeClass(elements).value_or(0), mostElements).getOffset(),
+                  MostChunks);
     const Expr rows = node.shape[0];
-    if (count > 1 && graph.sizes.decide(less(ceilDiv(rows, count) * (count - 1), rows)) == true) {
+    if (count > 0 && graph.sizes.decide(less(ceilDiv(rows, count) * (count - 1), rows)) == true) {
       Chunker(graph, region, count).run();
       id = std::min<NodeId>(id, graph.nodes.size());
     }

@@ -24,15 +24,15 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("most", [5000, 1100])
+@pytest.mark.parametrize(("most", "chunks"), [(7000, 1), (5000, 2), (1100, 8)])
 @pytest.mark.parametrize("name", LOSSES)
-def test_values(name, most):
+def test_values(name, most, chunks):
     random = np.random.default_rng(0)
     arguments = [random.normal(size=shape) for shape in ((3, 37, 8), (67, 8), 67)]
     y = np.where(random.random((3, 37)) < 0.2, -100, random.integers(0, 67, (3, 37)))
     source = SOURCE.format(body=LOSSES[name])
     function = tcc.compile(source, device="sim", schedule={"chunk_elements": most})
-    assert function.ir("graph", *arguments, y).count("contract") == 3 * -(-8192 // most)
+    assert function.ir("graph", *arguments, y).count("contract") == 3 * chunks
     for got, want in zip(function(*arguments, y), tcc.compile(source)(*arguments, y), strict=True):
         np.testing.assert_allclose(got, want, 1e-10, 1e-12)
 
@@ -44,3 +44,23 @@ def test_memory(name):
     report = tcc.compile(source, defines={"T": "bf16", **sizes}, arch="h100").explain_json()
     logits = sizes["B"] * sizes["S"] * sizes["V"] * 2
     assert report["workspace_bytes"] < logits / 2
+
+
+@pytest.mark.parametrize(("dtype", "products"), [("bf16", (3, 0)), ("f16", (1, 3))])
+def test_a_pair_of_passes_repeats_no_product_unless_f16_would_lose_gradients(dtype, products):
+    source = "def f(x, w, y):\n    return cross_entropy(x @ w.T, y)"
+    specs = tcc.Spec(dtype, [8192, 4096]), tcc.Spec(dtype, [128256, 4096]), tcc.Spec("i64", [8192])
+    forward, backward = (
+        tcc.compile(source, grad="x,w", grad_pass=kind) for kind in ("forward", "backward")
+    )
+    loss, saved = forward._assemble(specs, forward.results(*specs))
+    graphs = forward.ir("graph", *specs), backward.ir("graph", *specs, loss, saved)
+    assert tuple(graph.count("contract") for graph in graphs) == products
+
+
+def test_saved_gradients_are_scaled():
+    source = "def f(x, w):\n    return sum(x @ w)"
+    backward = tcc.compile(source, grad="x,w", grad_pass="backward", device="sim")
+    x, w, saved = np.zeros((2, 3)), np.zeros((3, 4)), {"d0": np.ones((2, 3)), "d1": np.eye(3, 4)}
+    for got, unscaled in zip(backward(x, w, np.array(2.5), saved), saved.values(), strict=True):
+        np.testing.assert_array_equal(got, 2.5 * unscaled)

@@ -81,9 +81,9 @@ Value Elaborator::runBackward(const BackwardEntry &backward, const Bindings &bin
   if (backward.pass != Pass::Whole)
     numberFolds(b);
   if (backward.pass == Pass::Forward) {
-    // These gradients only show what the real ones will need.
+    // These gradients show what the real ones will need.
     const Value ones = mapLeaves(whole, [](const Value &) { return int64_t(1); });
-    const Value gradients = callLibrary("_pull_back", {makeSequence(inputs), whole, ones});
+    const Value gradients = callLibrary("_backward", {makeSequence(inputs), whole, ones});
     return makeSequence({whole, makeSequence(leavesOf(gradients))});
   }
 

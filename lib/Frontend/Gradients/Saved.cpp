@@ -1,7 +1,10 @@
 // What a forward pass hands to a backward pass that is called later. Matmuls are saved, and all
 // work between them is done again, in kernels that read their results anyway. But a shallow product
-// is quicker to compute than to load, as an attention's scores are; of those the rows' statistics
-// are saved. And the logits of a language model are too large.
+// is quicker to compute than to load, as an attention's scores are. Reductions are small, and are
+// saved too.
+//
+// The logits of a language model are too large to save, and too slow to compute again. But if the
+// only result is a loss, its gradients are known at once, up to a factor. Then those are saved.
 
 #include "Saved.h"
 
@@ -31,7 +34,9 @@ static NodeId cast(Graph &graph, NodeId id, DType type) {
   return graph[id].type == type ? id : graph.add(std::move(node));
 }
 
-static std::vector<bool> chooseSaved(Graph &graph, ArrayRef<NodeId> gradients) {
+/// Sets `repeatsProduct` if a value is too large to save.
+static std::vector<bool> chooseSaved(Graph &graph, ArrayRef<NodeId> gradients,
+                                     bool &repeatsProduct) {
   constexpr int64_t Shallow = 256, MostElements = 1 << 29;
   std::vector<bool> isScore(graph.nodes.size());
   for (NodeId id = 0; id < isScore.size(); ++id) {
@@ -50,11 +55,12 @@ static std::vector<bool> chooseSaved(Graph &graph, ArrayRef<NodeId> gradients) {
     isNeeded[id] = true;
   for (NodeId id = isScore.size(); id-- > 0;) {
     const Node &node = graph[id];
-    isSaved[id] =
-        isNeeded[id] && numberOf(node) != 0 &&
-        (node.kind == Node::Reduce
-             ? isScore[node.operands[0]] && !isCompared[id]
-             : !isScore[id] && graph.sizes.atMost(elementCount(node.shape), MostElements));
+    isSaved[id] = isNeeded[id] && numberOf(node) != 0 &&
+                  (node.kind == Node::Reduce ? !isCompared[id] : !isScore[id]);
+    if (isSaved[id] && !graph.sizes.atMost(elementCount(node.shape), MostElements)) {
+      isSaved[id] = false;
+      repeatsProduct = true;
+    }
     for (NodeId operand : node.operands)
       if (isNeeded[id] && !isSaved[id]) {
         isNeeded[operand] = true;
@@ -68,13 +74,23 @@ static std::vector<bool> chooseSaved(Graph &graph, ArrayRef<NodeId> gradients) {
 }
 
 void returnSaved(Graph &graph, size_t gradients, std::vector<Part> &parts) {
-  const std::vector<bool> isSaved =
-      chooseSaved(graph, ArrayRef<NodeId>(graph.results).take_back(gradients));
-  graph.results.pop_back_n(gradients);
-  graph.buffers.resize(graph.buffers.size() - gradients);
-  parts.resize(parts.size() - gradients);
-  const size_t dict = parts.size() - 1;
+  const ArrayRef<NodeId> last = ArrayRef<NodeId>(graph.results).take_back(gradients);
+  bool repeatsProduct = false;
+  std::vector<bool> isSaved = chooseSaved(graph, last, repeatsProduct);
+  // Without the factor, which may be there to scale a loss, f16 would lose small gradients.
+  const bool savesGradients =
+      repeatsProduct && graph.results.size() == gradients + 1 &&
+      graph[graph.results[0]].shape.empty() &&
+      llvm::all_of(last, [&](NodeId id) { return graph[id].type >= DType::BF16; });
+  const size_t dict = parts.size() - gradients - 1, kept = savesGradients ? gradients : 0;
+  graph.results.pop_back_n(gradients - kept);
+  graph.buffers.resize(graph.buffers.size() - gradients + kept);
+  parts.resize(dict + 1);
   parts[dict] = {"1", Part::Dict};
+  for (; parts[dict].items < kept; ++parts[dict].items)
+    parts.push_back({"1.d" + std::to_string(parts[dict].items), Part::Leaf});
+  if (savesGradients)
+    isSaved.assign(isSaved.size(), false);
 
   std::vector<Node> old = std::exchange(graph.nodes, {});
   std::vector<NodeId> moved;
@@ -100,22 +116,47 @@ void returnSaved(Graph &graph, size_t gradients, std::vector<Part> &parts) {
   dropDeadNodes(graph);
 }
 
+/// As a node `like` the one that it stands for.
+static std::optional<NodeId> load(Graph &graph, const Twine &key, const Node &like,
+                                  const Bindings &bindings) {
+  const std::string name = ("_saved." + key).str();
+  const auto given = bindings.tensors.find(name);
+  if (given == bindings.tensors.end())
+    return std::nullopt;
+  Node input = makeNode(Node::Input, like, {});
+  input.type = given->second.type;
+  input.buffer = std::min(findStatus(graph.buffers), graph.resultBuffer(0));
+  graph.buffers.insert(graph.buffers.begin() + input.buffer,
+                       Buffer::dense(name, Buffer::Input, input.type, like.shape));
+  return cast(graph, graph.add(std::move(input)), like.type);
+}
+
 void loadSaved(Graph &graph, const Bindings &bindings) {
+  const auto factor =
+      llvm::find_if(graph.nodes,
+                    [&](const Node &node) {
+                      return node.kind == Node::Input &&
+                             StringRef(graph.buffers[node.buffer].name).startswith("d_out");
+                    }) -
+      graph.nodes.begin();
+  for (unsigned i = 0; i < graph.results.size(); ++i) {
+    Node wide = graph[graph.results[i]];
+    const DType type = std::exchange(wide.type, computeType(wide.type));
+    if (const std::optional<NodeId> saved = load(graph, "d" + Twine(i), wide, bindings))
+      graph.results[i] =
+          cast(graph,
+               graph.add(makeElementwise(Op::Mul, wide, {*saved, cast(graph, factor, wide.type)})),
+               type);
+  }
   rewriteGraph(graph, [&](const Node &node, NodeId) {
-    const std::string name = "_saved." + std::to_string(numberOf(node));
-    const auto given = bindings.tensors.find(name);
-    if (numberOf(node) == 0 || given == bindings.tensors.end())
+    const std::optional<NodeId> value =
+        numberOf(node) == 0 ? std::nullopt : load(graph, Twine(numberOf(node)), node, bindings);
+    if (!value)
       return graph.add(unnumbered(node));
-    Node input = makeNode(Node::Input, node, {});
-    input.type = given->second.type;
-    input.buffer = std::min(findStatus(graph.buffers), graph.resultBuffer(0));
-    graph.buffers.insert(graph.buffers.begin() + input.buffer,
-                         Buffer::dense(name, Buffer::Input, input.type, node.shape));
-    const NodeId value = cast(graph, graph.add(std::move(input)), node.type);
     // Later passes must still see that a softmax's sum is not negative.
     const bool isTotal = node.kind == Node::Reduce && node.reducer == Reducer::Sum &&
                          graph[node.operands[0]].op == Op::Exp;
-    return isTotal ? graph.add(makeElementwise(Op::Abs, node, value)) : value;
+    return isTotal ? graph.add(makeElementwise(Op::Abs, node, *value)) : *value;
   });
 }
 

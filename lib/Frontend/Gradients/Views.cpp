@@ -163,13 +163,12 @@ NodeId transposeGather(GraphBuilder &b, LibraryCaller library, NodeId gather, No
   rows[axis] = 1;
   // With one element to a row, each element of the table can see for itself whether it was read.
   if (const std::optional<Index> inverse = invert(node.map, rows, node.shape)) {
-    const NodeId ids = b.view(b.markIndex(node.operands[1]), table, *inverse);
-    auto isAt = [&](const Expr &position) {
-      return b.apply(Op::Eq, {ids, b.iota(table, position)});
-    };
-    const Expr own = axesOf(table)[axis];
-    return b.apply(Op::Select, {b.apply(Op::Or, {isAt(own), isAt(own - table[axis])}),
-                                b.view(gradient, table, *inverse), zeros(b, gradient, {})});
+    const NodeId ids = b.markIndex(node.operands[1]);
+    const NodeId at = b.apply(Op::Select, {b.apply(Op::Lt, {ids, b.iota({}, 0)}),
+                                           b.apply(Op::Add, {ids, b.iota({}, table[axis])}), ids});
+    const NodeId isRead =
+        b.apply(Op::Eq, {b.view(at, table, *inverse), b.iota(table, axesOf(table)[axis])});
+    return b.apply(Op::Select, {isRead, b.view(gradient, table, *inverse), zeros(b, gradient, {})});
   }
   return writeSelection(b, library, zeros(b, gradient, table), findSelection(b, gather), gradient,
                         Reducer::Sum, false);

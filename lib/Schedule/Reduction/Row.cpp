@@ -305,7 +305,7 @@ RowSchedule RowScheduler::run() {
                      isSplit ? 0 : MostSlots);
   if (schedule.resident < needed || isSplit)
     schedule.unroll = choices.number("unroll", schedule.resident == 0 ? team.slots : 1, 1, 16);
-  if (schedule.resident >= needed && !schedule.viaShared && extents.size() == 1 && group.parts == 1)
+  if (schedule.resident >= needed && !schedule.viaShared && extents.size() == 1 && !isSplit)
     choosePrefetch(*vectors);
   // Left to itself, the assembler saves registers by waiting for each shared load before the next.
   bool waits = schedule.cluster > 1 && countShared() > 1 && schedule.unroll == 0 &&
