@@ -45,6 +45,11 @@ void Partitioner::visitInChain(NodeId id, Chain &chain) {
   if (!postpone(home, level))
     chain.refuse(explain(node, "needs a result that has to wait for all the scores"));
   result.nodes[id].home = home;
+  // The gradient of the values waits for that of the keys, so that the two can become a pair.
+  if (id == chain.result && !chain.isSoftmax() && chain.products.size() == 1)
+    single = home;
+  else if (id == chain.result && chain.products.size() == 2 && single)
+    postpone(*single, result.spaceOf(home).level);
 }
 
 /// Of two homes in one attention's space, `a` being the one that their user would get.

@@ -5,10 +5,13 @@
 
 #include "Chains.h"
 
+#include "tcc/IR/PatternMatch.h"
 #include "tcc/IR/Rewrite.h"
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/EquivalenceClasses.h"
+
+#include <numbers>
 
 namespace tcc {
 
@@ -27,19 +30,39 @@ static bool isTotal(const Graph &graph, NodeId id, int depth = 0) {
                                      : node.reducer == Reducer::SumExp && node.operands.size() == 1;
 }
 
-/// Adds `node`, but `exp(a) / total` as `exp(a - log(total))`. That spares each score a division,
-/// and shows that a masked one has no weight.
-static NodeId addWithoutDivision(Graph &graph, Node node) {
-  if (node.kind != Node::Elementwise || node.op != Op::Div)
+/// Adds `node`, but a softmax's weight `exp(x) / total` as one power of 2. That spares each score a
+/// division, and shows that a masked one has no weight. The gradient of the scores gets the same
+/// weight as a factor, so that a kernel which needs both computes it once.
+static NodeId addWithoutDivision(Graph &graph, Node node, llvm::DenseMap<NodeId, NodeId> &shifts) {
+  using namespace pattern;
+  Capture x, total, totals, a, b, spread;
+  const auto power = elementwise(Op::Exp, x);
+  const auto divisor = named(totals, view(total));
+  auto isSoftmax = [&] {
+    return node.type == DType::F32 && isTotal(graph, total) &&
+           (!spread.isBound || graph[spread].map == graph[totals].map);
+  };
+  const bool isGradient =
+      match(graph, node, (a / divisor + named(spread, view(b / total))) * power, isSoftmax);
+  if (!isGradient && !match(graph, node, power / divisor, isSoftmax))
     return graph.add(std::move(node));
-  Node power = graph[node.operands[0]], spread = graph[node.operands[1]];
-  if (power.kind != Node::Elementwise || power.op != Op::Exp || spread.kind != Node::View ||
-      !isTotal(graph, node.operands[1]))
-    return graph.add(std::move(node));
-  NodeId &total = spread.operands[0], &exponent = power.operands[0];
-  total = graph.add(makeElementwise(Op::Log, graph[total], total));
-  exponent = graph.add(makeElementwise(Op::Sub, node, {exponent, graph.add(std::move(spread))}));
-  return graph.add(std::move(power));
+
+  auto apply = [&](Op op, NodeId like, ArrayRef<NodeId> operands) {
+    return graph.add(makeElementwise(op, graph[like], operands));
+  };
+  auto viewLike = [&](NodeId like, NodeId id) {
+    return graph.add(makeView(graph, id, node.shape, graph[like].map));
+  };
+  if (shifts.count(total) == 0)
+    shifts[total] = apply(Op::Neg, total, apply(Op::Log2, total, {total}));
+  const NodeId shift = viewLike(totals, shifts[total]);
+  const NodeId slope =
+      graph.add(makeConstant(Scalar::ofReal(node.type, std::numbers::log2e), node.location));
+  Node raised = makeElementwise(Op::Exp2, node, apply(Op::Fma, x, {x, slope, shift}));
+  raised.approximate = true;
+  const NodeId weight = graph.add(std::move(raised));
+  return isGradient ? apply(Op::Mul, x, {apply(Op::Add, x, {a, viewLike(spread, b)}), weight})
+                    : weight;
 }
 
 static std::vector<bool> findCompared(const Graph &graph) {
@@ -89,12 +112,13 @@ bool separateChains(Graph &graph, ArrayRef<Chain> chains) {
   const std::vector<Node> old = graph.nodes;
   std::vector<NodeId> moved(old.size());
   llvm::DenseMap<std::pair<const Chain *, NodeId>, NodeId> copies;
+  llvm::DenseMap<NodeId, NodeId> shifts;
   auto copy = [&](NodeId id, const Chain *chain) {
     Node node = old[id];
     for (NodeId &operand : node.operands)
       operand = chain->members.count(operand) != 0 ? copies[{chain, operand}] : moved[operand];
     return chain->isSoftmax() ? graph.add(std::move(node))
-                              : addWithoutDivision(graph, std::move(node));
+                              : addWithoutDivision(graph, std::move(node), shifts);
   };
   rewriteGraph(graph, [&](Node node, NodeId id) {
     const Chain *chain = owners.lookup(id);

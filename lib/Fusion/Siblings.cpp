@@ -62,6 +62,18 @@ bool Merger::shareLoad(const Group &a, const Group &b) const {
   });
 }
 
+/// Whether two chains are plain sums over the same two products, or one of them over just one, as
+/// the gradients of an attention's keys and values are.
+static bool shareScores(const Group &a, const Group &b) {
+  Group both = a;
+  llvm::append_range(both.stores, b.stores);
+  const SmallVector<TermRef> sums = both.getContractions(Axis::Key);
+  return a.batch == b.batch && a.keys == b.keys && sums.size() == 2 && !both.reduces(Axis::Key) &&
+         llvm::all_of(sums, [](TermRef sum) { return sum->reducer == Reducer::Sum; }) &&
+         both.getContractions().size() == 2 &&
+         a.getContractions().size() + b.getContractions().size() > 2;
+}
+
 bool Merger::absorb(size_t host, size_t guest) {
   Group merged = groups[host].group, added = groups[guest].group;
   Level level = std::max(groups[host].level, groups[guest].level);
@@ -81,7 +93,7 @@ bool Merger::absorb(size_t host, size_t guest) {
              added.columns != merged.columns) {
     return false;
   }
-  if (!shareLoad(merged, added))
+  if (!(added.getKind() == Group::Chain ? shareScores(merged, added) : shareLoad(merged, added)))
     return false;
 
   if (added.parts != 1)
@@ -100,7 +112,7 @@ void Merger::run() {
   // Looking no further back than this keeps the pass linear.
   constexpr size_t Candidates = 8;
   llvm::DenseMap<unsigned, SmallVector<size_t>> readers;
-  for (Group::Kind kind : {Group::Reduction, Group::Pointwise}) {
+  for (Group::Kind kind : {Group::Chain, Group::Reduction, Group::Pointwise}) {
     for (size_t guest = 0; guest < groups.size(); ++guest) {
       if (groups[guest].group.stores.empty() || groups[guest].group.getKind() != kind)
         continue;

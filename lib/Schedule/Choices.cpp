@@ -29,7 +29,7 @@ static constexpr StringRef GroupFields[] = {
     "blocks", "repack", "as_sums", "in_registers",
     // Attention.
     "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy", "sum_rounded",
-    "scan_mask", "bound_scores",
+    "scan_mask", "bound_scores", "pair", "overlap", "stage_keys",
     // clang-format on
 };
 

@@ -95,6 +95,8 @@ def test_a_maximum_that_counts():
     [
         (128, torch.float16, {}),
         (40, torch.bfloat16, {}),
+        (64, torch.float16, {"schedule": {"pair": 0, "stage_keys": 0, "overlap": 0}}),
+        (64, torch.bfloat16, {"schedule": {"stages": 2, "tile_keys": 16, "blocks": 1, "stage": 0}}),
         (128, torch.bfloat16, {"arch": "sm_86"}),
         (64, torch.float16, {"arch": "sm_80", "schedule": {"hold_queries": 0}}),
     ],
@@ -110,7 +112,7 @@ def test_plans(variant):
     function = compile_backward(VARIANTS[variant][0], arch="h100")
     text = function.ir("scheduled", *specs)
     chains = text.count(" queries against ")
-    assert chains == (3 if variant == "no softmax" else 4)
+    assert chains == (2 if variant == "no softmax" else 3)
     assert text.count("Tiles that the mask hides are skipped") == chains * VARIANTS[variant][1]
     assert function.explain_json(*specs)["workspace_bytes"] < math.prod(shapes[3]) // 4
 
@@ -123,7 +125,7 @@ def test_the_forward_pass_saves_the_output_and_two_numbers_for_each_row():
     assert [x.shape for x in saved.values()] == [(1, 4, 1024), (1, 4, 1024), (1, 4, 1024, 64)]
     assert forward.ir("scheduled", *specs[:-1]).count(" queries against ") == 1
     text = backward.ir("scheduled", *specs, saved)
-    assert text.count(" queries against ") == text.count("the mask hides are skipped") == 3
+    assert text.count(" queries against ") == text.count("the mask hides are skipped") == 2
 
 
 @pytest.mark.parametrize("variant", ["causal", "joined sink", "logsumexp"])

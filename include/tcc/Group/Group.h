@@ -49,6 +49,7 @@ struct Group {
     /// results may be folded over Column.
     Matmul,
     /// A contraction over Key of what is made of one over Depth, and any folds over Key of that.
+    /// With no such folds, it may be a *pair* of contractions of the same two over Depth.
     Chain,
   };
   Expr batch = 1, rows = 1, columns = 1, depth = 1, keys = 1;

@@ -23,10 +23,11 @@ struct MaskIntervals {
 struct ScoreFunction {
   /// What a key that is masked out gets: -inf, or with no softmax 0.
   double hidden = 0;
-  TermRef value = nullptr;
-  /// If a mask is scanned: what takes the place of `value` outside `mask.must`.
-  TermRef masked = nullptr;
-  /// Casts in `value` of a small Position that moves by one, up or down, from key to key.
+  /// One for each contraction over the keys.
+  SmallVector<TermRef, 2> values;
+  /// If a mask is scanned: what takes their place outside `mask.must`.
+  SmallVector<TermRef, 2> masked;
+  /// Casts in `values` of a small Position that moves by one, up or down, from key to key.
   SmallVector<TermRef, 1> distances;
   /// A positive constant, which costs nothing: it goes into the exponent's own multiplier.
   double scale = 1;
@@ -57,6 +58,9 @@ struct AttentionSchedule {
   bool holdQueries = true;
   /// Of Wgmma: whether the warpgroups take turns at starting their products.
   bool turns = false;
+  /// Of Wgmma: whether one tile's scores are multiplied together with the last one's weights, for
+  /// which a thread must have the registers.
+  bool overlaps = true;
   /// Whether a row keeps an earlier maximum for as long as its weights stay small, which spares
   /// most tiles the search for a new one and the rescaling.
   bool lazy = false;
@@ -78,6 +82,12 @@ struct AttentionSchedule {
   ScoreFunction scores;
   SmallVector<ScoreProduct, 2> products;
   MatmulOperand values;
+  /// Of Wgmma: for each contraction over the keys, the product whose keys are its values too, and
+  /// are loaded once. Empty if there is none, which a pair does not allow.
+  SmallVector<size_t, 2> valuesFrom;
+  /// Of Wgmma: the terms of the scores that differ only from key to key. A warp computes them
+  /// ahead, into shared memory.
+  SmallVector<TermRef> perKey;
   /// Of Wgmma: if not null, the only product's true queries, which are made of its `queries` in
   /// registers.
   TermRef prologue = nullptr;

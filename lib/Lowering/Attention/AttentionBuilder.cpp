@@ -24,9 +24,11 @@ static Expr amongKeys(const Expr &key, const Group &group) {
 QueryTile AttentionBuilder::locate(const Expr &number) {
   const Point tile = walk.locate(b, number);
   generator.moveTo(tile);
-  for (TermRef term : {s.scores.value, s.scores.masked, s.scores.mask.test})
-    if (term)
-      generator.hoist(term, setOf(Axis::Row) | setOf(Axis::Key));
+  const AxisSet varying = setOf(Axis::Row) | setOf(Axis::Key);
+  generator.hoist(s.scores.values, varying);
+  generator.hoist(s.scores.masked, varying);
+  if (s.scores.mask.test)
+    generator.hoist(s.scores.mask.test, varying);
   auto key = [&](const Expr &end) {
     const Expr clamped = amongKeys(end, group);
     return generator.at(clamped, generator.program.terms->position(clamped));
@@ -118,10 +120,11 @@ void tcc::lowerBlock(const Group &group, const AttentionSchedule &schedule, cons
   kernel.description.tensorCoreType = schedule.values.value->type;
   kernel.description.flops =
       group.batch * 2 * attention::countScores(group, schedule) *
-      (group.depth * int64_t(schedule.products.size()) + group.columns * schedule.weightTerms);
+      (group.depth * int64_t(schedule.products.size()) +
+       group.columns * schedule.weightTerms * int64_t(schedule.scores.values.size()));
   // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
   for (const Store &store : group.stores)
-    if (schedule.viaShared && !schedule.overwritesQueries && store.columns != 1)
+    if (schedule.viaShared && !schedule.overwritesQueries && store.columns != 1 && !a.finished)
       a.finished = [tile = a.b.shared("finished", store.value->type,
                                       {schedule.tileRows, schedule.columns},
                                       8)](const Expr &row, const Expr &column) {

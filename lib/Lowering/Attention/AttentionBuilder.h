@@ -48,7 +48,7 @@ public:
   Generator &generator;
   kir::Builder &b;
   const TileWalk walk;
-  /// The contraction over the keys.
+  /// The contraction over the keys, or the first of a pair.
   const TermRef attend;
   /// Where a result waits, if they go through shared memory.
   std::function<kir::Address(const Expr &row, const Expr &column)> finished;
@@ -93,31 +93,35 @@ public:
 
   /// The fragment of the scores for a tile of keys. Starts the loads of any bias or mask.
   Fragment startScores(const Expr &keyTile);
-  /// Takes in a tile's products, the first of which it overwrites, and leaves its weights. It calls
+  /// Takes in a tile's products, which it overwrites, and leaves its weights. It calls
   /// `awaitResults` before it touches `results` or `weights`. With none, the tile is the first.
   void advance(ArrayRef<kir::ArrayPtr> products, Fragment &fragment, const Expr &keyTile,
                function_ref<void()> awaitResults = nullptr);
   /// Runs the epilogue.
   void finish();
 
-  /// Accumulators, and a left operand as [step][fragment].
-  kir::ArrayPtr results, weights;
+  /// A contraction over the keys, its accumulators, and its left operand as [step][fragment].
+  struct Sum {
+    TermRef term;
+    kir::ArrayPtr results, weights;
+  };
+  SmallVector<Sum, 2> sums;
 
 private:
   void fetch(ArrayRef<TermRef> roots, Fragment &fragment);
-  void applyToScores(TermRef term, ArrayRef<kir::ArrayPtr> products, Fragment &fragment,
+  void applyToScores(ArrayRef<TermRef> terms, ArrayRef<kir::ArrayPtr> products, Fragment &fragment,
                      const Expr &keyTile, bool multiplies);
   void makeScores(ArrayRef<kir::ArrayPtr> products, Fragment &fragment, const Expr &keyTile);
   void finishRows(Fragment &fragment, ArrayRef<Store> stores);
   void storeViaShared(Fragment &fragment, const Store &store);
 
   // Repair.cpp, for the thread's row `i`.
-  kir::Value hasNaN(const Expr &i);
-  kir::Value scoreKey();
-  void addValues(const Expr &i, const kir::Value &weight, const kir::Value &decay);
-  void sumAgain(const Expr &i, function_ref<void(const kir::Value &score)> take);
+  kir::Value hasNaN(const Sum &sum, const Expr &i);
+  kir::Value scoreKey(const Sum &sum);
+  void addValues(const Sum &sum, const Expr &i, const kir::Value &weight, const kir::Value &decay);
+  void sumAgain(const Sum &sum, const Expr &i, function_ref<void(const kir::Value &score)> take);
   void repairSoftmax(const Expr &i, const kir::Value &isNaN);
-  void repairSums();
+  void repairSum(const Sum &sum);
 
   AttentionBuilder &a;
   Generator &generator;

@@ -100,7 +100,7 @@ private:
     SmallVector<ArrayPtr, 2> results;
     for (QueryRows &rows : pieces) {
       fragments.push_back(rows.startScores(keyTile));
-      results.push_back(rows.results);
+      results.push_back(rows.sums[0].results);
     }
     SmallVector<SmallVector<ArrayPtr, 2>, 2> products(pieces.size());
     for (size_t p = 0; p < s.products.size(); ++p) {
@@ -118,9 +118,9 @@ private:
     }
     for (size_t i = 0; i < pieces.size(); ++i)
       pieces[i].advance(products[i], fragments[i], keyTile, [] {});
-    multiply(results, pieces[0].weights->shape[0], rings.back(), stage,
+    multiply(results, pieces[0].sums[0].weights->shape[0], rings.back(), stage,
              [&](size_t i, const Expr &k) {
-               return Address{pieces[i].weights, {k, 0}};
+               return Address{pieces[i].sums[0].weights, {k, 0}};
              });
   }
 

@@ -13,19 +13,23 @@ QueryRows::QueryRows(AttentionBuilder &a, const QueryTile &at, const Expr &first
       rows(accumulatorRows(firstRow, lane)) {
   if (a.attend->reducer == Reducer::SumExp)
     softmax.emplace(a);
-  results = b.registers("results", DType::F32, {s.columns / 2}, zeroOf(DType::F32));
-  weights = b.registers("weights", s.values.value->type, {s.weightTerms * s.tileKeys / 16, 8});
+  for (TermRef term : a.group.getContractions(Axis::Key))
+    sums.push_back(
+        {term, b.registers("results", DType::F32, {s.columns / 2}, zeroOf(DType::F32)),
+         b.registers("weights", s.values.value->type, {s.weightTerms * s.tileKeys / 16, 8})});
 }
 
 void QueryRows::fetch(ArrayRef<TermRef> roots, Fragment &fragment) {
-  SmallVector<TermRef> loads =
-      collect(roots, [&](TermRef t) { return isFold(t) || generator.isDefined(t); });
-  llvm::erase_if(loads, [&](TermRef t) { return !isPlainLoad(t) || generator.isDefined(t); });
+  auto isKnown = [&](TermRef t) {
+    return generator.isDefined(t) || llvm::is_contained(s.perKey, t);
+  };
+  SmallVector<TermRef> loads = collect(roots, [&](TermRef t) { return isFold(t) || isKnown(t); });
+  llvm::erase_if(loads, [&](TermRef t) { return !isPlainLoad(t) || isKnown(t); });
   fragment.fetch(loads);
 }
 
 Fragment QueryRows::startScores(const Expr &keyTile) {
-  SmallVector<TermRef, 2> roots = {s.scores.value};
+  SmallVector<TermRef, 2> roots = s.scores.values;
   llvm::append_range(roots, llvm::drop_begin(a.attend->operands, 2));
   Fragment fragment(generator,
                     layOutTile(generator, at.tile.moved(Axis::Key, at.firstKeyOf(keyTile)), rows,
@@ -35,14 +39,15 @@ Fragment QueryRows::startScores(const Expr &keyTile) {
   return fragment;
 }
 
-void QueryRows::applyToScores(TermRef term, ArrayRef<ArrayPtr> products, Fragment &fragment,
-                              const Expr &keyTile, bool multiplies) {
-  if (term == s.products[0].term && !multiplies)
+/// Each of `terms` takes the place of one product.
+void QueryRows::applyToScores(ArrayRef<TermRef> terms, ArrayRef<ArrayPtr> products,
+                              Fragment &fragment, const Expr &keyTile, bool multiplies) {
+  if (terms.equals(s.products[0].term) && !multiplies)
     return;
   auto visit = [&](const Element &element) {
-    const Address score{products[0], {accumulatorOf(element.row, element.column)}};
-    for (auto [product, sums] : llvm::zip(s.products, products))
-      generator.define(product.term, read({sums, score.index}));
+    const Index place = {accumulatorOf(element.row, element.column)};
+    for (auto [product, scores] : llvm::zip(s.products, products))
+      generator.define(product.term, read({scores, place}));
     // A distance is converted once for each row, at its first key.
     for (TermRef distance : s.scores.distances) {
       const Expr &index = distance->operands[0]->expr;
@@ -53,12 +58,17 @@ void QueryRows::applyToScores(TermRef term, ArrayRef<ArrayPtr> products, Fragmen
       auto asFloat = [](const Expr &whole) { return convert(integer(whole), DType::F32); };
       generator.define(distance, kir::apply(Op::Add, {asFloat(first), asFloat(here - first)}));
     }
-    const Value value = generator.evaluate(term);
-    b.assign(score, multiplies ? kir::apply(Op::Mul, {read(score), value}) : value);
+    SmallVector<Value, 2> values;
+    for (TermRef term : terms)
+      values.push_back(terms.size() == 1 ? generator.evaluate(term)
+                                         : b.let("weight", generator.evaluate(term)));
+    for (auto [value, scores] : llvm::zip(values, products))
+      b.assign({scores, place},
+               multiplies ? kir::apply(Op::Mul, {read({scores, place}), value}) : value);
   };
   // Only what was fetched is safe to use outside the matrix.
   if (multiplies ||
-      !llvm::all_of(loadsAlong(term, setOf(Axis::Row) | setOf(Axis::Key)), isPlainLoad))
+      !llvm::all_of(loadsAlong(terms, setOf(Axis::Row) | setOf(Axis::Key)), isPlainLoad))
     fragment.compute({}, {}, visit);
   else
     fragment.forEach(visit);
@@ -70,13 +80,13 @@ void QueryRows::makeScores(ArrayRef<ArrayPtr> products, Fragment &fragment, cons
   const Value clear =
       allOf({lessOrEqual(at.clearBegin, key), lessOrEqual(key + s.tileKeys, at.clearEnd)});
   b.when(
-      s.scores.masked ? kir::apply(Op::Not, {clear}) : boolean(false),
+      s.scores.masked.empty() ? boolean(false) : kir::apply(Op::Not, {clear}),
       [&] {
         Fragment withMask = fragment;
         fetch(s.scores.masked, withMask);
         applyToScores(s.scores.masked, products, withMask, keyTile, /*multiplies=*/false);
       },
-      [&] { applyToScores(s.scores.value, products, fragment, keyTile, /*multiplies=*/false); });
+      [&] { applyToScores(s.scores.values, products, fragment, keyTile, /*multiplies=*/false); });
 
   const bool moved = at.shift != 0, ragged = moved || floorMod(a.group.keys, s.tileKeys) != 0;
   if (!ragged && !s.scores.mask.test)
@@ -92,8 +102,8 @@ void QueryRows::makeScores(ArrayRef<ArrayPtr> products, Fragment &fragment, cons
         keeps = keeps ? kir::apply(Op::And, {keeps, passes}) : passes;
       }
       b.when(kir::apply(Op::Not, {keeps}), [&] {
-        b.assign({products[0], {accumulatorOf(element.row, element.column)}},
-                 real(DType::F32, s.scores.hidden));
+        for (const ArrayPtr &scores : products.take_front(sums.size()))
+          b.assign({scores, {accumulatorOf(element.row, element.column)}}, f32(s.scores.hidden));
       });
     });
   });
@@ -105,7 +115,7 @@ void QueryRows::advance(ArrayRef<ArrayPtr> products, Fragment &fragment, const E
   const ArrayPtr &scores = products[0];
   const bool isLazy = s.lazy && awaitResults;
   // A mask's loads can then have the registers of the last weights.
-  if (isLazy && s.scores.masked)
+  if (isLazy && !s.scores.masked.empty())
     awaitResults();
   makeScores(products, fragment, keyTile);
   auto weigh = [&] {
@@ -116,16 +126,17 @@ void QueryRows::advance(ArrayRef<ArrayPtr> products, Fragment &fragment, const E
     if (awaitResults && !isLazy)
       awaitResults();
     b.unrolled("k", s.tileKeys / 16, [&](const Expr &k) {
-      a.roundWeights(weights, k, {scores, {k * 8}});
+      for (auto [sum, exact] : llvm::zip(sums, products))
+        a.roundWeights(sum.weights, k, {exact, {k * 8}});
     });
     if (softmax && awaitResults)
-      softmax->rescale(results);
+      softmax->rescale(sums[0].results);
   };
   if (!isLazy)
     return weigh();
-  if (!s.scores.masked)
+  if (s.scores.masked.empty())
     awaitResults();
-  softmax->weighLazily(scores, weights, weigh);
+  softmax->weighLazily(scores, sums[0].weights, weigh);
 }
 
 /// Makes the stores of one value a row, and gives `fragment` what its `stores` need of each row.
@@ -144,7 +155,7 @@ void QueryRows::finishRows(Fragment &fragment, ArrayRef<Store> stores) {
   softmax->finish();
   b.unrolled("i", 2, [&](const Expr &i) {
     const Generator::Scope scope(generator);
-    const Value isNaN = a.attend->maskedSide ? hasNaN(i) : nullptr;
+    const Value isNaN = a.attend->maskedSide ? hasNaN(sums[0], i) : nullptr;
     if (!isNaN)
       softmax->publish(i);
     generator.bind(Axis::Row, at.tile[Axis::Row] + rows.at(i));
@@ -170,18 +181,20 @@ void QueryRows::finish() {
   Fragment fragment(generator, layOutTile(generator, at.tile, rows,
                                           accumulatorColumns(Axis::Column, 0, s.columns, lane),
                                           s.storeVector));
-  fragment.bind(a.attend, [&](const Element &e) {
-    return read({results, {accumulatorOf(e.row, e.column)}});
-  });
-  if (softmax)
-    finishRows(fragment, stores);
-  else if (a.attend->maskedSide)
-    repairSums();
+  for (const Sum &sum : sums) {
+    fragment.bind(sum.term, [&](const Element &e) {
+      return read({sum.results, {accumulatorOf(e.row, e.column)}});
+    });
+    if (softmax)
+      finishRows(fragment, stores);
+    else if (sum.term->maskedSide)
+      repairSum(sum);
+  }
   fragment.fetch(loadsAlong(valuesOf(stores), AnyAxis));
-  if (s.viaShared)
-    storeViaShared(fragment, stores[0]);
-  else
-    fragment.compute({}, stores);
+  if (!s.viaShared)
+    return fragment.compute({}, stores);
+  for (const Store &store : stores)
+    storeViaShared(fragment, store);
 }
 
 /// A change of layout: from pairs of columns to vectors of 16 bytes.

@@ -11,10 +11,10 @@ namespace tcc::attention {
 using namespace kir;
 
 /// The four threads of a row agree.
-Value QueryRows::hasNaN(const Expr &i) {
+Value QueryRows::hasNaN(const Sum &sum, const Expr &i) {
   const Address probe{b.registers("probe", DType::F32, {}, f32(0)), {}};
   b.unrolled("j", s.columns / 4, [&](const Expr &j) {
-    update(b, probe, Op::Add, read({results, {accumulatorOf(i, j)}}));
+    update(b, probe, Op::Add, read({sum.results, {accumulatorOf(i, j)}}));
   });
   for (const int distance : {1, 2})
     update(b, probe, Op::Add, shuffleXor(read(probe), integer(distance)));
@@ -22,50 +22,51 @@ Value QueryRows::hasNaN(const Expr &i) {
 }
 
 /// The first operand of the sum, for the key and the row that are bound.
-Value QueryRows::scoreKey() {
-  for (TermRef product : a.group.getContractions()) {
-    if (product->axis != Axis::Depth)
+Value QueryRows::scoreKey(const Sum &sum) {
+  for (TermRef product : collect(sum.term->operands[0], isFold)) {
+    if (!isContraction(product) || product->axis != Axis::Depth)
       continue;
-    const Address sum{b.registers("product", DType::F32, {}, f32(0)), {}};
+    const Address total{b.registers("product", DType::F32, {}, f32(0)), {}};
     generator.hoist(product->operands, setOf(Axis::Depth));
     b.loop("depth", 0, a.group.depth, 1, [&](const Expr &depth) {
       const Generator::Scope scope(generator);
       generator.bind(Axis::Depth, depth);
       const Value query = convert(generator.evaluate(product->operands[0]), DType::F32);
-      addProduct(b, sum, query, convert(generator.evaluate(product->operands[1]), DType::F32));
+      addProduct(b, total, query, convert(generator.evaluate(product->operands[1]), DType::F32));
     });
-    generator.define(product, read(sum));
+    generator.define(product, read(total));
   }
-  return b.let("score", convert(generator.evaluate(a.attend->operands[0]), DType::F32));
+  return b.let("score", convert(generator.evaluate(sum.term->operands[0]), DType::F32));
 }
 
 /// Adds the bound key's values to the row's sums, after a `decay` of those, if there is one.
-void QueryRows::addValues(const Expr &i, const Value &weight, const Value &decay) {
-  generator.hoist(a.attend->operands[1], setOf(Axis::Column));
+void QueryRows::addValues(const Sum &sum, const Expr &i, const Value &weight, const Value &decay) {
+  generator.hoist(sum.term->operands[1], setOf(Axis::Column));
   const Spread columns = accumulatorColumns(Axis::Column, 0, s.columns, lane);
   b.unrolled("j", columns.size(), [&](const Expr &j) {
     const Generator::Scope scope(generator);
-    const Address result{results, {accumulatorOf(i, j)}};
+    const Address result{sum.results, {accumulatorOf(i, j)}};
     generator.bind(Axis::Column, columns.at(j));
     if (decay)
       update(b, result, Op::Mul, decay);
     b.when(generator.isInside(Axis::Column), [&] {
-      addProduct(b, result, weight, convert(generator.evaluate(a.attend->operands[1]), DType::F32));
+      addProduct(b, result, weight, convert(generator.evaluate(sum.term->operands[1]), DType::F32));
     });
   });
 }
 
-void QueryRows::sumAgain(const Expr &i, function_ref<void(const Value &score)> take) {
+void QueryRows::sumAgain(const Sum &sum, const Expr &i,
+                         function_ref<void(const Value &score)> take) {
   b.comment("A key that is masked out may have brought NaN. Take the others one by one.");
   b.unrolled("j", s.columns / 4, [&](const Expr &j) {
-    b.assign({results, {accumulatorOf(i, j)}}, f32(0));
+    b.assign({sum.results, {accumulatorOf(i, j)}}, f32(0));
   });
   b.loop("key", maxOf(at.firstKeyOf(at.first), 0), minOf(at.firstKeyOf(at.last), a.group.keys), 1,
          [&](const Expr &key) {
            const Generator::Scope scope(generator);
            generator.bind(Axis::Key, key);
            b.when(s.scores.mask.test ? generator.evaluate(s.scores.mask.test) : boolean(true),
-                  [&] { take(scoreKey()); });
+                  [&] { take(scoreKey(sum)); });
          });
 }
 
@@ -84,27 +85,27 @@ void QueryRows::repairSoftmax(const Expr &i, const Value &isNaN) {
       b.assign(total, kir::apply(Op::Fma, {read(total), decay, weight}));
       for (TermRef factor : llvm::drop_begin(a.attend->operands, 2))
         weight = b.let("weight", kir::apply(Op::Mul, {weight, generator.evaluate(factor)}));
-      addValues(i, weight, decay);
+      addValues(sums[0], i, weight, decay);
     });
   };
   const Value isSound = kir::apply(Op::Not, {kir::apply(Op::IsNan, {read(total)})});
   b.when(kir::apply(Op::And, {isNaN, isSound}), [&] {
     b.assign(peak, f32(-INFINITY));
     b.assign(total, f32(0));
-    sumAgain(i, take);
+    sumAgain(sums[0], i, take);
   });
 }
 
 /// For weights that are no softmax, such as those of the backward pass.
-void QueryRows::repairSums() {
+void QueryRows::repairSum(const Sum &sum) {
   b.unrolled("i", 2, [&](const Expr &i) {
     const Generator::Scope scope(generator);
-    const Value isNaN = hasNaN(i);
+    const Value isNaN = hasNaN(sum, i);
     generator.bind(Axis::Row, at.tile[Axis::Row] + rows.at(i));
     b.when(generator.isInside(Axis::Row), [&] {
       b.when(isNaN, [&] {
-        sumAgain(i, [&](const Value &weight) {
-          b.when(kir::apply(Op::Ne, {weight, f32(0)}), [&] { addValues(i, weight, nullptr); });
+        sumAgain(sum, i, [&](const Value &weight) {
+          b.when(kir::apply(Op::Ne, {weight, f32(0)}), [&] { addValues(sum, i, weight, nullptr); });
         });
       });
     });

@@ -32,10 +32,13 @@ class WgmmaAttention {
 public:
   explicit WgmmaAttention(AttentionBuilder &a)
       : a(a), b(a.b), s(a.s), warpgroups(s.tileRows / 64),
-        keys(makeFeeds(&ScoreProduct::keys, s.tileKeys, s.stages)),
-        values(a.generator, s.values, s.tileColumns, s.tileKeys, s.stages) {
+        keys(makeFeeds(&ScoreProduct::keys, s.tileKeys, s.stages)), perKeyFeed(b, s.stages) {
+    if (s.valuesFrom.empty())
+      values.emplace_back(a.generator, s.values, s.tileColumns, s.tileKeys, s.stages);
     if (s.hasStridedQueries())
       queries = makeFeeds(&ScoreProduct::queries, s.tileRows, 1);
+    for (TermRef term : s.perKey)
+      perKey.push_back(b.shared("per_key", term->type, {s.stages, s.tileKeys}));
   }
 
   void build() {
@@ -55,8 +58,10 @@ private:
 
   void initializeBarriers() {
     b.when(equal(b.thread(), 0), [&] {
-      for (Feed &ring : llvm::concat<Feed>(queries, keys, llvm::MutableArrayRef<Feed>(values)))
+      for (Feed &ring : llvm::concat<Feed>(queries, keys, values))
         ring.initialize(ring.operand.name, 1, 4 * warpgroups);
+      if (!perKey.empty())
+        perKeyFeed.initialize("per_key", WarpSize, 4 * warpgroups);
       if (!s.turns)
         return;
       turn = b.shared("turn", DType::I64, {warpgroups});
@@ -68,7 +73,7 @@ private:
   }
 
   /// The loaders give up all but a few registers, where an equal share would be under the limit.
-  int64_t loaderRegisters() const { return warpgroups == 2 ? 24 : 32; }
+  int64_t loaderRegisters() const { return warpgroups == 2 && perKey.empty() ? 24 : 32; }
   int64_t consumerRegisters() const { return (512 - loaderRegisters()) / warpgroups / 8 * 8; }
 
   /// Every station walks the same tiles. `round` counts this block's tiles of rows, and
@@ -93,6 +98,30 @@ private:
                             ring.full(next));
   }
 
+  /// By a whole warp. A key past the end repeats the last.
+  void fillPerKey(const Expr &step, const Expr &firstKey) {
+    const int64_t count = (s.tileKeys + WarpSize - 1) / WarpSize;
+    auto keyOf = [&](const Expr &e) { return e * WarpSize + floorMod(b.thread(), WarpSize); };
+    SmallVector<ArrayPtr> own;
+    for (TermRef term : s.perKey)
+      own.push_back(b.registers("own", term->type, {count}));
+    b.unrolled("e", count, [&](const Expr &e) {
+      const Generator::Scope scope(a.generator);
+      a.generator.bind(Axis::Key, minOf(firstKey + keyOf(e), a.group.keys - 1));
+      for (auto [term, array] : llvm::zip(s.perKey, own))
+        b.assign({array, {e}}, a.generator.evaluate(term));
+    });
+    const BarrierPipeline::Turn next = perKeyFeed.letTurn("stage", step);
+    perKeyFeed.awaitFree(next);
+    b.unrolled("e", count, [&](const Expr &e) {
+      b.when(less(keyOf(e), s.tileKeys), [&] {
+        for (auto [shared, array] : llvm::zip(perKey, own))
+          b.assign({shared, {next.stage, keyOf(e)}}, read({array, {e}}));
+      });
+    });
+    b.call(Intrinsic::BarrierArrive, perKeyFeed.full(next));
+  }
+
   void buildLoaders() {
     b.comment("One thread keeps each ring full.");
     if (warpgroups > 1)
@@ -101,13 +130,21 @@ private:
     auto inNextWarp = [&](function_ref<void()> body) {
       b.when(equal(b.thread(), warpgroups * Warpgroup + warp++ * WarpSize), body);
     };
-    for (const Feed &ring : llvm::concat<Feed>(keys, llvm::MutableArrayRef<Feed>(values)))
-      inNextWarp([&] {
-        forEachTile([&](const QueryTile &at, const Expr &, const Expr &start) {
-          b.loop("n", 0, at.last - at.first, 1, [&](const Expr &n) {
-            fill(ring, start + n, at.tile.moved(Axis::Key, at.firstKeyOf(at.keyTileAt(n))));
-          });
+    auto forEachKeyTile = [&](function_ref<void(const Expr &step, const Point &)> body) {
+      forEachTile([&](const QueryTile &at, const Expr &, const Expr &start) {
+        b.loop("n", 0, at.last - at.first, 1, [&](const Expr &n) {
+          body(start + n, at.tile.moved(Axis::Key, at.firstKeyOf(at.keyTileAt(n))));
         });
+      });
+    };
+    for (const Feed &ring : llvm::concat<Feed>(keys, values))
+      inNextWarp([&] {
+        forEachKeyTile([&](const Expr &step, const Point &first) { fill(ring, step, first); });
+      });
+    if (!perKey.empty())
+      b.when(equal(floorDiv(b.thread(), WarpSize), 4 * warpgroups + warp++), [&] {
+        forEachKeyTile(
+            [&](const Expr &step, const Point &first) { fillPerKey(step, first[Axis::Key]); });
       });
     if (!queries.empty())
       inNextWarp([&] {
@@ -130,7 +167,9 @@ private:
     b.when(equal(lane, 0), [&] { b.call(Intrinsic::BarrierArrive, barrier); });
   }
 
-  void release(const Feed &ring, const Expr &step) { arrive(ring.free(ring.turnOf(step))); }
+  void release(const BarrierPipeline &ring, const Expr &step) {
+    arrive(ring.free(ring.turnOf(step)));
+  }
 
   void awaitTurn(const Expr &step) {
     // The first warpgroup's first turn needs nobody's leave.
@@ -168,27 +207,65 @@ private:
   }
 
   void startResults(const QueryRows &rows, const Expr &step) {
-    const Expr stage = await(values, step);
-    b.call(Intrinsic::WarpgroupFence, {{rows.results, {0}}, {rows.weights, {0, 0}}});
-    b.unrolled("k", rows.weights->shape[0], [&](const Expr &k) {
-      b.call(
-          Intrinsic::WarpgroupMma,
-          {{rows.results, {0}},
-           {rows.weights, {k, 0}},
-           values.slices.at(stage, 0, floorMod(k * 16, s.tileKeys))},
-          {integer(s.columns), boolean(false), boolean(values.slices.transposed), boolean(true)});
-    });
+    const Expr stage =
+        values.empty() ? keys[0].letTurn("value_stage", step).stage : await(values[0], step);
+    SmallVector<Address> registers;
+    for (const QueryRows::Sum &sum : rows.sums)
+      registers.append({{sum.results, {0}}, {sum.weights, {0, 0}}});
+    b.call(Intrinsic::WarpgroupFence, registers);
+    for (size_t i = 0; i < rows.sums.size(); ++i)
+      b.unrolled("k", rows.sums[i].weights->shape[0], [&](const Expr &k) {
+        const Expr key = floorMod(k * 16, s.tileKeys);
+        b.call(Intrinsic::WarpgroupMma,
+               {{rows.sums[i].results, {0}},
+                {rows.sums[i].weights, {k, 0}},
+                values.empty() ? keys[s.valuesFrom[i]].slices.at(stage, key, 0)
+                               : values[0].slices.at(stage, 0, key)},
+               {integer(s.columns), boolean(false),
+                boolean(values.empty() || values[0].slices.transposed), boolean(true)});
+      });
     b.call(Intrinsic::WarpgroupCommit);
   }
 
-  void awaitProduct(const ArrayPtr &sums, int pending, const Feed &ring, const Expr &step) {
-    b.call(Intrinsic::WarpgroupWait, {{sums, {0}}}, {integer(pending)});
-    release(ring, step);
+  void awaitResults(const QueryRows &rows, const Expr &step) {
+    for (const QueryRows::Sum &sum : rows.sums)
+      b.call(Intrinsic::WarpgroupWait, {{sum.results, {0}}}, {integer(0)});
+    for (const Feed &ring : values)
+      release(ring, step);
+    for (size_t p : s.valuesFrom)
+      release(keys[p], step);
   }
 
   void awaitScores(ArrayRef<ArrayPtr> scores, int pending, const Expr &step) {
-    for (auto [sums, ring] : llvm::zip(scores, keys))
-      awaitProduct(sums, pending, ring, step);
+    for (size_t p = 0; p < keys.size(); ++p) {
+      b.call(Intrinsic::WarpgroupWait, {{scores[p], {0}}}, {integer(pending)});
+      if (!llvm::is_contained(s.valuesFrom, p))
+        release(keys[p], step);
+    }
+  }
+
+  /// Makes the weights of the `n`th tile of keys. It calls `meanwhile` when its products have
+  /// started, and leaves the `pending` groups that this starts to `awaitResults`.
+  void weighTile(QueryRows &rows, const QueryTile &at, const Expr &start, const Expr &n,
+                 int pending, function_ref<void()> meanwhile, function_ref<void()> awaitResults) {
+    const Expr step = start + n, keyTile = b.letIndex("key_tile", at.keyTileAt(n));
+    Fragment fragment = rows.startScores(keyTile);
+    const auto scores = startScores(step);
+    meanwhile();
+    passTurn();
+    const BarrierPipeline::Turn next = perKeyFeed.turnOf(step);
+    if (!perKey.empty())
+      perKeyFeed.awaitFull(next);
+    for (auto [term, array] : llvm::zip(s.perKey, perKey))
+      fragment.bind(term, [&, shared = array](const Element &) {
+        return read({shared, {next.stage, a.generator.get(Axis::Key) - at.firstKeyOf(keyTile)}});
+      });
+    awaitScores(scores, pending, step);
+    rows.advance(scores, fragment, keyTile, awaitResults);
+    if (perKey.empty())
+      return;
+    b.call(Intrinsic::WarpBarrier);
+    release(perKeyFeed, step);
   }
 
   void fetchQueries(const QueryTile &at, const Expr &firstRow, const Expr &round) {
@@ -216,26 +293,27 @@ private:
 
   void attendToKeys(QueryRows &rows, const QueryTile &at, const Expr &start,
                     function_ref<void()> afterScores) {
+    auto nothing = [] {};
+    if (!s.overlaps) {
+      b.loop("n", 0, letBelow(b, "count", at.last - at.first, a.group.keys + 1), 1,
+             [&](const Expr &n) {
+               weighTile(rows, at, start, n, 0, nothing, nothing);
+               startResults(rows, start + n);
+               awaitResults(rows, start + n);
+             });
+      return afterScores();
+    }
     b.comment("The first scores have no results to run beside.");
-    Fragment first = rows.startScores(at.keyTileAt(0));
-    const auto firstScores = startScores(start);
-    passTurn();
-    awaitScores(firstScores, 0, start);
-    rows.advance(firstScores, first, at.keyTileAt(0));
-
+    weighTile(rows, at, start, 0, 0, nothing, nullptr);
     const Expr count = letBelow(b, "later", at.last - at.first - 1, a.group.keys);
     b.loop("n", 0, count, 1, [&](const Expr &n) {
-      const Expr step = start + n, keyTile = b.letIndex("key_tile", at.keyTileAt(n + 1));
-      Fragment fragment = rows.startScores(keyTile);
-      const auto scores = startScores(step + 1);
-      startResults(rows, step);
-      passTurn();
-      awaitScores(scores, 1, step + 1);
-      rows.advance(scores, fragment, keyTile, [&] { awaitProduct(rows.results, 0, values, step); });
+      weighTile(
+          rows, at, start, n + 1, 1, [&] { startResults(rows, start + n); },
+          [&] { awaitResults(rows, start + n); });
     });
     afterScores();
     startResults(rows, start + count);
-    awaitProduct(rows.results, 0, values, start + count);
+    awaitResults(rows, start + count);
   }
 
   void buildConsumers(const Expr &anyWarp) {
@@ -266,9 +344,11 @@ private:
   const int64_t warpgroups;
   /// One for each product.
   std::deque<Feed> keys;
-  Feed values;
-  /// None if the queries go straight to registers.
-  std::deque<Feed> queries;
+  /// None if the values are keys too, or if the queries go straight to registers.
+  std::deque<Feed> values, queries;
+  /// Each of the schedule's terms, by stage and key.
+  SmallVector<ArrayPtr> perKey;
+  BarrierPipeline perKeyFeed;
   ArrayPtr turn;
   SmallVector<ArrayPtr, 2> held;
   Expr warpgroup, lane;

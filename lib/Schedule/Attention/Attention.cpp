@@ -19,6 +19,28 @@ constexpr int PanelWidth = 64, WarpgroupRows = 64;
 /// What one instruction sums, and the rows of a warp.
 constexpr int StepKeys = 16;
 
+/// For each contraction over the keys, the product whose keys are its values too, and come by TMA.
+/// Empty if one has none.
+SmallVector<size_t, 2> findValuesAmongKeys(const Group &chain, FusedProgram &program) {
+  const SmallVector<TermRef> products = chain.getContractions();
+  Index axes = chain.getVariables();
+  axes[2] = chain.getVariable(Axis::Depth);
+  axes.push_back(chain.getVariable(Axis::Key));
+  SmallVector<size_t, 2> found;
+  for (TermRef sum : chain.getContractions(Axis::Key)) {
+    const TermRef keys = Rewriter(*program.terms, axes).rewrite(sum->operands[1]);
+    const auto *product =
+        llvm::find_if(products, [&](TermRef p) { return p->operands[1] == keys; });
+    const MatmulOperand operand =
+        analyzeOperand(keys, Axis::Key, Axis::Depth, chain, program, VectorBytes);
+    if (product == products.end() || chain.columns != chain.depth || !operand.strided ||
+        !operand.alongDepth)
+      return {};
+    found.push_back(product - products.begin());
+  }
+  return found;
+}
+
 class AttentionScheduler {
 public:
   AttentionScheduler(Group &group, ScheduleContext &context)
@@ -38,7 +60,7 @@ public:
         !sizes.atMost(group.rows, WarpgroupRows))
       copyQueries();
     const bool fitsWgmma = usesTma && (canHoldQueries() || s.hasStridedQueries());
-    SmallVector<StringRef> loops = {"mma"};
+    SmallVector<StringRef> loops(countSums() == 1, "mma");
     if (fitsWgmma)
       loops.push_back("wgmma");
     // One small tile for each matrix leaves a persistent block nothing to overlap.
@@ -66,7 +88,10 @@ public:
 
 private:
   /// Whether they fit in registers beside wgmma's accumulators.
-  bool canHoldQueries() const { return countProducts() * getHeldDepth() + 2 * s.columns <= 512; }
+  bool canHoldQueries() const {
+    return countProducts() * getHeldDepth() + 2 * countSums() * s.columns <= 512;
+  }
+  int countSums() const { return int(group.getContractions(Axis::Key).size()); }
   int countProducts() const { return int(s.products.size()); }
   /// Of all the queries of a row.
   int getHeldDepth() const { return countProducts() * s.depth; }
@@ -77,8 +102,8 @@ private:
   }
   /// Whether tiles may start at any key, even a negative one.
   bool canMoveTiles() const {
-    return hasRowForEachKey() && attend->operands.size() == 2 && !s.scores.masked &&
-           loadsAlong(s.scores.value, setOf(Axis::Key)).empty();
+    return hasRowForEachKey() && attend->operands.size() == 2 && s.scores.masked.empty() &&
+           loadsAlong(s.scores.values, setOf(Axis::Key)).empty();
   }
 
   void analyzeOperands() {
@@ -134,8 +159,8 @@ private:
     s.scores = analyzeScores(group, s.tileRows, context, s.preludes);
     // A tensor with an element for each score takes as many registers again as the scores, and so
     // do two with one for each key.
-    if (countProducts() > 1 || loadsAlong(s.scores.value, setOf(Axis::Key)).size() > 1 ||
-        loadsEachScore(s.scores.value) ||
+    if (countProducts() > 1 || loadsAlong(s.scores.values, setOf(Axis::Key)).size() > 1 ||
+        loadsEachScore(s.scores.values) ||
         loadsEachScore(ArrayRef<TermRef>(attend->operands).drop_front()) ||
         sizes.atMost(group.keys, 64))
       preferred = std::min(preferred, 64);
@@ -149,17 +174,26 @@ private:
   void layOutTiles(int depth, int columns, int preferredStages, int room) {
     s.tileDepth = depth;
     s.tileColumns = columns;
-    const int stageBytes = s.tileKeys * (countProducts() * depth + columns) * 2;
+    int stageBytes =
+        s.tileKeys * (countProducts() * depth + (s.valuesFrom.empty() ? columns : 0)) * 2;
+    for (TermRef term : s.perKey)
+      stageBytes += s.tileKeys * byteSize(term->type);
     SmallVector<DType> types;
+    bool areVectors = true;
     for (const Store &store : group.stores)
-      if (store.columns != 1)
+      if (store.columns != 1) {
         types.push_back(store.value->type);
+        Group alone = group;
+        alone.stores = {store};
+        areVectors &= findStoreVector(alone, program, vector) == 8;
+      }
     const MatmulOperand &queries = s.products[0].queries;
     const bool hasPlace = s.loop == MatmulSchedule::Mma && !s.holdQueries && queries.alongDepth &&
                           s.columns <= depth && llvm::is_contained(types, queries.value->type);
     const int resultBytes = hasPlace ? 0 : s.tileRows * (s.columns + 8) * 2;
-    const bool fits = types.size() == 1 && isHalf(types[0]) && s.storeVector == 8 &&
-                      group.getTerms(Term::Put).empty() && room - resultBytes >= 2 * stageBytes;
+    const bool fits = int(types.size()) == countSums() && types.front() == types.back() &&
+                      isHalf(types[0]) && areVectors && group.getTerms(Term::Put).empty() &&
+                      room - resultBytes >= 2 * stageBytes;
     s.viaShared = choices.number("stage", !sizes.atMost(group.rows, StepKeys), 0, fits) != 0;
     s.overwritesQueries = s.viaShared && hasPlace;
     room -= s.viaShared ? resultBytes : 0;
@@ -190,14 +224,29 @@ private:
     const int warpgroups = s.tileRows / WarpgroupRows;
     s.holdQueries = choices.number("hold_queries", small && getHeldDepth() <= 128 && warpgroups < 3,
                                    !s.hasStridedQueries() || s.prologue, 1) != 0;
-    s.turns = choices.number("turns", 1, 0, warpgroups > 1) != 0;
+    // Of a thread's 240 registers: the sums, the scores, the weights and the queries.
+    const int registers = countSums() * (s.columns / 2 + s.tileKeys / 4) +
+                          countProducts() * (s.tileKeys / 2 + (s.holdQueries ? s.depth / 4 : 0));
+    s.overlaps = choices.flag("overlap", registers <= 208 || countProducts() == 1);
+    s.turns = choices.number("turns", 1, 0, warpgroups > 1 && s.overlaps) != 0;
+    s.valuesFrom = findValuesAmongKeys(group, program);
+    // The loaders are four warps, one for each ring.
+    constexpr size_t MostPerKey = 4;
+    const SmallVector<TermRef> perKey = findPerKey(s.scores);
+    if (choices.number("stage_keys", attend->reducer == Reducer::Sum, 0,
+                       !perKey.empty() && perKey.size() <= MostPerKey &&
+                           countProducts() + s.valuesFrom.empty() < 3) != 0)
+      s.perKey = perKey;
     s.threads = (warpgroups + 1) * 4 * WarpSize;
 
     const auto depth = static_cast<int>(llvm::alignTo(s.depth, PanelWidth));
     constexpr int BarrierBytes = 1024;
     const int queryBytes = s.hasStridedQueries() ? countProducts() * s.tileRows * depth * 2 : 0;
     // Few queries wait for device memory, and want as much of it in flight as there is room for.
-    layOutTiles(depth, static_cast<int>(llvm::alignTo(s.columns, PanelWidth)), thin ? 6 : 3,
+    layOutTiles(depth, static_cast<int>(llvm::alignTo(s.columns, PanelWidth)),
+                thin                   ? 6
+                : s.valuesFrom.empty() ? 3
+                                       : 4,
                 target.sharedPerBlock - queryBytes - BarrierBytes);
   }
 
@@ -207,7 +256,7 @@ private:
     };
     // Most masks that are scanned are causal too.
     const bool first = moves(s.scores.mask.may.begin), last = moves(s.scores.mask.may.end),
-               uneven = s.scores.masked ? first || last : first != last;
+               uneven = s.scores.masked.empty() ? first != last : first || last;
     s.mostBlocks = choices.number("blocks", target.multiprocessors, 1, INT32_MAX);
     // Pairs keep few heads in the L2 cache at a time, but balance only over several rounds.
     const bool many = !sizes.atMost(group.batch * group.parts * ceilDiv(group.rows, s.tileRows),
@@ -307,14 +356,40 @@ std::string describeAttention(const AttentionSchedule &s) {
                     s.loop == MatmulSchedule::Wgmma ? "wgmma" : "mma.sync", s.stages);
   if (s.loop == MatmulSchedule::Wgmma)
     text += " that TMA fills; persistent";
-  return text +
-         (s.scores.mask.test || s.scores.masked ? ". Tiles that the mask hides are skipped." : ".");
+  return text + (s.scores.mask.test || !s.scores.masked.empty()
+                     ? ". Tiles that the mask hides are skipped."
+                     : ".");
+}
+
+/// Only the wgmma loop runs a pair, and only if it has nothing to load but the two products.
+bool canRunPair(const Group &pair, ScheduleContext &context) {
+  auto hasStridedQueries = [&](TermRef product) {
+    return analyzeOperand(product->operands[0], Axis::Row, Axis::Depth, pair, context.program,
+                          VectorBytes)
+        .strided.has_value();
+  };
+  const SmallVector<size_t, 2> from = findValuesAmongKeys(pair, context.program);
+  return hasWgmma(context.target) && !context.choices.isOverridden("loop") &&
+         !context.choices.isOverridden("vector") &&
+         !context.program.sizes.atMost(pair.rows, WarpgroupRows) &&
+         llvm::all_of(pair.getContractions(), hasStridedQueries) && from.size() == 2 &&
+         from[0] != from[1];
 }
 
 } // namespace
 
 void scheduleAttention(Group group, ScheduleContext &context,
                        std::vector<ScheduledGroup> &scheduled) {
+  if (const SmallVector<TermRef> sums = group.getContractions(Axis::Key);
+      sums.size() == 2 && context.choices.number("pair", 1, 0, canRunPair(group, context)) == 0) {
+    Group first = group;
+    auto needsFirst = [&](const Store &store) {
+      return llvm::is_contained(collect(store.value, isFold), sums[0]);
+    };
+    llvm::erase_if(first.stores, std::not_fn(needsFirst));
+    llvm::erase_if(group.stores, needsFirst);
+    scheduleGroup(std::move(first), context, scheduled);
+  }
   if (context.program.sizes.atMost(group.rows, WarpgroupRows))
     group = shareKeys(group, *context.program.terms);
   const int parts = chooseKeyParts(group, context);

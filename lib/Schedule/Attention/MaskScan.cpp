@@ -212,13 +212,13 @@ std::optional<MaskIntervals> scanMask(ScoreFunction &function, TermRef written, 
   Sizes &sizes = context.program.sizes;
   Scanner scanner(chain, scans, context.program);
   const TermRef whole = scanner.withProduct(written, terms.f32(0));
-  const std::optional<Unmasked> unmasked = takeMasksOff(function.value, chain, terms);
+  const std::optional<Unmasked> unmasked = takeMasksOff(function.values[0], chain, terms);
   const bool isFinite = function.hidden != 0 && unmasked && unmasked->isClear &&
                         !(passes && needsFold(passes)) && isShared(whole, chain, terms);
   if (!isFinite && (!passes || needsFold(passes) || !isShared(passes, chain, terms)))
     return std::nullopt;
 
-  const TermRef bare = isFinite ? unmasked->score : function.value;
+  const TermRef bare = isFinite ? unmasked->score : function.values[0];
   const bool pays =
       !loadsEachScore(bare) &&
       sizes.atMost(FewestScores, chain.batch * maxOf(chain.rows, RowsOfTile) * chain.keys) &&
@@ -230,7 +230,7 @@ std::optional<MaskIntervals> scanMask(ScoreFunction &function, TermRef written, 
   const bool measures = context.choices.flag(
       "bound_scores", !absorbsProducts(written) && !sizes.atMost(chain.rows, FewKeys) &&
                           !sizes.atMost(chain.keys, FewKeys));
-  function.value = bare;
+  function.values[0] = bare;
   return scanner.scan(passes, both(passes, unmasked->isClear, terms), written,
                       measures ? scanner.measureProducts() : terms.f32(0x1p126), tileRows);
 }

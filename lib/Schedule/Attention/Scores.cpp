@@ -12,23 +12,28 @@
 namespace tcc {
 namespace {
 
-/// `score` where all the clauses hold that `take` takes. A clause is any test that alone makes the
-/// score `hidden` where it fails, wherever it stands: under a sum, a factor or a sigmoid.
-TermRef unmask(TermRef score, double hidden, TermPool &terms, function_ref<bool(Clause)> take) {
+/// Leaves of `scores` what they are where all the clauses hold that `take` takes. A clause is any
+/// test that alone makes each score `hidden` where it fails, wherever it stands: under a sum, a
+/// factor or a sigmoid.
+void unmask(SmallVectorImpl<TermRef> &scores, double hidden, TermPool &terms,
+            function_ref<bool(Clause)> take) {
   constexpr size_t MostTests = 32;
   for (llvm::SmallPtrSet<TermRef, 8> tried; tried.size() < MostTests;) {
-    const SmallVector<TermRef> tests = findTests(score);
+    const SmallVector<TermRef> tests = findTests(scores[0]);
     const auto *test = llvm::find_if(tests, [&](TermRef t) { return tried.insert(t).second; });
     if (test == tests.end())
       break;
-    for (bool truth : {false, true})
-      if (assume(score, *test, truth, terms, hidden == 0)->isConstant(hidden) &&
-          take({*test, truth})) {
+    for (bool truth : {false, true}) {
+      auto isHidden = [&](TermRef score) {
+        return assume(score, *test, truth, terms, hidden == 0)->isConstant(hidden);
+      };
+      if (!llvm::all_of(scores, isHidden) || !take({*test, truth}))
+        continue;
+      for (TermRef &score : scores)
         score = assume(score, *test, !truth, terms, hidden == 0);
-        break;
-      }
+      break;
+    }
   }
-  return score;
 }
 
 /// `base ** distance` for a whole distance, by one exponential.
@@ -49,7 +54,7 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
   constexpr int64_t LargestDistance = 1 << 23;
   TermPool &terms = *program.terms;
   llvm::DenseMap<TermRef, TermRef> replacements;
-  const SmallVector<TermRef> all = collect(function.value, isFold);
+  const SmallVector<TermRef> all = collect(function.values, isFold);
   for (TermRef cast : all) {
     if (cast->kind != Term::Cast || cast->type != DType::F32 ||
         cast->operands[0]->type != DType::I64)
@@ -69,9 +74,10 @@ void findDistances(ScoreFunction &function, const Expr &key, FusedProgram &progr
         replacements[power] = raise(power->operands[0], replacements.lookup(cast),
                                     terms.test(equal(floorMod(*index, 2), 1)), terms);
   }
-  function.value = rewrite(function.value, terms, [&](TermRef term) {
-    return isFold(term) || term->kind == Term::Lookup ? term : replacements.lookup(term);
-  });
+  for (TermRef &value : function.values)
+    value = rewrite(value, terms, [&](TermRef term) {
+      return isFold(term) || term->kind == Term::Lookup ? term : replacements.lookup(term);
+    });
 }
 
 } // namespace
@@ -80,10 +86,12 @@ ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &c
                             std::vector<Group> &scans) {
   FusedProgram &program = context.program;
   TermPool &terms = *program.terms;
-  const TermRef sum = chain.getContractions(Axis::Key).front();
-  const bool isSoftmax = sum->reducer == Reducer::SumExp;
+  const SmallVector<TermRef> sums = chain.getContractions(Axis::Key);
+  const bool isSoftmax = sums[0]->reducer == Reducer::SumExp;
   ScoreFunction function{isSoftmax ? -INFINITY : 0};
-  const TermRef written = terms.cast(beforeRounding(sum->operands[0]), DType::F32);
+  for (TermRef sum : sums)
+    function.values.push_back(terms.cast(beforeRounding(sum->operands[0]), DType::F32));
+  const TermRef written = function.values[0];
 
   std::optional<MaskIntervals> all;
   auto narrow = [&](const std::optional<MaskIntervals> &one) {
@@ -92,7 +100,7 @@ ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &c
     return one.has_value();
   };
   TermRef passes = nullptr;
-  const TermRef scores = unmask(written, function.hidden, terms, [&](Clause clause) {
+  unmask(function.values, function.hidden, terms, [&](Clause clause) {
     if (narrow(findIntervals(clause, chain, tileRows, program)))
       return true;
     // With no softmax there is no scale to get at, so only masks that skip tiles are of use.
@@ -105,23 +113,37 @@ ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &c
 
   const bool mayRound = llvm::all_of(
       chain.getContractions(), [](TermRef product) { return product->mayRoundTo == DType::BF16; });
-  function.value = cheapenScore(scores, mayRound, terms);
-  if (auto factor = constantFactorOf(function.value);
-      isSoftmax && factor > 0 && function.value->op == Op::Mul) {
+  for (TermRef &value : function.values)
+    value = cheapenScore(value, mayRound, terms);
+  TermRef &score = function.values[0];
+  if (auto factor = constantFactorOf(score); isSoftmax && factor > 0 && score->op == Op::Mul) {
     function.scale = *factor;
-    function.value = function.value->operands[0];
+    score = score->operands[0];
   }
   findDistances(function, chain.getVariable(Axis::Key), program);
 
-  const TermRef masked =
-      passes ? terms.apply(Op::Select, {passes, function.value, terms.f32(function.hidden)})
-             : function.value;
-  if (narrow(scanMask(function, written, passes, chain, tileRows, context, scans)))
-    function.masked = masked;
-  else
-    function.value = masked;
+  SmallVector<TermRef, 2> masked = function.values;
+  for (TermRef &value : masked)
+    value = passes ? terms.apply(Op::Select, {passes, value, terms.f32(function.hidden)}) : value;
+  const bool isScanned =
+      narrow(scanMask(function, written, passes, chain, tileRows, context, scans));
+  (isScanned ? function.masked : function.values) = masked;
   function.mask = all.value_or(MaskIntervals{nullptr, {0, chain.keys}, {0, chain.keys}});
   return function;
+}
+
+SmallVector<TermRef> findPerKey(const ScoreFunction &function) {
+  auto isPerKey = [](TermRef term) {
+    return term->variesWith(Axis::Key) && !term->variesWith(Axis::Row) && !needsFold(term) &&
+           term->kind != Term::Lookup && !loadsAlong(term, setOf(Axis::Key)).empty();
+  };
+  SmallVector<TermRef> roots(function.values.begin(), function.values.end());
+  llvm::append_range(roots, function.masked);
+  SmallVector<TermRef> found = collect(roots, [&](TermRef term) {
+    return isPerKey(term) || (term->kind != Term::Apply && term->kind != Term::Cast);
+  });
+  llvm::erase_if(found, std::not_fn(isPerKey));
+  return found;
 }
 
 } // namespace tcc

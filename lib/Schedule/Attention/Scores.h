@@ -11,6 +11,9 @@ namespace tcc {
 ScoreFunction analyzeScores(const Group &chain, int tileRows, ScheduleContext &context,
                             std::vector<Group> &scans);
 
+/// The largest terms of the scores that need a load, and differ only from key to key.
+SmallVector<TermRef> findPerKey(const ScoreFunction &function);
+
 /// A Bool term, or its negation.
 struct Clause {
   TermRef term;
