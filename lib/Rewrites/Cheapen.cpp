@@ -35,7 +35,7 @@ std::optional<Role> roleOfOperands(TermRef term, Role own) {
     return own == Role::Addend ? Role::Factor : Role::Other;
   if (term->is(Op::Mul, Op::Div))
     return std::max(own, Role::Factor);
-  return term->is(Op::Tanh, Op::Exp) ? std::optional(Role::Other) : std::nullopt;
+  return term->is(Op::Tanh, Op::Exp, Op::Exp2) ? std::optional(Role::Other) : std::nullopt;
 }
 
 /// `1 + erf(x)`, to 4 parts in 100,000, in a third of the instructions.
