@@ -46,6 +46,15 @@ void defineSpec(nb::module_ &module) {
                    [](const Spec &self) {
                      return toTuple({self.view.strides, size_t(self.view.rank)});
                    })
+      .def("__reduce__",
+           [](nb::handle self) {
+             const TensorView &view = nb::cast<const Spec &>(self).view;
+             const bool onGpu = view.device.kind == TCC_DEVICE_CUDA;
+             return nb::make_tuple(
+                 self.type(), nb::make_tuple(self.attr("dtype"), self.attr("shape"),
+                                             self.attr("strides"), uintptr_t(view.data),
+                                             onGpu ? nb::cast(view.device.index) : nb::none()));
+           })
       .def("__repr__", [](nb::handle self) {
         return nb::str("Spec({!r}, {})").format(self.attr("dtype"), self.attr("shape"));
       });

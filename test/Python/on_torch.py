@@ -7,6 +7,8 @@ import tcc.torch
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Where there is no GPU, the generated kernels run in the simulator.
 HOST = {"device": "sim"}
+# Each test is to translate its graphs, whatever has run before.
+torch._functorch.config.enable_autograd_cache = False
 
 
 def tx(parameters, *lines, **options):

@@ -106,7 +106,9 @@ def test_one_graph_serves_every_size():
         assert_close(actual, expected)
         assert_close(*(torch.autograd.grad(y[0].sum(), x) for y in (actual, expected)))
     assert [report.kind for report in reports] == ["forward", "backward"]
-    assert left_over(reports) <= {"cummax", "scatter_add"}
+    # `scale` comes as a tensor on the host, which is cast there if the others are on a GPU.
+    on_host = {"convert_element_type"} if DEVICE == "cuda" else set()
+    assert left_over(reports) <= {"cummax", "scatter_add", *on_host}
 
 
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
@@ -125,10 +127,10 @@ def test_more_inputs_than_a_function_may_have():
         return sum(xs)
 
     graph = torch.fx.experimental.proxy_tensor.make_fx(f, tracing_mode="fake")
-    xs, reports = [torch.full((2,), i, device=DEVICE) for i in range(260)], []
-    run = tcc.torch._backend.compile_graph("inference", graph(*xs), xs, report=reports.append)
+    xs = [torch.full((2,), i, device=DEVICE) for i in range(260)]
+    run = tcc.torch._backend.compile_graph("inference", graph(*xs))
     assert_close(run(list(xs)), f(*xs))
-    assert len(reports[0].functions) == 2 and not reports[0].left
+    assert len(run.report.functions) == 2 and not run.report.left
 
 
 def test_a_convolutional_network_trains():

@@ -164,6 +164,20 @@ def test_an_input_is_written_to(function, is_in_place, dynamic):
         assert 0 < max(sizes) < cache.nbytes
 
 
+@pytest.mark.parametrize("function", [index_copy, index_put])
+def test_a_region_writes_the_rows_of_a_cache(function):
+    at, x, reports = torch.tensor([5, 2], device=DEVICE), random(3, 2, 4), []
+    cache = random(3, 1024, 4)
+    twin = cache.clone()
+    assert_close((compiled(function, reports)(cache, at, x), cache), (function(twin, at, x), twin))
+    [region], [example] = reports[0].functions, reports[0].examples
+    assert not reports[0].left
+    arguments = [{tuple(t.shape): t for t in (cache, at, x)}[spec.shape] for spec in example]
+    out = [cache, twin.sum(1), torch.tensor(True, device=DEVICE)]
+    kernels = region.explain_json(*arguments, out=out)["kernels"]
+    assert sum(kernel["bytes_written"] for kernel in kernels) < cache.nbytes / 20
+
+
 def test_two_inputs_are_swapped():
     def f(a, b):
         old = a.clone()

@@ -91,6 +91,8 @@ def test_generate(cache):
     model.forward = compiled(model.forward, reports, dynamic=None)
     assert_close(model.generate(prompt, disable_compile=True, **settings), wanted)
     assert 2 <= len(reports) <= 3 and all(report.taken for report in reports)
+    if cache:
+        assert "index_copy" not in left_over(reports) and reports[-1].source.count(".set(") == 4
 
 
 @pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"])

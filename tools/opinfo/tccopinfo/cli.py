@@ -168,6 +168,8 @@ def main() -> int:
         )
         # Otherwise a convolution would magnify the last bits of its operands.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+        # No graph comes twice.
+        os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
         workers = [Worker(options, f"{folder}/{job}.log") for job in range(options.jobs)]
         try:
             list(pool.map(run.work, workers))

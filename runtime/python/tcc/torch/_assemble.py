@@ -1,5 +1,6 @@
 """Builds the graph that is run: calls of the regions' functions, among PyTorch's own nodes."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -7,16 +8,16 @@ from typing import Any
 import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false, make_contiguous_strides_for
 
-from tcc._errors import ArgumentError, DeviceError, Error, OutOfRangeError
-from tcc.torch._fallback import run_in_pytorch
+from tcc.torch._fallback import Fallback
 from tcc.torch._in_place import update
 from tcc.torch._partition import Partition
+from tcc.torch._program import Program, RegionCall
 from tcc.torch._region import RegionFunction
+from tcc.torch._report import Report
 from tcc.torch._translate import is_host_scalar, is_write_back
 from tcc.torch._types import memory_order
 
 aten = torch.ops.aten
-OnFailure = Callable[[RegionFunction, Error], None]
 
 # A method takes a third of the time of its operator. A result of tcc's is dense where ATen's need
 # not be, so a view of it may have to copy.
@@ -49,43 +50,20 @@ def _require(valid: Any, message: str) -> None:
         raise IndexError(message)
 
 
-def _is_lazy(x: Any) -> bool:
-    return isinstance(x, torch.Tensor) and (x.is_neg() or x._is_zerotensor())
+@functools.cache
+def _parse(formula: str) -> Callable[..., int]:
+    return eval(formula, {})
 
 
-def _caller(step: RegionFunction, on_failure: OnFailure) -> Callable[..., Any]:
-    """The arguments come in a list that nothing else holds, so each is freed after its last kernel.
-
-    A trace does not tell which tensors will be lazy: autograd may pass one as a gradient.
-    """
-    function, has_failed = step.function, False
-
-    def call(arguments: list[Any], out: tuple[Any, ...]) -> Any:
-        nonlocal has_failed
-        if has_failed:
-            return run_in_pytorch(step, arguments, out)
-        try:
-            return function._consume(arguments, out)
-        except Error as error:
-            if isinstance(error, ArgumentError) and any(map(_is_lazy, arguments)):
-                return call([x.clone() if _is_lazy(x) else x for x in arguments], out)
-            # Those come when kernels may have run.
-            if isinstance(error, DeviceError | OutOfRangeError) or any(
-                x is None for x in arguments
-            ):
-                raise
-            has_failed = True
-            on_failure(step, error)
-        return call(arguments, out)
-
-    call.__name__ = function.__name__
-    return call
+def _size(formula: str, *symbols: int) -> int:
+    return _parse(formula)(*symbols)
 
 
 class _Assembler:
     def __init__(self, partition: Partition, destinations: dict[Any, Any]) -> None:
         self.partition, self.destinations = partition, destinations
         self.graph = torch.fx.Graph()
+        self.program = self.graph.placeholder("program")
         self.made: dict[Any, Any] = {}
         self.exact: set[Any] = set()
         """The results that lie just as they were traced, so that any view of one is one call."""
@@ -103,9 +81,8 @@ class _Assembler:
             return self.made[node]
         if node in self.partition.formulas:
             text, symbols = self.partition.formulas[node]
-            formula = eval(f"lambda {', '.join(symbol.name for symbol in symbols)}: {text}", {})
-            formula.__name__, formula.__module__ = "size", __name__
-            made = self.call(formula, *(self.made[symbol] for symbol in symbols))
+            formula = f"lambda {', '.join(symbol.name for symbol in symbols)}: {text}"
+            made = self.call(_size, formula, *(self.made[symbol] for symbol in symbols))
         elif is_write_back(node) and self.made[node.args[0]] is self.get(node.args[1]):
             made = self.made[node.args[0]]
         elif node.target is update:
@@ -172,7 +149,7 @@ class _Assembler:
             self.graph.call_method("permute", (buffer, order)) if order != sorted(order) else buffer
         )
 
-    def add_region(self, step: RegionFunction, on_failure: OnFailure) -> None:
+    def add_region(self, step: RegionFunction) -> None:
         region = step.region
 
         def empty(*shape: Any) -> Any:
@@ -190,8 +167,10 @@ class _Assembler:
             arguments.append(empty(0))
 
         out = tuple(map(self.destination, region.outputs))
+        placed = step.place(self.destinations) if region.device.type == "cuda" else None
+        target = RegionCall(step.function, Fallback(step), placed)
         called = self.call(
-            _caller(step, on_failure), self.call(list, arguments), out if any(out) else ()
+            target, self.call(list, arguments), out if any(out) else (), self.program
         )
         for position, node in enumerate(region.outputs):
             if node in self.destinations:
@@ -212,20 +191,14 @@ def assemble(
     partition: Partition,
     steps: list[Any],
     destinations: dict[Any, Any],
-    on_failure: OnFailure,
-) -> Callable[[list[Any]], Any]:
+    report: Report,
+) -> Program:
     assembler = _Assembler(partition, destinations)
     assembler.add_inputs(module.graph.find_nodes(op="placeholder"))
     for step in steps:
         if isinstance(step, RegionFunction):
-            assembler.add_region(step, on_failure)
+            assembler.add_region(step)
         else:
             assembler.get(step)
     assembler.graph.output(torch.fx.map_arg(module.graph.output_node().args[0], assembler.result))
-    forward = torch.fx.GraphModule(module, assembler.graph).forward
-
-    def run(inputs: list[Any]) -> Any:
-        return forward(inputs)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+    return Program(module, assembler.graph, report)

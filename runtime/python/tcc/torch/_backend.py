@@ -2,23 +2,23 @@
 
 import functools
 import itertools
-import logging
 import operator
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 
-from tcc._errors import ArgumentError, Error
+from tcc._errors import ArgumentError
 from tcc._function import Options
 from tcc.torch._assemble import assemble
+from tcc.torch._cache import caching
 from tcc.torch._constants import fold_constants
 from tcc.torch._in_place import find_destinations, make_updates
 from tcc.torch._layouts import needing_their_storage, writing_loses_storage
 from tcc.torch._partition import Partition, Region
+from tcc.torch._program import Program, listener, publish
 from tcc.torch._recompute import divide_passes
 from tcc.torch._region import Refused, RegionFunction
 from tcc.torch._report import Leftover, Report
@@ -26,18 +26,8 @@ from tcc.torch._rules import decompositions
 from tcc.torch._rules.dropout import draw_keys_at_once
 from tcc.torch._rules.lists import order_by_tensor
 from tcc.torch._sizes import DEPENDS_ON_DATA, Sizes, Unsupported, with_guessed_sizes
-from tcc.torch._translate import (
-    Kind,
-    Statement,
-    is_pure,
-    is_view,
-    is_write_back,
-    tensors_of,
-    translate,
-)
+from tcc.torch._translate import Kind, Statement, computes, is_pure, tensors_of, translate
 from tcc.torch._types import example
-
-_log = logging.getLogger("tcc")
 
 _MODES = {
     "default": {},
@@ -74,48 +64,13 @@ def _translate_graph(graph: Any, sizes: Sizes, reasons: dict[Any, str]) -> dict[
     return statements
 
 
-def _computes(node: Any) -> bool:
-    return (
-        node.op == "call_function"
-        and node.target is not operator.getitem
-        and not is_view(node)
-        and not is_write_back(node)
-        and bool(tensors_of(node))
-    )
-
-
 def _frame() -> str:
     """Tells apart, in a profile, the kernels of a model's several graphs."""
     number = getattr(torch._guards.CompileContext.current_compile_id(), "frame_id", None)
     return f"_frame{number}" if number else ""
 
 
-def _publish(summary: Report, report: Callable[[Report], object] | None) -> None:
-    _log.info("%s", summary)
-    _log.debug("%s", summary.source)
-    if report:
-        report(summary)
-
-
-def _compile_ahead(regions: list[RegionFunction], destinations: dict[Any, Any]) -> None:
-    """Calls would compile one region after another, each on as few cores as it has kernels."""
-    ahead = [r for r in regions if r.region.device.type == "cuda"]
-    pool = ThreadPoolExecutor(os.cpu_count())
-    try:
-        list(pool.map(lambda region: region.prepare(destinations), ahead))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def compile_graph(
-    kind: str,
-    module: Any,
-    _inputs: Any,
-    *,
-    report: Callable[[Report], object] | None = None,
-    leave: Sequence[str] = (),
-    **options: Any,
-) -> Callable[[list[Any]], Any]:
+def compile_graph(kind: str, module: Any, *, leave: Sequence[str] = (), **options: Any) -> Program:
     if kind == "inference":
         fold_constants(module)
     draw_keys_at_once(module.graph)
@@ -128,11 +83,13 @@ def compile_graph(
         for node in graph.nodes
         if any(part in str(node.target) for part in ([leave] if isinstance(leave, str) else leave))
     }
-    if updates := list(make_updates(graph, kept=reasons)):
-        reasons |= dict.fromkeys(updates, "it writes to a part of an input, in place")
-        graph.eliminate_dead_code()
+    kept = set(reasons)
     while True:
         statements = _translate_graph(graph, sizes, reasons)
+        if updates := list(make_updates(graph, kept, taken=statements)):
+            reasons |= dict.fromkeys(updates, "it writes to a part of an input, in place")
+            graph.eliminate_dead_code()
+            continue
         partition = Partition(graph, statements, sizes)
         names = (f"{kind}{i}{_frame()}" for i in itertools.count())
         try:
@@ -153,24 +110,14 @@ def compile_graph(
         kind,
         [region.function for region in regions],
         [region.example for region in regions],
-        sum(map(_computes, statements)),
+        sum(map(computes, statements)),
         [
             Leftover(n.name, str(n.meta.get("operator", n.target)), reasons[n])
             for n in graph.nodes
-            if n in reasons and _computes(n)
+            if n in reasons and computes(n)
         ],
     )
-    _publish(summary, report)
-    destinations = find_destinations(graph, partition.steps)
-    _compile_ahead(regions, destinations)
-
-    def on_failure(step: RegionFunction, error: Error) -> None:
-        reason = f"tcc failed: {error}".splitlines()[0]
-        left = [Leftover(n.name, str(n.target), reason) for n in step.region.nodes if _computes(n)]
-        _log.warning("PyTorch runs %s, since %s", step.function.__name__, reason)
-        _publish(Report(kind, [], [], 0, left), report)
-
-    return assemble(module, partition, steps, destinations, on_failure)
+    return assemble(module, partition, steps, find_destinations(graph, partition.steps), summary)
 
 
 def _offer_fused_attention(module: Any) -> None:
@@ -197,6 +144,41 @@ def _allows_tf32() -> bool:
     )
 
 
+def _trace(
+    module: Any,
+    inputs: list[Any],
+    *,
+    eager_random: bool = False,
+    cuda_graphs: bool = False,
+    **options: Any,
+) -> Callable[..., Any]:
+    trains = any(
+        getattr(leaf, "grad_fn", None)
+        for node in module.graph.nodes
+        for leaf in torch.utils._pytree.tree_leaves(node.meta.get("example_value"))
+    )
+    compiler: Callable[..., Program] = functools.partial(compile_graph, **options)
+    if cuda_graphs:
+        from tcc.torch._cuda_graphs import Replayer
+
+        compiler = functools.partial(Replayer().compile, compiler)
+
+    def compile_forward(forward: Any, _inputs: Any) -> Program:
+        # No saved tensor is overwritten, so autograd may allow `retain_graph=True`.
+        if donated := torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs:
+            donated.clear()
+        return compiler("forward", forward)
+
+    return aot_autograd(
+        fw_compiler=SerializableAOTDispatchCompiler(Program, compile_forward),
+        bw_compiler=lambda backward, _: compiler("backward", backward),
+        inference_compiler=lambda whole, _: compiler("inference", whole),
+        partition_fn=divide_passes,
+        decompositions=decompositions(trains, eager_random),
+        keep_inference_input_mutations=True,
+    )(module, inputs)
+
+
 def backend(
     module: Any,
     inputs: list[Any],
@@ -217,32 +199,20 @@ def backend(
         **_MODES[mode or "default"],
         **(options or {}),
     }
-    eager_random, captures = chosen.pop("eager_random", False), chosen.pop("cuda_graphs", False)
+    report = chosen.pop("report", None)
     if writing_loses_storage(module.graph):
         reason = "the graph writes to a tensor whose gaps in memory a trace would lose"
         calls = [node for node in module.graph.nodes if node.op.startswith("call")]
         left = [Leftover(node.name, str(node.target), reason) for node in calls]
-        _publish(Report("eager", [], [], 0, left), chosen.get("report"))
+        publish(Report("eager", [], [], 0, left), report)
         return module.forward
     _offer_fused_attention(module)
-    trains = any(
-        getattr(leaf, "grad_fn", None)
-        for node in module.graph.nodes
-        for leaf in torch.utils._pytree.tree_leaves(node.meta.get("example_value"))
-    )
-    compiler: Callable[..., Any] = functools.partial(compile_graph, **chosen)
-    if captures:
-        from tcc.torch._cuda_graphs import Replayer
-
-        compiler = functools.partial(Replayer().compile, compiler)
-    return aot_autograd(
-        fw_compiler=functools.partial(compiler, "forward"),
-        bw_compiler=functools.partial(compiler, "backward"),
-        inference_compiler=functools.partial(compiler, "inference"),
-        partition_fn=divide_passes,
-        decompositions=decompositions(trains, eager_random),
-        keep_inference_input_mutations=True,
-    )(module, inputs)
+    token = listener.set(report)
+    try:
+        with caching(chosen):
+            return _trace(module, inputs, **chosen)
+    finally:
+        listener.reset(token)
 
 
 # An installed package is known by its entry point, which PyTorch registers once it has loaded it.

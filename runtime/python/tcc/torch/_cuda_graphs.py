@@ -1,7 +1,8 @@
 """`mode="reduce-overhead"`: replays each graph through Inductor's trees of CUDA graphs."""
 
+import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,9 +11,31 @@ from torch._inductor import cudagraph_trees
 from torch._inductor.cudagraph_utils import get_placeholder_info
 from torch._inductor.utils import count_tangents
 
-Boxed = Callable[[list[Any]], Any]
+from tcc.torch._program import Boxed, Program
 
 _log = logging.getLogger("tcc")
+
+
+def _replayed(run: Boxed, static: Sequence[int], **facts: Any) -> Boxed:
+    captured = list[Boxed]()
+
+    def replay(arguments: list[Any]) -> Any:
+        # Only real arguments show which are sizes, each value of which gets a graph.
+        if not captured:
+            captured.append(cudagraph_trees.cudagraphify_impl(run, arguments, static, **facts))
+        return captured[0](arguments)
+
+    return replay
+
+
+def _after_replay(backward: Boxed, device: int | None) -> Boxed:
+    """The forward pass's memory is free only once the trees know that this has begun."""
+
+    def run(arguments: list[Any]) -> Any:
+        cudagraph_trees.get_manager(device).set_to_running_backward()
+        return backward(arguments)
+
+    return run
 
 
 class Replayer:
@@ -21,10 +44,16 @@ class Replayer:
     def __init__(self) -> None:
         self.device: int | None = None
 
-    def compile(
-        self, compile_graph: Callable[..., Boxed], kind: str, module: Any, inputs: Any
-    ) -> Boxed:
+    def compile(self, compile_graph: Callable[..., Program], kind: str, module: Any) -> Program:
+        wrap = self._choose_wrapper(kind, module)
+        program = compile_graph(kind, module)
+        program.wrap = wrap
+        return program
+
+    def _choose_wrapper(self, kind: str, module: Any) -> Callable[[Boxed], Boxed] | None:
         is_backward = kind == "backward"
+        if is_backward and self.device is None:
+            return None
         # Parameters stay where they are, and so does what a captured forward pass has saved.
         static = (
             range(count_tangents(module))
@@ -35,39 +64,18 @@ class Replayer:
         obstacle = (
             cudagraphs.check_for_skip(module, len(static)) if devices else "it has no tensors"
         )
-        if is_backward and self.device is None:
-            return compile_graph(kind, module, inputs)
         if obstacle:
             _log.info("the %s graph is not captured: %s", kind, obstacle)
-            run = compile_graph(kind, module, inputs)
-            return self._after_replay(run) if is_backward else run
+            return functools.partial(_after_replay, device=self.device) if is_backward else None
 
         self.device = devices[0].index
-        facts = {
-            "device_index": self.device,
-            "is_backward": is_backward,
-            "is_inference": kind == "inference",
-            "stack_traces": cudagraphs.get_stack_traces(module),
-            "placeholders": get_placeholder_info(module.graph),
-            "mutated_input_idxs": tuple(cudagraphs.find_input_mutations(module.graph)),
-        }
-        run, captured = compile_graph(kind, module, inputs), list[Boxed]()
-
-        def replay(arguments: list[Any]) -> Any:
-            # Only real arguments show which are sizes, each value of which gets a graph.
-            if not captured:
-                captured.append(cudagraph_trees.cudagraphify_impl(run, arguments, static, **facts))
-            return captured[0](arguments)
-
-        replay._boxed_call = True  # type: ignore[attr-defined]
-        return replay
-
-    def _after_replay(self, backward: Boxed) -> Boxed:
-        """The forward pass's memory is free only once the trees know that this has begun."""
-
-        def run(arguments: list[Any]) -> Any:
-            cudagraph_trees.get_manager(self.device).set_to_running_backward()
-            return backward(arguments)
-
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+        return functools.partial(
+            _replayed,
+            static=static,
+            device_index=self.device,
+            is_backward=is_backward,
+            is_inference=kind == "inference",
+            stack_traces=cudagraphs.get_stack_traces(module),
+            placeholders=get_placeholder_info(module.graph),
+            mutated_input_idxs=tuple(cudagraphs.find_input_mutations(module.graph)),
+        )

@@ -1,9 +1,9 @@
 """Writes to a graph's inputs where they lie.
 
 AOTAutograd turns a write to an input into a new value, which a `copy_` at the end writes back. A
-token's keys would then cost two copies of the whole cache. Here, a write to a part becomes an
-`update`, which needs no copy if nothing reads the old value after it; and a region stores a whole
-new value straight into the input.
+token's keys would then cost two copies of the whole cache. Here a region stores a new value
+straight into the input, and touches only the rows that a scatter changes. Any other write to a
+part becomes an `update` for PyTorch, which needs no copy if nothing reads the old value after it.
 """
 
 import math
@@ -83,13 +83,26 @@ def _escaping(graph: Any, write_back: Any) -> set[Any]:
     return set(map(_base_of, [*graph.output_node().all_input_nodes, *sources]))
 
 
-def make_updates(graph: Any, kept: Container[Any]) -> Iterator[Any]:
+def _stays_a_scatter(node: Any, write_back: Any) -> bool:
+    """Whether a region that takes `node` is sure to get the input as its destination."""
+    buffer = write_back.args[0]
+    return (
+        node.target not in _THROUGH_A_VIEW
+        and node.args[0] is buffer
+        and set(buffer.users) == {node, write_back}
+        and _is_laid_out_alike(node.meta["val"], buffer.meta["val"])
+    )
+
+
+def make_updates(graph: Any, kept: Container[Any], taken: Container[Any]) -> Iterator[Any]:
     """Rewrites each chain of writes to parts that leads from an input to its write-back."""
     for write_back in list(filter(is_write_back, graph.nodes)):
         chain, (buffer, node, *_) = [], write_back.args
         while _writes_a_part(node) and node not in kept:
             chain.append(node)
             node = node.args[0]
+        if chain and chain[0] in taken and _stays_a_scatter(chain[0], write_back):
+            continue
         if chain and node is buffer and _escaping(graph, write_back).isdisjoint(chain):
             for node in chain:
                 _turn_into_update(node)

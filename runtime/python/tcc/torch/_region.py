@@ -1,12 +1,11 @@
 """A region as one TX function, and what must be passed to it."""
 
-import contextlib
 import itertools
 import re
 from typing import Any
 
 from tcc._core import Spec
-from tcc._errors import CompileError, Error
+from tcc._errors import CompileError
 from tcc._function import Function, Options
 from tcc.torch._partition import Partition, Region
 from tcc.torch._sizes import Symbol
@@ -63,11 +62,11 @@ class RegionFunction:
 
         self.head = [f"def {name}(", *(f"    {parameter}," for parameter in self.parameters), "):"]
         self.body.append((f"return {', '.join(results)}", None))
-        self._try_out()
+        self.results = self._try_out()
         self.function = Function(self._join(self.body), f"{name}.tx", options)
 
-    def prepare(self, destinations: dict[Any, Any]) -> None:
-        """Compiles for the example on its GPU. What fails here fails again in the call."""
+    def place(self, destinations: dict[Any, Any]) -> tuple[list[Spec | float], list[Spec]]:
+        """The example and its results on their GPU, sharing memory as they will in a call."""
         gpu, apart = self.region.device.index, itertools.count(1 << 40, 1 << 40)
         starts = dict(zip(self.region.inputs, apart))
 
@@ -77,13 +76,9 @@ class RegionFunction:
             start = starts[node] + offset_of(node.meta["val"]) if node in starts else next(apart)
             return Spec(x.dtype, x.shape, x.strides, start, gpu)
 
-        arguments = [
-            place(*pair) for pair in itertools.zip_longest(self.example, self.region.inputs)
-        ]
-        with contextlib.suppress(Error):
-            results = itertools.zip_longest(self.function.results(*arguments), self.region.outputs)
-            out = [place(result, destinations.get(node)) for result, node in results]
-            self.function.prepare(*arguments, out=out)
+        arguments = itertools.zip_longest(self.example, self.region.inputs)
+        results = itertools.zip_longest(self.results, map(destinations.get, self.region.outputs))
+        return [place(*pair) for pair in arguments], [place(*pair) for pair in results]
 
     def _add(self, parameter: str, argument: Spec | float) -> None:
         self.parameters.append(parameter)
@@ -112,7 +107,7 @@ class RegionFunction:
     def _join(self, body: list[tuple[str, Any]]) -> str:
         return "\n".join([*self.head, *(f"    {line}" for line, _ in body), ""])
 
-    def _try_out(self) -> None:
+    def _try_out(self) -> list[Spec]:
         """Types the example, asserting that each value has ATen's type and shape.
 
         What fails here can still go to PyTorch, which is too late once the function is called.
@@ -125,7 +120,7 @@ class RegionFunction:
                 agrees = f"{name}.dtype == {spec.dtype} and {name}.shape == {spec.shape}"
                 body.append((f'assert {agrees}, "TX gives it another type or shape"', node))
         try:
-            Function(self._join(body)).results(*self.example)
+            return Function(self._join(body)).results(*self.example)
         except CompileError as error:
             place = re.match(r".*?:(\d+):\d+: error: (.*)", str(error))
             index = int(place[1]) - len(self.head) - 1 if place else -1

@@ -28,6 +28,8 @@ class Report:
     """Arguments for each of the functions, with the sizes of the call that was traced."""
     taken: int
     left: list[Leftover]
+    cached: bool = False
+    """Whether the graph came from the cache on disk."""
 
     @property
     def source(self) -> str:
@@ -42,6 +44,7 @@ class Report:
         regions = f"{len(self.functions)} region{'s' * (len(self.functions) != 1)}"
         total = self.taken + len(self.left)
         lines = [f"{self.kind} graph: tcc took {self.taken} of {total} compute nodes, in {regions}"]
+        lines[0] += ", from the cache" * self.cached
         for (operator, reason), count in Counter(left[1:] for left in self.left).items():
             lines.append(f"  left to PyTorch: {count} x {operator}: {reason}")
         return "\n".join(lines)

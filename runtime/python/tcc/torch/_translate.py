@@ -80,6 +80,17 @@ def is_write_back(node: Any) -> bool:
     return node.target is torch.ops.aten.copy_.default and node.args[0].op == "placeholder"
 
 
+def computes(node: Any) -> bool:
+    """Whether a report counts it."""
+    return (
+        node.op == "call_function"
+        and node.target is not operator.getitem
+        and not is_view(node)
+        and not is_write_back(node)
+        and bool(tensors_of(node))
+    )
+
+
 def is_pure(graph: Any) -> bool:
     """Whether nothing that the graph computes is written to."""
     return all(map(is_write_back, filter(mutates, graph.nodes)))
