@@ -15,6 +15,7 @@ run tune 'softmax M=1024 N=4096,4097 T=bf16 : vector=4,8 pad=0,1 | no-specialize
                                   the program is a workload or a path, and @FILE reads one a line
 run models -k 'llama|^others/'    whole models through torch.compile, beside eager and Inductor;
                                   with no -k, the set `models`. --device makes it a tiny dry run
+run models -k ^batch1/            its inference models at batch 1, under mode="reduce-overhead"
 run models --peers none --reuse FILE.json
                                   only tcc, beside the peers' figures from an earlier run
 run kernels FILE.json -k REGEX    every kernel of those models, for tcc and Inductor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import importlib
 import os
@@ -45,7 +46,8 @@ def build(model: Model, device: str, is_tiny: bool) -> Any:
 
 
 def draw_batch(model: Model, device: str, is_tiny: bool) -> dict[str, Tensor]:
-    shape = (2, *(min(n, 32) for n in model.shape[1:])) if is_tiny else model.shape
+    batch, *others = model.shape
+    shape = (min(batch, 2), *(min(n, 32) for n in others)) if is_tiny else model.shape
     if model.argument == "input_ids":
         ids = torch.randint(5, TINY["vocab_size"] if is_tiny else 30000, shape, device=device)
         return {"input_ids": ids, **({"labels": ids} if model.trains else {})}
@@ -135,7 +137,7 @@ def describe_regions(reports: list[Any]) -> list[dict[str, Any]]:
 
 class Contest:
     def __init__(self, model: Model, row: Row, device: str, lock: GpuLock) -> None:
-        self.row, self.lock, self.on_gpu = row, lock, device == "cuda"
+        self.row, self.lock, self.on_gpu, self.mode = row, lock, device == "cuda", model.mode
         self.device = "cuda" if self.on_gpu else "cpu"
         self.runtime = torch.get_device_module(self.device)
         torch.manual_seed(0)
@@ -147,6 +149,23 @@ class Contest:
         self.batch = draw_batch(model, self.device, not self.on_gpu)
         self.calls: dict[str, Callable[[], Any]] = {}
         self.samples: dict[str, list[Tensor]] = {}
+        self.reports: list[Any] = []
+        self.options = {"report": self.reports.append} | ({} if self.on_gpu else {"device": device})
+        # What the libraries and Dynamo do only once is no contender's cost.
+        self.start(EAGER, self.module)
+        torch.compile(lambda x: x + 1, backend="aot_eager")(torch.ones(1, device=self.device))
+
+    def compile(self, name: str) -> None:
+        if name == TCC:
+            # `torch.compile` takes a mode or options, but not both.
+            backend = functools.partial(
+                importlib.import_module("tcc.torch").backend, mode=self.mode
+            )
+            settings = {"backend": backend, "options": self.options}
+        else:
+            take_turns_at_tuning(self.lock)
+            settings = {"mode": self.mode}
+        self.start(name, torch.compile(self.module, dynamic=False, **settings))
 
     def start(self, name: str, module: Any) -> None:
         call = functools.partial(step, module, self.batch)
@@ -192,7 +211,8 @@ class Contest:
         for name, call in self.calls.items():
             timing = self.row.timings[name]
             timing.us, timing.host_us = map(statistics.median, zip(*times[name][1:]))
-            if self.on_gpu:
+            # A replayed CUDA graph allocates nothing.
+            if self.on_gpu and not self.mode:
                 torch.cuda.reset_peak_memory_stats()
                 resident = torch.cuda.memory_allocated()
                 call()
@@ -205,23 +225,16 @@ def measure(
 ) -> Iterator[bool | None]:
     """Fills in `row`. It yields how the next phase must run, or None only to have `row` saved."""
     contest = Contest(model, row, device, lock)
-    # What the libraries and Dynamo do only once is no contender's cost.
-    contest.start(EAGER, contest.module)
-    torch.compile(lambda x: x + 1, backend="aot_eager")(torch.ones(1, device=contest.device))
     if EAGER not in peers:
         del contest.calls[EAGER], contest.samples[EAGER], row.timings[EAGER]
 
-    reports: list[Any] = []
-    options = {"report": reports.append, **({} if contest.on_gpu else {"device": device})}
-    backend = importlib.import_module("tcc.torch").backend
-    compile_for = functools.partial(torch.compile, contest.module, dynamic=False)
-    contest.start(TCC, compile_for(backend=backend, options=options))
+    contest.compile(TCC)
+    reports = contest.reports
     explain = {"regions": describe_regions(reports), "left": list(map(str, reports)), "kernels": []}
     row.timings[TCC].explain = explain
     yield None
     if COMPILE in peers:
-        take_turns_at_tuning(lock)
-        contest.start(COMPILE, compile_for())
+        contest.compile(COMPILE)
     try:
         contest.compare_with_f32()
     except RuntimeError as error:
@@ -242,6 +255,15 @@ def measure(
     add_plans(row.timings[TCC].explain or {}, reports)
 
 
+def measure_again(model: Model, row: Row, peers: set[str], device: str, lock: GpuLock) -> None:
+    """In a second process. tcc goes first again, and so pays for the imports that both need."""
+    contest = Contest(model, dataclasses.replace(row, timings={}), device, lock)
+    for name in (TCC, COMPILE):
+        if name in {TCC, *peers} and row.best(name):
+            contest.compile(name)
+            row.timings[name].warm_ms = contest.row.timings[name].compile_ms
+
+
 def run(model: Model, row: Row, peers: set[str], device: str, folder: Path, pipe: Any) -> None:
     for cache in ("TCC_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[cache] = str(folder / model.name / cache)
@@ -250,9 +272,13 @@ def run(model: Model, row: Row, peers: set[str], device: str, folder: Path, pipe
     results = Results(rows=[row])
     if device == "cuda":
         results.machine = describe_machine(importlib.import_module("tcc").__version__)
-    for phase in measure(model, row, peers, device, GpuLock(folder / "gpu.lock")):
-        pipe.send((results, phase))
-        if phase is not None:
-            pipe.recv()
+    arguments = model, row, peers, device, GpuLock(folder / "gpu.lock")
+    if row.best(TCC):
+        measure_again(*arguments)
+    else:
+        for phase in measure(*arguments):
+            pipe.send((results, phase))
+            if phase is not None:
+                pipe.recv()
     pipe.send((results, None))
     pipe.close()

@@ -24,6 +24,7 @@ def model_table(results: Results, family: str) -> str:
             show(row.speedup(PEERS), ".2f"),
             *(show(t.peak_bytes and t.peak_bytes / 2**20, ".0f") for t in both),
             *(show(t.compile_ms and t.compile_ms / 1e3, ".1f") for t in both),
+            *(show(t.warm_ms and t.warm_ms / 1e3, ".1f") for t in both),
             *(
                 ", ".join(f"{e:.1e}" for e in (t.relative_error, t.gradient_error) if e is not None)
                 for t in both
@@ -31,7 +32,8 @@ def model_table(results: Results, family: str) -> str:
         ]
 
     header = ["model", "eager", "Inductor", "tcc", "against best peer", "MiB: Inductor", "tcc"]
-    header += ["first call, s: Inductor", "tcc", "error: Inductor", "tcc"]
+    header += ["first call, s: Inductor", "tcc", "from the cache, s: Inductor", "tcc"]
+    header += ["error: Inductor", "tcc"]
     rows = sorted(results.select("models", family), key=lambda row: row.speedup(PEERS) or 0)
     return "\n\n".join([table(header, map(cells, rows), 1), *summarize(rows)]) if rows else ""
 
@@ -43,11 +45,19 @@ def summarize(rows: list[Row]) -> list[str]:
 
     mean, sentences = statistics.geometric_mean, []
     if speeds := [speed for row in rows if (speed := row.speedup(PEERS))]:
-        sentences.append(f"Over {len(speeds)} models, the geometric mean is {mean(speeds):.2f}.")
+        sentences.append(
+            f"Over {len(speeds)} models, the geometric mean is {mean(speeds):.2f}, the median "
+            f"{statistics.median(speeds):.2f} and the lowest {min(speeds):.2f}."
+        )
     if peaks := against_inductor("peak_bytes"):
         sentences.append(f"Peak memory is at most {max(peaks):.2f} times Inductor's.")
     if first := against_inductor("compile_ms"):
         sentences.append(f"The first call is {1 / mean(first):.1f} times as quick as Inductor's.")
+    if warm := against_inductor("warm_ms"):
+        sentences.append(
+            f"From warm caches it is {1 / mean(warm):.1f} times as quick, and {1 / max(warm):.1f} "
+            "at the lowest."
+        )
     return [" ".join(sentences)] if sentences else []
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -19,6 +19,8 @@ class Model:
     head: str = ""
     config: dict[str, Any] = field(default_factory=dict)
     argument: str = "input_ids"
+    #: Of `torch.compile`, for both backends.
+    mode: str | None = None
 
     @property
     def trains(self) -> bool:
@@ -81,6 +83,11 @@ SETS = {
     ],
 }
 # fmt: on
+SETS["batch1"] = [
+    replace(model, shape=(1, *model.shape[1:]), mode="reduce-overhead")
+    for model in SETS["models"]
+    if not model.trains
+]
 
 #: For a dry run, which suits a model of text whose configuration has these names.
 TINY = {

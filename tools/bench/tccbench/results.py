@@ -28,6 +28,8 @@ class Timing:
     gradient_error: float | None = None
     host_us: float | None = None
     peak_bytes: int | None = None
+    #: Of a model: its first call in a second process, which finds the caches filled.
+    warm_ms: float | None = None
 
     @property
     def kernels(self) -> list[dict[str, Any]]:

@@ -1,7 +1,8 @@
 """Runs whole models, each in a process of its own.
 
 They compile at once. Then each has the machine to itself while it is timed, since the time of a
-model that waits for the host depends on what the other cores do.
+model that waits for the host depends on what the other cores do. A second process then
+makes the first call again, from the caches that the first has left.
 """
 
 from __future__ import annotations
@@ -77,9 +78,14 @@ def run_set(
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="tcc-bench-", ignore_cleanup_errors=True) as folder:
         began = time.monotonic()
-        workers = [Worker(start, *entry, peers, device, Path(folder)) for entry in entries]
-        while workers:
-            for group in [[worker] for worker in workers] if workers[0].alone else [workers]:
-                run_phase(group, results, output, patience)
-            workers = [worker for worker in workers if worker.alone is not None]
-            print(f"[{time.monotonic() - began:.0f}s] {len(workers)} models go on", flush=True)
+        for is_again in (False, True):
+            workers = [
+                Worker(start, model, row, peers, device, Path(folder))
+                for model, row in entries
+                if not is_again or (row.best(TCC) and not model.mode)
+            ]
+            while workers:
+                for group in [[worker] for worker in workers] if workers[0].alone else [workers]:
+                    run_phase(group, results, output, patience)
+                workers = [worker for worker in workers if worker.alone is not None]
+                print(f"[{time.monotonic() - began:.0f}s] {len(workers)} models go on", flush=True)
