@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from pages import README, ROOT, blocks, read
+from pages import README, ROOT, blocks, read, run_command
 
 LANGUAGE, COMMAND_LINE = read("language.md"), read("command-line.md")
 
@@ -29,17 +29,12 @@ def tcc(*words, source=None):
     return subprocess.run(["tcc", *words], cwd=folder, capture_output=True, text=True)
 
 
-def run_command(words: list[str]) -> None:
-    """With no GPU, it leaves out --bench."""
-    done = tcc(*words)
-    if "--bench" in words and "there is no CUDA device" in done.stderr:
-        done = tcc(*(word for word in words if word != "--bench"))
-    assert done.returncode == 0, (words, done.stderr)
-
-
 def check_programs():
+    np.savez(folder / "layers.npz", **{"0.w": np.eye(4, dtype="f4"), "0.b": np.ones(4, "f4")})
+    leaves = ["--in", "layers=layers.npz"]
     for source in blocks(LANGUAGE + read("windows.md") + read("gradients.md"), "python"):
-        done = tcc("f.tx", source=source)
+        words = leaves if "layers: list" in source else []
+        done = tcc("f.tx", *words, source=source)
         assert done.returncode == 0 and "__global__" in done.stdout, done.stderr
 
 
@@ -70,7 +65,7 @@ def check_commands():
     np.save(folder / "x.npy", x)
     np.save(folder / "w.npy", w)
     for line in "".join(blocks(COMMAND_LINE, "sh")).splitlines():
-        run_command(shlex.split(line, comments=True)[1:])
+        run_command(shlex.split(line, comments=True)[1:], folder)
     assert "__global__" in (folder / "rmsnorm.cu").read_text()
     expected = x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True)) * w
     np.testing.assert_allclose(np.load(folder / "y.npy"), expected, rtol=2**-8)
@@ -80,7 +75,7 @@ def check_readme_commands() -> None:
     for line in "".join(blocks(README, "sh")).splitlines():
         match shlex.split(line, comments=True):
             case ["build/bin/tcc", *words] | ["tools/dev", "tcc", *words]:
-                run_command(words)
+                run_command(words, folder)
             case words:
                 # These two are how this test comes to run.
                 assert words in (["tools/dev", "build"], ["tools/dev", "test"]), line

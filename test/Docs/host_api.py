@@ -18,15 +18,16 @@ from pages import README, blocks, read
 
 HOST_API = read("host-api.md")
 
-# Gives each snippet the names that it uses. A row of twos has the norm 2, so the result is `w`.
+# Gives each snippet the names that it uses. A row of twos has the norm 2, so each result is `w`.
 PROGRAM = """
 #include <tcc/Runtime.h>
 
 constexpr int64_t rows = 3;
 constexpr void *stream = nullptr;
 
-void onItsPage(void *xData, void *wData, void *yData) {
-PAGE_SNIPPET
+template <typename Check>
+void onItsPage(void *xData, void *wData, void *yData, Check check) {
+PAGE_SNIPPETS
 }
 
 void inTheReadme(tcc::TensorView x, tcc::TensorView w, tcc::TensorView y) {
@@ -41,14 +42,17 @@ int main() {
       y(tcc::DType::BF16, {rows, 4096}, device);
   x.copyFrom(twos.data());
   w.copyFrom(threes.data());
-  for (bool isReadme : {false, true}) {
-    y.copyFrom(zeros.data());
-    isReadme ? inTheReadme(x, w, y) : onItsPage(x.data, w.data, y.data);
+  auto check = [&] {
     Bf16s got = zeros;
     y.copyTo(got.data());
     if (got != threes)
-      return 1;
-  }
+      std::exit(1);
+    y.copyFrom(zeros.data());
+  };
+  y.copyFrom(zeros.data());
+  onItsPage(x.data, w.data, y.data, check);
+  inTheReadme(x, w, y);
+  check();
 }
 """
 
@@ -59,9 +63,10 @@ def run(*words: str) -> None:
 
 def calls(library_folder: str) -> None:
     """On the GPU if there is one, and otherwise on the CPU."""
-    (page,), (_, readme) = blocks(HOST_API, "cpp"), blocks(README, "cpp")
+    snippets, (_, readme) = blocks(HOST_API, "cpp"), blocks(README, "cpp")
+    page = "".join(f"{snippet}check();\n" for snippet in snippets)
     page = page.replace("Device::cuda()", "Device::best()")
-    source = PROGRAM.replace("PAGE_SNIPPET", page).replace("README_SNIPPET", readme)
+    source = PROGRAM.replace("PAGE_SNIPPETS", page).replace("README_SNIPPET", readme)
     Path("calls.cpp").write_text(source)
     flags = ["-std=c++17", "-Wall", "-Werror", "-Iprefix/include"]
     linking = [f"-L{library_folder}", f"-Wl,-rpath,{library_folder}", "-ltccrt"]

@@ -37,3 +37,12 @@ def check_listing(listing: str, folder: Path) -> None:
         pattern += pattern_of(line)
         assert re.match(pattern, output), f"{command}\nlacks\n{line}\nin\n{output}"
     assert re.fullmatch(pattern, output), f"{command}\ngoes on in\n{output}"
+
+
+def run_command(words: list[str], folder: Path) -> None:
+    """Of `tcc`. With no GPU, it leaves out --bench."""
+    done = subprocess.run(["tcc", *words], cwd=folder, capture_output=True, text=True)
+    if "--bench" in words and "there is no CUDA device" in done.stderr:
+        run_command([word for word in words if word != "--bench"], folder)
+    else:
+        assert done.returncode == 0, (words, done.stderr)
