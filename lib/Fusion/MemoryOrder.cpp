@@ -55,9 +55,13 @@ Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const
   const Work scattered{.cacheBytes = 32}, tiled{.instructions = 24},
       copied = Work::moving(2 * recipes.getBytes(id));
   const Index axes = axesOf(node.shape);
-  const bool exchanges = node.kind == Node::Contract &&
-                         !planning.partition.spaceOf(*plan.home).chain &&
-                         plan.firstUse > planning.partition.levelOf(id);
+  const bool isInChain = plan.home && planning.partition.spaceOf(*plan.home).chain;
+  const bool exchanges =
+      node.kind == Node::Contract && !isInChain && plan.firstUse > planning.partition.levelOf(id);
+  // A chain's threads run along the head, wherever that lies in the node.
+  Expr fast = Use{.axes = axes}.getFastAxis();
+  for (const Expr &axis : axes)
+    fast = isInChain && axis != 0 && stepsByOne(plan.home->rowOf, axis) ? axis : fast;
   uses = uses.take_front(MostUses);
 
   auto getTime = [&](const Order &order) {
@@ -67,7 +71,7 @@ Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const
     // operands. In any other kernel each thread would write a part of a sector, which costs as much
     // as several whole ones.
     Work work;
-    if (!stepsByOne(written, Use{.axes = axes}.getFastAxis()) &&
+    if (!stepsByOne(written, fast) &&
         !(exchanges && stepsByOne(written, axes.end()[-2])))
       work = plan.home ? scattered * 5 : tiled;
     for (const Use &use : uses) {

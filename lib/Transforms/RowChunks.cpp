@@ -216,6 +216,8 @@ private:
       room->second = graph.add(makeView(graph, graph.add(makeConstant(Scalar{type}, node.location)),
                                         {longest, ceilDiv(columns, Line) * Line}, {}));
     room->second = write(room->second, cast(id, type), Op::Select, map);
+    // What the first chunk leaves out is never read.
+    graph.nodes[room->second].covers = isFirst;
     return cast(graph.add(makeView(graph, room->second, node.shape, map)), node.type);
   }
 

@@ -191,7 +191,7 @@ private:
     const bool hasPlace = s.loop == MatmulSchedule::Mma && !s.holdQueries && queries.alongDepth &&
                           s.columns <= depth && llvm::is_contained(types, queries.value->type);
     const int resultBytes = hasPlace ? 0 : s.tileRows * (s.columns + 8) * 2;
-    const bool fits = int(types.size()) == countSums() && types.front() == types.back() &&
+    const bool fits = !types.empty() && llvm::count(types, types[0]) == int(types.size()) &&
                       isHalf(types[0]) && areVectors && group.getTerms(Term::Put).empty() &&
                       room - resultBytes >= 2 * stageBytes;
     s.viaShared = choices.number("stage", !sizes.atMost(group.rows, StepKeys), 0, fits) != 0;
