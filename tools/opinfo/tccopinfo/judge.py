@@ -44,6 +44,24 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
+class StableOrder(TorchDispatchMode):  # type: ignore[misc]
+    """PyTorch leaves the order of equal elements open. This takes the one that tcc promises."""
+
+    @staticmethod
+    def applies_to(operators: set[str]) -> bool:
+        return bool(operators & {"aten.sort.default", "aten.sort.stable", "aten.topk.default"})
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def sort(x: Any, dim: int = -1, descending: bool = False, **_: Any) -> Any:
+            return tuple(torch.sort(x, stable=True, dim=dim, descending=descending))
+
+        def topk(x: Any, k: int, dim: int = -1, largest: bool = True, *_: Any) -> Any:
+            return tuple(y.narrow(dim, 0, k).contiguous() for y in sort(x, dim, largest))
+
+        stable = {torch.ops.aten.sort: sort, torch.ops.aten.topk: topk}.get(operator.overloadpacket)
+        return (stable if stable and args[0].ndim else operator)(*args, **(kwargs or {}))
+
+
 def _copy(tensor: Any, widen: bool) -> Any:
     """With the whole storage, of which `as_strided` may see more than the tensor."""
     copy = tensor.detach()
@@ -167,6 +185,9 @@ class Judge:
             # Under a mode some operators take other paths, so this run's results are not used.
             with Recorder() as recorder:
                 call.run()
+            if StableOrder.applies_to(recorder.operators):
+                with StableOrder():
+                    eager = call.run()
         except Exception as error:
             return Verdict(SKIPPED, f"eager fails: {_describe(error)}")
         if recorder.is_undefined:
