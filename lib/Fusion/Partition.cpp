@@ -272,7 +272,7 @@ bool Partitioner::reduceAcrossRows(NodeId id) {
   const bool isInMatmul = result.isInEpilogue(operand);
   std::optional<Home> from = isInMatmul  ? findReader(operand)
                              : plan.home ? plan.home
-                                         : affinity[operand];
+                                         : findAffinity(operand);
   if (!from || !from->spread || plan.isStored || hasKey(node.reducer))
     return false;
   Space &space = result.spaceOf(*from);
@@ -349,6 +349,21 @@ void Partitioner::spreadAffinity(NodeId id, const Home &home) {
   }
 }
 
+/// That of the node, or of the nearest that it is made of.
+std::optional<Home> Partitioner::findAffinity(NodeId id) const {
+  constexpr size_t Farthest = 64;
+  llvm::SetVector<NodeId> near;
+  near.insert(id);
+  for (size_t i = 0; i < std::min(near.size(), Farthest); ++i) {
+    const Node &node = graph[near[i]];
+    if (node.shape == graph[id].shape && affinity[near[i]])
+      return affinity[near[i]];
+    if (node.shape == graph[id].shape && node.keepsIndex() && !result.nodes[near[i]].home)
+      near.insert(node.operands.begin(), node.operands.end());
+  }
+  return std::nullopt;
+}
+
 void Partitioner::visit(NodeId id) {
   const Node &node = graph[id];
   const NodePlan &plan = result.nodes[id];
@@ -366,15 +381,10 @@ void Partitioner::visit(NodeId id) {
     spreadAffinity(operand, rows);
     if (result.isInEpilogue(operand) && !result.spaceOf(rows).strided)
       readers.try_emplace(result.leaderOf(result.nodes[operand].home->space), operand, rows);
-  } else if (node.keepsIndex()) {
-    for (NodeId operand : node.operands) {
-      if (graph[operand].shape != node.shape)
-        continue;
-      if (plan.home)
+  } else if (node.keepsIndex() && plan.home) {
+    for (NodeId operand : node.operands)
+      if (graph[operand].shape == node.shape)
         spreadAffinity(operand, *plan.home);
-      else if (!affinity[id])
-        affinity[id] = affinity[operand];
-    }
   }
 }
 
@@ -388,7 +398,8 @@ Partition Partitioner::run(llvm::MutableArrayRef<Chain> chains) {
   auto mayFindReader = [&](const Node &node) {
     const NodeId operand = node.operands[0];
     return isStrided(graph[operand].shape, node) &&
-           (result.isInEpilogue(operand) || (!result.nodes[operand].home && !affinity[operand]));
+           (result.isInEpilogue(operand) ||
+            (!result.nodes[operand].home && !findAffinity(operand)));
   };
   constexpr NodeId LongestWait = 48;
   llvm::SetVector<NodeId> waiting;

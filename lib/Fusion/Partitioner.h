@@ -37,6 +37,7 @@ private:
   void anchor(NodeId id);
   Level release(NodeId id, const Node &user, const char *why);
   void spreadAffinity(NodeId id, const Home &home);
+  std::optional<Home> findAffinity(NodeId id) const;
 
   // PartitionOrdered.cpp
   bool canShareWalk(const Space &a, const Space &b) const;
@@ -52,7 +53,7 @@ private:
   const Target &target;
   const FusionOptions &options;
   Partition result;
-  /// Of a node with no home: a space that reads it, or what it is made of, row by row.
+  /// Of a node with no home: a space that reads it row by row.
   std::vector<std::optional<Home>> affinity;
   /// For a matmul's space: a node of its epilogue that a row kernel reduces, and its home there.
   std::map<unsigned, std::pair<NodeId, Home>> readers;
