@@ -95,6 +95,23 @@ def test_generate(cache):
         assert "index_copy" not in left_over(reports) and reports[-1].source.count(".set(") == 4
 
 
+def test_generate_compiles_its_own_steps(monkeypatch):
+    def assemble(*args, real=tcc.torch._backend.assemble):
+        programs.append(real(*args))
+        return programs[-1]
+
+    monkeypatch.setattr(tcc.torch._backend, "assemble", assemble)
+    model, prompt, programs = make_model("llama"), torch.randint(50, (1, 5), device=DEVICE), []
+    config = pytest.importorskip("transformers").CompileConfig(backend="tcc")
+    config._compile_all_devices = True
+    settings = {"max_new_tokens": 6, "do_sample": False, "cache_implementation": "static"}
+    wanted = model.generate(prompt, disable_compile=True, **settings)
+    assert_close(model.generate(prompt, compile_config=config, **settings), wanted)
+    [step] = programs
+    assert "aten.copy_" not in step.source, step.source
+    assert bool(step.wrap) == (DEVICE == "cuda")
+
+
 @pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"])
 def test_modes(mode):
     model = nn.Sequential(nn.Linear(16, 16), nn.SiLU()).to(DEVICE)

@@ -61,9 +61,9 @@ class Replayer:
             else torch._guards.TracingContext.get().fw_metadata.static_input_indices
         )
         devices = list(cudagraphs.get_device_node_mapping(module))
-        obstacle = (
-            cudagraphs.check_for_skip(module, len(static)) if devices else "it has no tensors"
-        )
+        # The trees themselves refuse a write to an input that is not static, as a cache is.
+        writable = len(module.graph.find_nodes(op="placeholder"))
+        obstacle = cudagraphs.check_for_skip(module, writable) if devices else "it has no tensors"
         if obstacle:
             _log.info("the %s graph is not captured: %s", kind, obstacle)
             return functools.partial(_after_replay, device=self.device) if is_backward else None
