@@ -52,7 +52,7 @@ def test_an_operator_can_be_left_by_name():
 
 
 def test_attention_is_taken_where_the_compiler_fuses_it():
-    fuses = tcc.torch._rules.matmul._fuses_attention
+    fuses = tcc.torch._rules.attention._fuses_attention
     assert fuses(torch.bfloat16, 128, 128) and not fuses(torch.float64, 128, 128)
 
 

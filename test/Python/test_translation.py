@@ -222,6 +222,32 @@ def test_attention_gives_zero_for_a_row_that_is_masked_out(dtype):
     assert not actual[0][:, :, 3].any() and not left_over(reports)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", ["grouped", "mask", "bias"])
+def test_the_backward_pass_of_attention_is_taken(kind, dtype):
+    def f(q, k, v, mask):
+        if kind == "grouped":
+            k, v, mask = k[:, :2], v[:, :2], None
+        return F.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=mask is None, scale=0.1, enable_gqa=mask is None
+        )
+
+    def differentiate(function, *arguments):
+        leaves = [x.detach().requires_grad_() for x in arguments[:3]]
+        return torch.autograd.grad(function(*leaves, arguments[3]), leaves, arguments[4])
+
+    q, k, v, g = (random(2, 4, 72, 64, dtype=dtype) for _ in range(4))
+    mask, reports = (random(72, 72) > 0).index_fill(0, tensor([3]), False), []
+    mask = torch.where(mask, q[0, 0, :, :1], -math.inf) if kind == "bias" else mask
+    arguments = q, k, v, mask, g
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        actual = differentiate(compiled(f, reports), *arguments)
+    wide = (x.cpu() if x.dtype == torch.bool else x.cpu().double() for x in arguments)
+    for got, want in zip(actual, differentiate(f, *wide), strict=True):
+        assert (got.cpu() - want).norm() <= 4 * torch.finfo(dtype).eps * want.norm()
+    assert not left_over([report for report in reports if report.kind == "backward"])
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_whole_results_do_not_fall_short(dtype):
     def f(n, tens, twos):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from tcc.torch._rules import (  # noqa: F401
+    attention,
     dropout,
     indexing,
     lists,
