@@ -99,7 +99,8 @@ std::string adviseOnName(StringRef name) {
       {"Tensor ndarray", "a tensor's type is written 'f32[M, N]'"},
       {"self", "pass the module's weights as parameters"},
       {"print", "a function can only return values; 'tcc --run' prints them"},
-      {"nonzero unique conv1d conv2d median", "TX does not have this operation"},
+      {"jvp jacfwd", "TX has no forward mode: use 'grad' or 'vjp'"},
+      {"nonzero unique median", "TX does not have this operation"},
   };
   if (StringRef spelling = lookUp(Spellings, name); !spelling.empty())
     return "write '" + spelling.str() + "'";

@@ -143,3 +143,16 @@ def test_ragged_dot(sizes, device):
     x, w = torch.randn(50, 6).double(), torch.randn(len(sizes), 6, 7).double()
     x[sum(sizes) :] = math.nan
     compare("sin(ragged_dot(x, y, z))", x, w, torch.tensor(sizes), device=device, like=by_groups)
+
+
+def test_dotted_keys_still_make_branches():
+    source = """
+def loss(layers: dict[str, dict[str, f64[N]]]):
+    return sum(layers["a"]["w"] * layers["b"]["w"])
+
+def f(weights: dict):
+    return grad(loss)(weights)
+"""
+    a, b = torch.tensor([1.0, 2.0]).double(), torch.tensor([3.0, 5.0]).double()
+    slopes = tcc.compile(source)({"a.w": a, "b.w": b})
+    assert {key: x.tolist() for key, x in slopes.items()} == {"a.w": [3, 5], "b.w": [1, 2]}

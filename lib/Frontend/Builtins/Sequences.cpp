@@ -275,8 +275,8 @@ void addSequences(Builtins &builtins) {
   builtins["range"] = range;
   builtins["len"] = length;
   builtins["_is_sequence"] = [](const Call &call) { return call[0].getSequence() != nullptr; };
-  builtins["_is_list"] = [](const Call &call) {
-    return call[0].getSequence() && call[0].getSequence()->kind == Sequence::List;
+  builtins["_with_items"] = [](const Call &call) {
+    return withItems(*call[0].getContainer(), call.items(1));
   };
   builtins["_is_dict"] = [](const Call &call) { return call[0].getDict() != nullptr; };
   builtins["_is_text"] = [](const Call &call) { return call[0].is<StringRef>(); };
