@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import random
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import torch
 import tcc
 
 from . import timing
+from .results import Results
 from .workloads import ROOT
 
 COUNT, MOST_LAUNCHES = 300, 3
@@ -96,5 +96,5 @@ def run(device: str | None, output: Path, budget_ms: float) -> bool:
         is_fast = bool(device) or row["tcc_us"] <= row["torch_us"]
         row["passes"] = row["launches"] <= MOST_LAUNCHES and is_fast
         print(f"{name}:", *(f"{key}={value}" for key, value in row.items()), flush=True)
-    output.write_text(json.dumps(rows, indent=1))
+    Results(figures={"adamw": rows}).save(output)
     return all(row["passes"] for row in rows.values())

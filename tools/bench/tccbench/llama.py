@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-import json
 import os
 import re
 import tempfile
@@ -20,6 +19,7 @@ import torch.nn.functional as F
 import tcc
 
 from . import timing
+from .results import Results
 from .workloads import ROOT
 
 MODEL, PARTS = ROOT / "examples/llama/llama.tx", ROOT / "tools/bench/llama/parts.tx"
@@ -235,5 +235,5 @@ def run(device: str | None, pattern: str, output: Path, budget_ms: float) -> boo
             row = rows[name] = measure(make(*chosen), device, budget_ms)
             row["passes"] = row.get("error", 0) < 0.05
             print(f"{name}:", *(f"{key}={value}" for key, value in row.items()), flush=True)
-            output.write_text(json.dumps(rows, indent=1))
+            Results(figures={"llama": rows}).save(output)
     return all(row["passes"] for row in rows.values())

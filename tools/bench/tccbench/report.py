@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from . import charts
+from .figures import PARTS, figure_table
 from .model_report import model_table
 from .models import SETS
 from .results import TCC, Results, Row, Timing
@@ -26,6 +27,7 @@ from .suites import (
     EAGER,
     FLASH,
     FLEX,
+    INDEX_PUT,
     LIGER,
     MMA_SYNC,
     OTHER_BUILD,
@@ -43,9 +45,12 @@ COLUMNS = {
     "memory": {**PYTORCH, "Liger": [LIGER], "CUB": [CUB]},
     "matmul": {"eager (cuBLAS)": [EAGER], "torch.compile": PYTORCH["torch.compile"]},
     "attention": {"cuDNN": [CUDNN], "FlashAttention-2": [FLASH], "FlexAttention": [FLEX]},
+    "ordered": {"eager": [EAGER], "CUB": [CUB]},
+    "writes": {"eager": [EAGER], "`index_put_`": [INDEX_PUT]},
 }
 #: The last columns of a family's table.
 RATES = {"memory": ["GB/s", "of copy"], "matmul": ["TFLOP/s"], "attention": ["TFLOP/s"]}
+RATES |= {family: ["of copy"] for family in ("ordered", "writes", "windows")}
 
 
 def total(timing: Timing, field: str) -> int | None:
@@ -240,6 +245,7 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
     "summary": lambda results: "\n".join(summarize(results)),
     **{family: partial(family_table, family=family) for family in FAMILIES},
     **{family: partial(model_table, family=family) for family in SETS},
+    **{part: partial(figure_table, part=part) for part in PARTS},
     "variants": variant_table,
     "compile": compile_table,
     "sweep": sweep_table,

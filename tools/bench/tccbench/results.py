@@ -71,6 +71,8 @@ class Row:
 class Results:
     machine: dict[str, str] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
+    #: Of the benchmarks with scripts of their own: by benchmark, case and name.
+    figures: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 
     def select(self, suite: str, family: str | None = None) -> list[Row]:
         return [row for row in self.rows if row.suite == suite and family in (None, row.family)]
@@ -98,11 +100,14 @@ class Results:
     def load(*paths: Path) -> Results:
         """A later file's row replaces an earlier one's whole, so that each ratio is of one run."""
         machine, rows = {}, {}
+        figures: dict[str, dict[str, Any]] = {}
         for path in paths:
             data = json.loads(path.read_text())
             machine.update(data["machine"])
+            for part, cases in data.get("figures", {}).items():
+                figures.setdefault(part, {}).update(cases)
             for fields in data["rows"]:
                 timings = {name: Timing(**timing) for name, timing in fields["timings"].items()}
                 row = Row(**{**fields, "timings": timings})
                 rows[row.key] = row
-        return Results(machine, list(rows.values()))
+        return Results(machine, list(rows.values()), figures)

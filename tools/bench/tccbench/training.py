@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ import tcc
 
 from . import timing
 from .adamw import time_eagerly
+from .results import Results
 from .workloads import ROOT
 
 Formula = Callable[..., Any]
@@ -246,5 +246,5 @@ def run(device: str | None, output: Path, budget_ms: float, pattern: str) -> boo
     for name, row in measure_all():
         rows[name] = row
         print(f"{name}:", *(f"{key}={value:.5g}" for key, value in row.items()), flush=True)
-        output.write_text(json.dumps(rows, indent=1))
+        Results(figures={"training": rows}).save(output)
     return all(row["error"] <= most_error for row in rows.values())
