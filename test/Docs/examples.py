@@ -32,9 +32,10 @@ def tcc(*words, source=None):
 def check_programs():
     np.savez(folder / "layers.npz", **{"0.w": np.eye(4, dtype="f4"), "0.b": np.ones(4, "f4")})
     leaves = ["--in", "layers=layers.npz"]
-    for source in blocks(LANGUAGE + read("windows.md") + read("gradients.md"), "python"):
+    names = "language windows gradients attention matmul scans"
+    for source in blocks("".join(read(f"{name}.md") for name in names.split()), "python"):
         words = leaves if "layers: list" in source else []
-        done = tcc("f.tx", *words, source=source)
+        done = tcc("f.tx", "--no-specialize", *words, source=source)
         assert done.returncode == 0 and "__global__" in done.stdout, done.stderr
 
 
@@ -64,7 +65,7 @@ def check_commands():
     x, w = np.arange(-3, 3, dtype="f4").reshape(2, 3), np.array([1, 2, 4], "f4")
     np.save(folder / "x.npy", x)
     np.save(folder / "w.npy", w)
-    for line in "".join(blocks(COMMAND_LINE, "sh")).splitlines():
+    for line in "".join(blocks(COMMAND_LINE + read("gradients.md"), "sh")).splitlines():
         run_command(shlex.split(line, comments=True)[1:], folder)
     assert "__global__" in (folder / "rmsnorm.cu").read_text()
     expected = x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True)) * w
