@@ -58,7 +58,8 @@ class StableOrder(TorchDispatchMode):  # type: ignore[misc]
         def topk(x: Any, k: int, dim: int = -1, largest: bool = True, *_: Any) -> Any:
             return tuple(y.narrow(dim, 0, k).contiguous() for y in sort(x, dim, largest))
 
-        stable = {torch.ops.aten.sort: sort, torch.ops.aten.topk: topk}.get(operator.overloadpacket)
+        forms: dict[Any, Any] = {torch.ops.aten.sort: sort, torch.ops.aten.topk: topk}
+        stable = forms.get(operator.overloadpacket)
         return (stable if stable and args[0].ndim else operator)(*args, **(kwargs or {}))
 
 
