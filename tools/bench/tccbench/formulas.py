@@ -291,7 +291,9 @@ def window_maximum_gradient(x: Tensor, g: Tensor) -> Tensor:
 
 def window_average_gradient(x: Tensor, g: Tensor) -> Tensor:
     settings = [3, 3], [2, 2], [1, 1], False, True, None
-    return last(torch.ops.aten.avg_pool2d_backward(first(g), first(x), *settings))
+    # With the channels last, PyTorch 2.11's CUDA kernel leaves the padding out (its issue 188344).
+    g, x = first(g).contiguous(), first(x).contiguous()
+    return last(torch.ops.aten.avg_pool2d_backward(g, x, *settings))
 
 
 WINDOW, SOFTCAP = 1024, 50
