@@ -213,6 +213,8 @@ void KernelPrinter::print(const Call &call) {
     return plain(call.values.empty() ? "barrierArrive" : "barrierArriveAt");
   case Intrinsic::BarrierExpect:
     return plain("barrierExpect");
+  case Intrinsic::BarrierArriveAfterCopies:
+    return plain("barrierArriveAfterCopies");
   case Intrinsic::BarrierWait:
     return plain("barrierWait");
   case Intrinsic::TensorLoad:

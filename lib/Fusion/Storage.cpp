@@ -30,6 +30,8 @@ public:
     };
     if (node.isFold())
       plan.isStored |= !getLater().empty();
+    else if (node.kind == Node::Input && planning.options.enabled && paysToTurn(id, all))
+      std::tie(plan.isStored, plan.level) = std::pair(true, all.front().level - 1);
     else if (planning.options.enabled && !plan.isStored && mayBeStored(id, getLater()) &&
              llvm::none_of(all, isFree))
       plan.home ? weighAtHome(id, getLater()) : weighWithNoHome(id, all);
@@ -67,6 +69,20 @@ private:
             (partition.nodes[id].home && llvm::any_of(later, sparesCopy)));
   }
 
+  /// Tensor cores get windows by whole vectors only if the channels are last. With enough windows
+  /// it is worth a copy of an input that lies otherwise.
+  bool paysToTurn(NodeId id, ArrayRef<Use> all) const {
+    constexpr int64_t FewestReads = 1 << 20;
+    const Node &node = graph[id];
+    const Buffer &buffer = graph.buffers[node.buffer];
+    return !buffer.overwritten && !partition.nodes[id].isResult && byteSize(node.type) <= 2 &&
+           llvm::any_of(all, [&](const Use &use) {
+             return use.slides && use.feedsMatrix && use.index.size() == node.shape.size() &&
+                    hasScatteredChannels(use, buffer, planning.sizes) &&
+                    isAtMost(FewestReads, use.count, planning.sizes);
+           });
+  }
+
   /// Whether a kernel of `level` computes each element once anyway, and so can store it.
   bool hasHostAt(NodeId id, ArrayRef<Use> all, Level level) const {
     return llvm::any_of(all, [&](const Use &use) {
@@ -92,6 +108,25 @@ private:
     return unit;
   }
 
+  /// The uses of a stencil are shifts of each other. A thread takes a small tile of its results,
+  /// and computes each element of that tile and its halo once. This is the share that then remains.
+  static double getFreshShare(ArrayRef<Use> kernel) {
+    constexpr double Side = 4;
+    double evaluations = 1;
+    for (size_t axis = 0; axis < kernel[0].index.size(); ++axis) {
+      int64_t low = 0, high = 0;
+      for (const Use &use : kernel) {
+        const std::optional<int64_t> shift =
+            (use.index[axis] - kernel[0].index[axis]).getConstant();
+        if (!shift || use.place != Use::Stream)
+          return 1;
+        std::tie(low, high) = std::pair(std::min(low, *shift), std::max(high, *shift));
+      }
+      evaluations *= 1 + double(high - low) / Side;
+    }
+    return evaluations == 1 ? 1 : std::min(evaluations / double(kernel.size()), 1.0);
+  }
+
   /// The time that `some` uses take to follow `recipe`, or with none to load the node.
   double getTime(NodeId id, ArrayRef<Use> some, const Recipe *recipe, const Expr &unit) const {
     // A score's loads have no vectors, and halve the tile.
@@ -107,10 +142,12 @@ private:
       const ArrayRef<Use> kernel = some.take_while(isAlongside);
       some = some.drop_front(kernel.size());
       Work work;
+      const double share = recipe ? getFreshShare(kernel) : 1;
       for (const Use &use : kernel)
-        work.instructions += use.weight * (recipe ? recipe->instructions + use.penalty
-                                           : use.place == Use::Score ? ScoreLoad
-                                                                     : 1);
+        work.instructions += share * use.weight *
+                             (recipe                    ? recipe->instructions + use.penalty
+                              : use.place == Use::Score ? ScoreLoad
+                                                        : 1);
       // A kernel reads each element from memory once, and may be reading a source already.
       const double distinct = std::min(double(kernel.size()), getShare(elements, first.count) /
                                                                   getShare(first.count, elements));

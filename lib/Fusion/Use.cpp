@@ -65,6 +65,8 @@ Use useOfFolded(NodeId fold, unsigned side, const Planning &planning, const Reci
   use.place = Use::Operand;
   use.feedsMatrix = true;
   use.isOfMatmul = !chain;
+  if (target.sm == 90 && bytes <= 2 && !isAtMost(own, 32, sizes) && !isAtMost(other, 32, sizes))
+    use.gatheredDepth = use.axes.end()[-1 - int(side)];
   use.elements = llvm::hash_combine(fold, side);
   use.why = "a matmul would compute it again for every tile";
   // Bytes reach the tensor cores only along the depth.
@@ -92,14 +94,27 @@ bool picksMatrices(const Use &use, NodeId id, const Graph &graph) {
   if (index.kind != Node::View)
     return false;
   const Index at = atIndex(index.map, use.index);
-  return !usesAxis(at, use.axes.back()) && !usesAxis(at, use.axes.end()[-2]);
+  return (!usesAxis(at, use.axes.back()) && !usesAxis(at, use.axes.end()[-2])) ||
+         (use.gatheredDepth == use.index.back() && !usesAxis(at, use.index.back()));
 }
 
 bool padsWindows(const Use &use, NodeId id, const Graph &graph) {
-  return use.slides && graph[id].kind == Node::Concat &&
+  // Along a padded axis both the windows and their taps move. More channels are another matter.
+  auto moves = [&](const Expr &axis) { return usesAxis(use.index[graph[id].axes[0]], axis); };
+  const bool isSliced = use.place == Use::Stream && !use.isWhole && use.weight == 1;
+  return (use.slides || isSliced) && graph[id].kind == Node::Concat &&
+         (!use.feedsMatrix || llvm::count_if(use.axes, moves) != 1) &&
          llvm::count_if(graph[id].operands, [&](NodeId piece) {
            return graph[piece].kind != Node::View || !graph[piece].map.empty();
          }) == 1;
+}
+
+bool hasScatteredChannels(const Use &use, const Buffer &buffer, Sizes &sizes) {
+  for (auto [at, extent, stride] : llvm::zip(use.index, buffer.shape, buffer.strides))
+    if (!overlaps(at) && use.axes.back() != 0 && at.uses(use.axes.back()) &&
+        stepsByOne(at, use.axes.back()))
+      return stride != 1 && sizes.knows(extent) && sizes.divides(4, extent);
+  return false;
 }
 
 Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning) {

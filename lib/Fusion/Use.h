@@ -33,6 +33,8 @@ struct Use {
   bool feedsMatrix = false;
   /// Whether that contraction is no part of a chain.
   bool isOfMatmul = false;
+  /// Of one with many rows on `wgmma`, which can gather: the axis of its depth.
+  std::optional<Expr> gatheredDepth;
   /// Whether it is for windows that overlap.
   bool slides = false;
   /// The instructions that an evaluation costs more, unless it is a plain load.
@@ -53,11 +55,13 @@ Use useOfStore(NodeId id, const Planning &planning, const Recipes &recipes);
 Use useOfFolded(NodeId fold, unsigned side, const Planning &planning, const Recipes &recipes);
 /// Whether the node only pads a tensor for the windows of a `use`, whose loads can do that.
 bool padsWindows(const Use &use, NodeId id, const Graph &graph);
+/// Whether the windows of a `use` have channels enough for vectors, which lie apart in `buffer`.
+bool hasScatteredChannels(const Use &use, const Buffer &buffer, Sizes &sizes);
 /// What a `use` of node `id` asks of its operand number `side`, if the node is computed there.
 Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning);
 
 /// Whether a matmul's `use` of node `id` is of a Gather that picks whole matrices, as `w[expert]`
-/// does. The matmul reads those where they lie.
+/// does, or whole rows along the depth. The matmul reads those where they lie.
 bool picksMatrices(const Use &use, NodeId id, const Graph &graph);
 
 /// Whether a matmul's `use` of a View shuffles its operand's rows in a way that no order of axes

@@ -44,6 +44,8 @@ Traits traitsOf(Intrinsic intrinsic) {
   case Intrinsic::BarrierInit:      return {"barrier_init",       90};
   case Intrinsic::BarrierArrive:    return {"barrier_arrive",     90};
   case Intrinsic::BarrierExpect:    return {"barrier_expect",     90};
+  case Intrinsic::BarrierArriveAfterCopies:
+                                    return {"barrier_arrive_after_copies", 90};
   case Intrinsic::BarrierWait:      return {"barrier_wait",       90};
   case Intrinsic::TensorLoad:       return {"tensor_load",        90};
   case Intrinsic::ProxyFence:       return {"proxy_fence",        90};
@@ -260,6 +262,9 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
     signature.barrier();
     if (!call.values.empty())
       signature.value(DType::I32);
+    break;
+  case Intrinsic::BarrierArriveAfterCopies:
+    signature.barrier();
     break;
   case Intrinsic::BarrierInit:
   case Intrinsic::BarrierExpect:

@@ -40,6 +40,10 @@ public:
   void fetch(ArrayRef<TermRef> loads, bool once = false);
   /// Keeps `load` in registers too, but takes each element from `source`, in shared memory.
   void fetchFrom(TermRef load, function_ref<kir::Address()> source);
+  /// As `fetch`, for all that `roots` load, but makes whole vectors of a stencil's taps: of a load
+  /// or else a constant, and of a load that lies across two aligned vectors. Without `all`, it
+  /// leaves the other loads to `compute`.
+  void fetchTaps(ArrayRef<TermRef> roots, bool all);
   /// Gives a term the values that are in registers already, such as a product's.
   void bind(TermRef term, Reader reader) { bound[term] = std::move(reader); }
 
@@ -72,6 +76,10 @@ private:
     TermRef value;
     kir::ArrayPtr vector = nullptr, old = nullptr;
   };
+
+  // Taps.cpp
+  bool fetchPadded(TermRef choice);
+  bool fetchShifted(TermRef load);
 
   Registers classify(TermRef load) const;
   Registers declare(const Twine &name, DType type, Registers shape, bool zeroed);

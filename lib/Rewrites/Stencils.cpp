@@ -1,9 +1,12 @@
 // A stencil reads one tensor at many nearby offsets. Equal loads are one term, so the rewrites
 // mostly work by making more of them equal.
 
+#include "tcc/Group/Lanes.h"
 #include "tcc/Group/Rewriter.h"
 #include "tcc/IR/Digits.h"
 #include "tcc/Rewrites/Rewrites.h"
+
+#include <numeric>
 
 namespace tcc {
 
@@ -37,6 +40,19 @@ Group transposeBuffer(Group &pointwise, unsigned buffer, const Expr &width, Fuse
       .notFused = {"It turns a stencil's weights, so that neighbouring results load neighbours."}};
 }
 
+/// In its lowest terms, so that the taps which meet one border have one condition.
+static Condition reduceCondition(const Condition &condition) {
+  const Expr gap = condition.rhs - condition.lhs - (condition.relation == Condition::Lt ? 1 : 0);
+  int64_t factor = 0;
+  for (const Monomial &term : gap.getTerms())
+    factor = std::gcd(factor, term.coefficient);
+  if (condition.relation < Condition::Lt || factor == 0)
+    return condition;
+  const Expr least = -floorDiv(gap.getOffset(), factor),
+             rest = floorDiv(gap - gap.getOffset(), factor);
+  return rest.getTerms()[0].coefficient > 0 ? lessOrEqual(least, rest) : less(-rest, 1 - least);
+}
+
 Group settleGuards(Group pointwise, TermPool &terms) {
   Rewriter rewriter(terms);
   auto truth = [&](bool value) { return terms.constant(Scalar::ofInteger(DType::Bool, value)); };
@@ -47,6 +63,7 @@ Group settleGuards(Group pointwise, TermPool &terms) {
     } else if (!old->conditions.empty() && old->operands.empty()) {
       Term term = *old;
       llvm::erase_if(term.conditions, [](const Condition &c) { return c.prove() == true; });
+      llvm::transform(term.conditions, term.conditions.begin(), reduceCondition);
       const bool fails = llvm::any_of(term.conditions, [](auto &c) { return c.prove() == false; });
       if (fails)
         rewriter.replace(old, terms.zero(old->type));
@@ -60,18 +77,33 @@ Group settleGuards(Group pointwise, TermPool &terms) {
   return pointwise;
 }
 
+TermRef loadAnywhere(unsigned number, const Expr &offset, FusedProgram &program) {
+  const Buffer &buffer = program.buffers[number];
+  if (buffer.overwritten || buffer.aliasOf || buffer.isPadded ||
+      buffer.strides != contiguousStrides(buffer.shape))
+    return nullptr;
+  Term load{.kind = Term::Load, .type = buffer.type, .expr = offset, .buffer = number};
+  load.conditions = {lessOrEqual(0, offset), less(offset, elementCount(buffer.shape))};
+  llvm::erase_if(load.conditions, [](const Condition &c) { return c.prove() == true; });
+  return program.terms->get(std::move(load));
+}
+
 void loosenGuards(Group &pointwise, FusedProgram &program) {
-  TermPool &terms = *program.terms;
-  Rewriter rewriter(terms);
-  for (TermRef load : pointwise.getTerms(Term::Load)) {
-    const Buffer &buffer = program.buffers[load->buffer];
-    if (load->conditions.empty() || !load->operands.empty() || buffer.overwritten ||
-        buffer.aliasOf || buffer.isPadded || buffer.strides != contiguousStrides(buffer.shape))
-      continue;
-    Term loose = *load;
-    loose.conditions = {lessOrEqual(0, load->expr), less(load->expr, elementCount(buffer.shape))};
-    llvm::erase_if(loose.conditions, [](const Condition &c) { return c.prove() == true; });
-    rewriter.replace(load, terms.get(std::move(loose)));
+  Rewriter rewriter(*program.terms);
+  auto splitsRows = [](TermRef load) {
+    return llvm::any_of(load->conditions, [](const Condition &condition) {
+      return runsAlong(condition.lhs - condition.rhs, Axis::Column);
+    });
+  };
+  const SmallVector<TermRef> loads = pointwise.getTerms(Term::Load);
+  for (TermRef load : loads) {
+    auto isTwin = [&](TermRef other) {
+      return other != load && other->buffer == load->buffer && other->expr == load->expr;
+    };
+    if (!load->conditions.empty() && load->operands.empty() &&
+        (splitsRows(load) || llvm::any_of(loads, isTwin)))
+      if (const TermRef loose = loadAnywhere(load->buffer, load->expr, program))
+        rewriter.replace(load, loose);
   }
   rewriter.rewriteStores(pointwise, pointwise);
 }
@@ -87,7 +119,7 @@ Group stackRows(const Group &pointwise, const Expr &pitch, int count, TermPool &
             (floorDiv(column, pitch) * count + row) * pitch + floorMod(column, pitch), terms);
     llvm::append_range(stacked.stores, one.stores);
   }
-  return stacked;
+  return settleGuards(std::move(stacked), terms);
 }
 
 } // namespace tcc

@@ -18,7 +18,8 @@ static constexpr StringRef GroupFields[] = {
     // clang-format off
     "dependent_launch",
     // The memory-bound families.
-    "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "loose_guards", "stack_rows", "stage",
+    "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "loose_guards", "stack_rows", "stack_planes",
+    "stage",
     "block_reduce", "min_blocks", "split", "combine", "lanes", "tiled", "tile", "pad",
     "bypass", "prefetch", "keep_exp", "write_out", "stack_phases", "look_back",
     // Histogram.

@@ -13,6 +13,7 @@ static void deliver(Warp &warp, const Run &target, const Place &barrierPlace, in
   ThreadBlock &owner = findPeer(warp, target.lane, rank);
   MBarrier &barrier = findBarrier(warp, barrierPlace, target.lane, owner);
   stamp.engine = barrier.engine;
+  stamp.byTma = true;
   owner.visitors[barrier.engine] = stamp;
   llvm::copy(bytes, writeShared(warp, target, owner, stamp));
   barrier.awaitedBytes -= int64_t(bytes.size());
@@ -162,6 +163,9 @@ void tensorLoad(Warp &warp, const CallSite &site) {
 
 /// To TMA, the warp's accesses happen here, so that a barrier has to follow the fence.
 void proxyFence(Warp &warp, const CallSite &) {
+  warp.pending.fenced = warp.clock;
+  if (!std::exchange(warp.pending.hasTouchedTiles, false))
+    return;
   const uint32_t bit = uint32_t(1) << warp.number;
   for (SharedMemory &memory : warp.block->shared)
     for (size_t element = 0; element < memory.unfenced.size(); ++element) {

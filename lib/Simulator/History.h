@@ -29,9 +29,11 @@ struct Stamp {
   Time time;
   /// The warp's number in the grid, times 32, plus the lane.
   uint32_t thread;
-  uint32_t line : 21;
-  /// If the copy engine made the access: the entry in a clock of the mbarrier that it reports to.
+  uint32_t line : 20;
+  /// Of an asynchronous copy: the entry in a clock of the mbarrier that it reports to.
   uint32_t engine : 10;
+  /// Whether TMA made it.
+  uint32_t byTma : 1;
   /// Whether other lanes of the warp made it too.
   uint32_t byMany : 1;
 };

@@ -38,6 +38,8 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   case Intrinsic::BarrierInit:      return barrierInit;
   case Intrinsic::BarrierArrive:    return barrierArrive;
   case Intrinsic::BarrierExpect:    return barrierExpect;
+  case Intrinsic::BarrierArriveAfterCopies:
+                                    return barrierArriveAfterCopies;
   case Intrinsic::BarrierWait:      return barrierWait;
   case Intrinsic::TensorLoad:       return tensorLoad;
   case Intrinsic::ProxyFence:       return proxyFence;

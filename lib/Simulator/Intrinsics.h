@@ -12,7 +12,8 @@ using IntrinsicFunction = void(Warp &warp, const CallSite &site);
 
 // Synchronization.cpp
 IntrinsicFunction blockBarrier, warpBarrier, warpAny, gridBarrier, clusterStart, clusterWait,
-    awaitPriorKernel, barrierInit, barrierArrive, barrierExpect, barrierWait;
+    awaitPriorKernel, barrierInit, barrierArrive, barrierExpect, barrierArriveAfterCopies,
+    barrierWait;
 
 // Board.cpp
 IntrinsicFunction takeTicket, publish, awaitPublished;

@@ -125,6 +125,9 @@ struct Asynchrony {
   std::vector<PendingAccumulator> accumulators;
   uint32_t mmaCommits = 0;
   bool hasFenced = false;
+  /// Its clock at its last ProxyFence, and whether it has used a swizzled array itself since.
+  Clock fenced;
+  bool hasTouchedTiles = false;
   /// The accumulators that other instructions have touched since the last fence.
   llvm::SmallPtrSet<const kir::Array *, 2> unfenced;
 };

@@ -146,6 +146,15 @@ private:
                 "a wgmma reads " + Twine(rows) + " rows from " + run.name(origin));
   }
 
+  /// The tensor cores read by TMA's path, where no barrier alone orders a thread's write.
+  bool isFenced(const Stamp &write, uint32_t unfenced) const {
+    const unsigned writer = write.thread / WarpSize - warp.block->cluster->firstWarp,
+                   entry = write.engine ? write.engine : writer;
+    const Clock &fenced = warp.pending.fenced;
+    return write.byTma || (entry < fenced.size() && write.time < fenced[entry]) ||
+           (!write.engine && (unfenced >> writer % warp.block->warps.size() & 1) == 0);
+  }
+
   template <typename Visit>
   void readRun(int64_t offset, int count, Visit visit) {
     const Run run{place, 0, offset, count};
@@ -153,11 +162,11 @@ private:
     if (offset + count > memory.elements)
       warp.fail(fault::OutOfBounds, 0, "a wgmma reads " + run.name(offset));
     checkSharedIsReady(warp, run, *warp.block);
-    // The tensor cores read by the copy engine's path, where no barrier orders a plain store.
-    for (int i = 0; i < count; ++i)
-      if (!memory.writes[offset + i].engine)
+    for (int64_t element = offset; element < offset + count; ++element)
+      if (!isFenced(memory.writes[element], memory.unfenced[element]))
         warp.fail(fault::SharedRace, 0,
-                  "a wgmma reads " + run.name(offset + i) + ", which no tensor load wrote");
+                  "a wgmma reads " + run.name(element) +
+                      ", which a thread wrote with no proxy fence since");
     warp.pending.operands.push_back(
         {&place, offset, count, warp.pending.mmaCommits, warp.stamp(0)});
     withType(place.array->type, [&]<DType Type>() {

@@ -134,6 +134,7 @@ static std::byte *recordRead(Warp &warp, const Run &run, bool byTensorCores) {
   const Stamp stamp = warp.stamp(run.lane);
   const Time lanesMet = warp.clock[warp.getClockEntry()];
   const uint32_t reader = uint32_t(1) << warp.number;
+  warp.pending.hasTouchedTiles |= !byTensorCores && !memory.unfenced.empty();
   Stamp *reads = &memory.reads[warp.number * memory.elements];
   for (int64_t element = run.offset; element < run.offset + run.count; ++element) {
     Stamp &read = reads[element];
@@ -185,6 +186,7 @@ std::byte *writeShared(Warp &warp, const Run &run, ThreadBlock &owner, const Sta
                 "has TMA write " + run.name(element) + ", which warp " +
                     Twine(std::countr_zero(unfenced)) + " has used with no proxy fence since");
     unfenced = stamp.engine ? 0 : uint32_t(1) << warp.number;
+    warp.pending.hasTouchedTiles |= !stamp.engine;
   }
   return &memory.data[run.offset * byteSize(run.place.array->type)];
 }

@@ -132,12 +132,33 @@ void advance(Warp &warp, MBarrier &barrier) {
   barrier.endPhase();
 }
 
-static void arrive(Warp &warp, int lane, MBarrier &barrier) {
+static void countArrival(Warp &warp, int lane, MBarrier &barrier) {
   if (++barrier.arrivals > barrier.count)
     warp.fail(fault::Protocol, lane,
               "more than " + Twine(barrier.count) + " arrivals in one phase of an mbarrier");
-  warp.release(barrier.gathered);
   advance(warp, barrier);
+}
+
+static void arrive(Warp &warp, int lane, MBarrier &barrier) {
+  warp.release(barrier.gathered);
+  countArrival(warp, lane, barrier);
+}
+
+/// The copies then report to the barrier, as TMA's do.
+void barrierArriveAfterCopies(Warp &warp, const CallSite &site) {
+  forEachLane(warp.mask, [&](int lane) {
+    MBarrier &barrier = findBarrier(warp, site.places[0], lane, *warp.block);
+    llvm::erase_if(warp.pending.copies, [&](const PendingRun &copy) {
+      if (copy.start.thread != warp.firstThread + lane)
+        return false;
+      Stamp done = copy.start;
+      done.time = warp.launch.device.now;
+      done.engine = barrier.engine;
+      std::fill_n(&warp.block->shared[copy.place->sharedId].writes[copy.offset], copy.count, done);
+      return true;
+    });
+    countArrival(warp, lane, barrier);
+  });
 }
 
 void barrierArrive(Warp &warp, const CallSite &site) {

@@ -55,11 +55,15 @@ bool hasEdge(const Node &node) {
   return node.kind == Node::Elementwise && llvm::is_contained(Ops, node.op);
 }
 
-/// A mean is divided once a row, where the exact quotient costs nothing.
+/// A mean is divided once a row, where the exact quotient costs nothing. A window's taps are too
+/// few for that.
 bool dividesReduction(const Graph &graph, const Node &node) {
   Capture x, count;
-  return match(graph, node, (view(x) | x) / count) && graph[x].kind == Node::Reduce &&
-         elementCount(graph[x].shape) == elementCount(node.shape);
+  if (!match(graph, node, (view(x) | x) / count) || graph[x].kind != Node::Reduce)
+    return false;
+  const Node &terms = graph[graph[x].operands[0]];
+  return elementCount(graph[x].shape) == elementCount(node.shape) &&
+         !(graph.widens(terms) ? graph[terms.operands[0]] : terms).slides();
 }
 
 /// Whether it is the root of a softened distance. A sum with such a constant is never subnormal, so

@@ -244,6 +244,9 @@ enum class Intrinsic : uint8_t {
   BarrierArrive,
   /// (barrier; bytes): expects `bytes` more in this phase, then arrives. The bytes may come first.
   BarrierExpect,
+  /// (barrier): one arrival, once all this thread's AsyncCopies so far are complete. It releases
+  /// those alone, and the thread does not wait.
+  BarrierArriveAfterCopies,
   /// (barrier; parity): waits until the current phase's parity differs from `parity` (so 1 passes
   /// at once on a new barrier), and acquires what the ended phases released.
   BarrierWait,
@@ -256,8 +259,8 @@ enum class Intrinsic : uint8_t {
   /// F32 elements are rounded to TF32 on the way, ties to even.
   TensorLoad,
   /// `fence.proxy.async`, sm_90. No barrier orders a TensorLoad after a thread's own accesses to
-  /// its
-  /// rows, unless this comes between those and the barrier.
+  /// its rows, unless this comes between those and the barrier. A WarpgroupMma reads what a thread
+  /// wrote or copied only if the writer fences before the barrier, or the reader after it.
   ProxyFence,
 
   /// (Register address d, Shared addresses a, b; N, A_TRANSPOSED, B_TRANSPOSED, accumulate; the

@@ -46,8 +46,10 @@ Group transposeBuffer(Group &pointwise, unsigned buffer, const Expr &width, Fuse
 /// Without the conditions that always hold, and the choices and loads that they rule out. Most taps
 /// of a window cannot reach most of its padding.
 Group settleGuards(Group pointwise, TermPool &terms);
-/// Lets each guarded load happen wherever it stays inside its tensor. Nothing uses the further
-/// values, and the guard is then the same for a whole vector.
+/// A load that happens wherever it stays inside its tensor; null if that may not be read at will.
+TermRef loadAnywhere(unsigned buffer, const Expr &offset, FusedProgram &program);
+/// Makes those of the loads whose guards differ within a vector, or between users of one element.
+/// Nothing uses the further values.
 void loosenGuards(Group &pointwise, FusedProgram &program);
 /// With `count` elements that lie `pitch` apart as the work of one. They must leave none over.
 Group stackRows(const Group &pointwise, const Expr &pitch, int count, TermPool &terms);

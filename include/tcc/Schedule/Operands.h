@@ -6,6 +6,9 @@
 
 namespace tcc {
 
+/// A row of a tile that the tensor cores read.
+constexpr int SliceBytes = 128;
+
 /// An operand as a strided tensor that the copy engine can read. Its last axis is contiguous.
 struct StridedView {
   Expr origin;
@@ -30,6 +33,8 @@ struct MatmulOperand {
   /// Whether it only chooses among loads and constants, as a gather or a join does, and alike for a
   /// whole vector.
   bool chooses = false;
+  /// Whether, for lack of a `strided` view, threads can bring it to `wgmma` by `cp.async`.
+  bool gathered = false;
   /// Whether neighbours share an element of memory, as packed weights do.
   bool repeats = false;
   /// Whether its loads into registers go past the L1 cache, and stay ahead of a WarpBarrier.
@@ -43,7 +48,11 @@ struct MatmulOperand {
   /// Of one that is strided or padded: its load, which may pick its matrix by an index from memory.
   TermRef getLoad() const { return value->kind == Term::Load ? value : value->operands[1]; }
   /// Only 16-bit elements can be read across the depth.
-  bool suitsWgmma() const { return strided && (alongDepth || byteSize(value->type) == 2); }
+  bool suitsWgmma() const {
+    return (strided || gathered) && (alongDepth || byteSize(value->type) == 2);
+  }
+  /// The indices from memory that its loads use.
+  SmallVector<TermRef> getLookups() const;
   Axis getFastAxis() const { return alongDepth ? inner : outer; }
   Axis getSlowAxis() const { return alongDepth ? outer : inner; }
 };
@@ -63,6 +72,11 @@ struct MatmulProblem {
   TermRef sumOverBatch = nullptr;
   /// The type in which sums may wait for the epilogue: narrower than theirs if TX allows it.
   DType handOverType = DType::F32;
+
+  /// Whether an operand with this outer axis is `gathered`.
+  bool gathers(Axis outer) const {
+    return llvm::any_of(operands, [&](auto &one) { return one.gathered && one.outer == outer; });
+  }
 };
 
 /// The type in which products of `type` are summed.

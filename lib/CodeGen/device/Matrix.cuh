@@ -75,7 +75,7 @@ __device__ inline void ${name}(void *to, long long *barrier, const TensorMap &ma
 }
 
 //: proxyFence
-// Puts this thread's accesses to shared memory before those of the copy engine that follow.
+// Puts threads' accesses to shared memory before those of the copy engine or wgmma that follow.
 __device__ inline void proxyFence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 //: describeMatrix

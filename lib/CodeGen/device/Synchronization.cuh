@@ -134,6 +134,15 @@ __device__ inline void barrierExpect(long long *barrier, int bytes) {
                : "memory");
 }
 
+//: barrierArriveAfterCopies
+// Arrives once this thread's asynchronous copies so far are complete, without waiting for them.
+__device__ inline void barrierArriveAfterCopies(long long *barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
+               :
+               : "r"(sharedAddress(barrier))
+               : "memory");
+}
+
 //: barrierWait
 // Waits for the end of the phase with this parity.
 __device__ inline void barrierWait(long long *barrier, int parity) {

@@ -82,33 +82,38 @@ void Ring::copyChosen(const Address &into, TermRef value, int width) const {
 
 std::optional<OperandFragment> Ring::startLoading(const Point &origin, const Expr &stage) const {
   const Share share = shareOfSlice(b, operand, extent, depth);
-  const TermRef value = operand.value;
   const int width = operand.alongDepth ? share.inner.width : share.outer.width;
-  const int size = width * byteSize(value->type);
   const bool moves = operand.chooses || (operand.isPlain() && operand.aligned);
-  if (!moves || operand.alongDepth == transposed || size < 4)
+  if (!moves || operand.alongDepth == transposed || width * byteSize(array->type) < 4)
     return OperandFragment(generator, operand, origin, share);
+  copy(operand, origin, share, stage);
+  return std::nullopt;
+}
 
-  const Value bytes = integer(size);
+void Ring::copy(const MatmulOperand &source, const Point &origin, const Share &share,
+                const Expr &stage, const Expr &first,
+                function_ref<void(const Expr &)> recall) const {
+  const TermRef value = source.value;
+  const int width = source.alongDepth ? share.inner.width : share.outer.width;
+  const Value bytes = integer(width * byteSize(value->type));
   unrolled(b, "i", share.outer.runs, "j", share.inner.runs, [&](const Expr &i, const Expr &j) {
     const Expr outer = share.outer.only(i).first, k = share.inner.only(j).first;
+    const Address into = at(stage, first + outer, k);
     const Generator::Scope scope(generator);
-    generator.moveTo(origin.moved(operand.outer, outer).moved(operand.inner, k));
-    Value inside = allOf({generator.isInside(operand.outer), generator.isInside(operand.inner)});
-    if (operand.isPadded())
+    generator.moveTo(origin.moved(source.outer, outer).moved(source.inner, k));
+    if (recall)
+      recall(i);
+    Value inside = allOf({generator.isInside(source.outer), generator.isInside(source.inner)});
+    if (source.isPadded())
       inside = kir::apply(Op::And, {inside, generator.evaluate(value->operands[0])});
-    else if (operand.chooses)
+    else if (source.chooses)
       return b.when(
-          inside, [&] { copyChosen(at(stage, outer, k), value, width); },
-          [&] {
-            copyChosen(at(stage, outer, k), generator.program.terms->zero(value->type), width);
-          });
-    const TermRef load = operand.getLoad();
-    b.call(Intrinsic::AsyncCopy,
-           {at(stage, outer, k), generator.addressOf(load->buffer, load->expr, load)},
+          inside, [&] { copyChosen(into, value, width); },
+          [&] { copyChosen(into, generator.program.terms->zero(value->type), width); });
+    const TermRef load = source.getLoad();
+    b.call(Intrinsic::AsyncCopy, {into, generator.addressOf(load->buffer, load->expr, load)},
            {bytes, kir::apply(Op::Select, {inside, bytes, integer(0)})});
   });
-  return std::nullopt;
 }
 
 void Ring::finishLoading(std::optional<OperandFragment> &fragment, const Expr &stage) const {

@@ -29,6 +29,11 @@ public:
                    const Expr &stage, const Expr &outer, const kir::Address &barrier,
                    int64_t blocks = 1, const Expr &rank = 0, int64_t stride = 1) const;
 
+  /// This thread starts to copy its share of `source`, which needs no arithmetic, to the rows or
+  /// columns from `first` on. `recall` may define terms for each of the share's outer runs.
+  void copy(const MatmulOperand &source, const Point &origin, const Share &share, const Expr &stage,
+            const Expr &first = 0, function_ref<void(const Expr &run)> recall = nullptr) const;
+
   /// The whole block starts to load a slice. What needs no arithmetic is copied asynchronously; any
   /// other operand comes to registers, and `finishLoading` then runs its prologue.
   std::optional<OperandFragment> startLoading(const Point &origin, const Expr &stage) const;

@@ -2,6 +2,7 @@
 //
 //   one thread ─TMA─▶ ring of slices ─▶ multiplying warpgroups ─▶ finished tile ─▶ storing warps
 //
+// What TMA cannot describe, the loading warps gather by `cp.async`.
 // The stations meet only at mbarriers. A finished tile waits in shared memory, so the epilogue,
 // whatever it loads, computes and stores, runs while the tensor cores work on the next tile. With
 // no storing warps, the warpgroups run the epilogue on their registers, which suits a fold.
@@ -9,6 +10,7 @@
 // The blocks of a cluster take a rectangle of tiles. Each loads part of its left operand for its
 // row of the rectangle, and part of its right one for its column.
 
+#include "Gather.h"
 #include "MatmulBuilder.h"
 #include "Pipeline.h"
 
@@ -29,7 +31,9 @@ public:
         width(s.tileColumns * int64_t(m.products.size())),
         left(m.generator, m.operands[m.products[0].left], s.tileRows, s.tileDepth, s.stages),
         right(m.generator, m.operands[m.products[0].right], width, s.tileDepth, s.stages),
-        slices(b, s.stages), tiles(b, 1) {
+        gathers(m.gathers(Axis::Row) || m.gathers(Axis::Column)),
+        firstLoader(multipliers * Warpgroup + s.storeWarps * WarpSize),
+        loaders(gathers ? s.threads - firstLoader : 1), slices(b, s.stages), tiles(b, 1) {
     // Padding by 8 elements keeps the writes of a warp's eight rows in different banks.
     if (s.handsOver)
       finished = b.shared("finished", m.handOverType, {s.tileRows, width}, 8);
@@ -51,9 +55,14 @@ public:
   }
 
 private:
+  bool loadersStore() const {
+    return llvm::any_of(m.operands, [](auto &one) { return one.gathered && Gather::stores(one); });
+  }
+
   void initializeBarriers() {
     b.when(equal(b.thread(), 0), [&] {
-      slices.initialize("slice", 1, 4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1));
+      slices.initialize("slice", 1 + (gathers ? loaders * (1 + loadersStore()) : 0),
+                        4 * multipliers * (s.getClusterRows() + s.clusterColumns - 1));
       if (finished)
         tiles.initialize("tile", multipliers * Warpgroup, s.storeWarps * WarpSize);
     });
@@ -71,7 +80,7 @@ private:
   static int64_t registersFor(int64_t columns) { return columns / 2 + 32; }
   std::optional<Registers> shareRegisters() const {
     const int64_t groups = s.threads / Warpgroup, storers = s.storeWarps / 4;
-    const int64_t launch = launchRegisters(), loader = 24,
+    const int64_t launch = launchRegisters(), loader = gathers ? 72 : 24,
                   multiplier = registersFor(s.promotes ? 2 * width : width);
     if (!finished && multipliers > 1)
       return Registers{launch, loader, (launch * groups - loader) / multipliers / 8 * 8, 0};
@@ -88,33 +97,69 @@ private:
              {}, {integer((*shares).*station)});
   }
 
-  void loadSlice(const Point &point, const Expr &step) {
-    const BarrierPipeline::Turn turn = slices.letTurn("stage", step);
-    slices.expect(turn, left.getSliceBytes() + right.getSliceBytes());
-    left.loadWithTma(left.operand, point, s.tileRows, turn.stage, 0, slices.full(turn),
-                     s.clusterColumns, rank, s.getClusterRows());
+  /// Visits each operand with its ring, and the rows or columns that it takes there.
+  void
+  forEachOperand(function_ref<void(const Ring &, const MatmulOperand &, int64_t first)> visit) {
+    visit(left, left.operand, 0);
     for (size_t p = 0; p < m.products.size(); ++p)
-      right.loadWithTma(m.operands[m.products[p].right], point, s.tileColumns, turn.stage,
-                        int64_t(p) * s.tileColumns, slices.full(turn), s.getClusterRows(), rank);
+      visit(right, m.operands[m.products[p].right], int64_t(p) * s.tileColumns);
+  }
+
+  void loadWithTma(const Point &point, const BarrierPipeline::Turn &turn) {
+    int64_t bytes = 0;
+    forEachOperand([&](const Ring &, const MatmulOperand &operand, int64_t) {
+      bytes += operand.gathered ? 0 : m.tileExtent(operand) * SliceBytes;
+    });
+    b.call(Intrinsic::BarrierExpect, slices.full(turn), integer(bytes));
+    forEachOperand([&](const Ring &ring, const MatmulOperand &operand, int64_t first) {
+      const bool isLeft = &ring == &left;
+      if (!operand.gathered)
+        ring.loadWithTma(operand, point, m.tileExtent(operand), turn.stage, first,
+                         slices.full(turn), isLeft ? s.clusterColumns : s.getClusterRows(), rank,
+                         isLeft ? s.getClusterRows() : 1);
+    });
+  }
+
+  void loadTile(const Point &tile, const Expr &round, const Expr &loader) {
+    const Generator::Scope scope(m.generator);
+    m.generator.moveTo(tile);
+    std::vector<Gather> gathered;
+    forEachOperand([&](const Ring &ring, const MatmulOperand &operand, int64_t first) {
+      if (operand.gathered)
+        gathered.emplace_back(m.generator, ring, operand, tile, first, m.tileExtent(operand),
+                              loader, loaders);
+      else
+        m.generator.hoist(operand.getLoad()->operands, 0);
+    });
+    b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+      const Point point = m.sumOverBatch ? tile.moved(Axis::Batch, slice)
+                                         : tile.moved(Axis::Depth, slice * s.tileDepth);
+      const BarrierPipeline::Turn turn =
+          slices.letTurn("stage", b.letIndex("step", round * m.countSlices() + slice));
+      slices.awaitFree(turn);
+      b.when(equal(loader, 0), [&] { loadWithTma(point, turn); });
+      for (const Gather &gather : gathered)
+        gather.start(point, turn.stage);
+      if (gathers)
+        b.call(Intrinsic::BarrierArriveAfterCopies, slices.full(turn));
+      if (loadersStore())
+        b.call(Intrinsic::BarrierArrive, slices.full(turn));
+    });
   }
 
   void buildLoader() {
-    b.comment("One thread keeps the ring of slices full.");
+    b.comment(gathers ? "These warps keep the ring of slices full."
+                      : "One thread keeps the ring of slices full.");
     claimRegisters(&Registers::loader);
-    const int64_t loader = multipliers * Warpgroup + s.storeWarps * WarpSize;
-    b.when(equal(b.thread(), loader), [&] {
+    b.when(gathers ? boolean(true) : allOf(equal(b.thread(), firstLoader)), [&] {
+      const Expr loader = letBelow(b, "loader", b.thread() - firstLoader, loaders);
       m.walk.forEach(b, [&](const Expr &round, const Expr &number) {
-        const Point tile = m.locateTile(number, rank);
-        const Generator::Scope scope(m.generator);
-        m.generator.moveTo(tile);
-        for (const MatmulOperand &operand : m.operands)
-          m.generator.hoist(operand.getLoad()->operands, 0);
-        b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
-          loadSlice(m.sumOverBatch ? tile.moved(Axis::Batch, slice)
-                                   : tile.moved(Axis::Depth, slice * s.tileDepth),
-                    b.letIndex("step", round * m.countSlices() + slice));
-        });
+        loadTile(m.locateTile(number, rank), round, loader);
       });
+      if (gathers) {
+        b.call(Intrinsic::AsyncCommit);
+        b.call(Intrinsic::AsyncWait, {}, {integer(0)});
+      }
       if (s.cluster > 1)
         awaitLastReleases();
     });
@@ -137,6 +182,8 @@ private:
     const int64_t deep = stepDepth(left.array->type);
     const BarrierPipeline::Turn turn = slices.letTurn("stage", step);
     slices.awaitFull(turn);
+    if (gathers)
+      b.call(Intrinsic::ProxyFence);
     b.call(Intrinsic::WarpgroupFence);
     unrolled(b, "k", s.tileDepth / deep, "j", width / piece, [&](const Expr &k, const Expr &j) {
       b.call(Intrinsic::WarpgroupMma,
@@ -330,6 +377,8 @@ private:
   const MatmulSchedule &s;
   const int64_t multipliers, width;
   const Ring left, right;
+  const bool gathers;
+  const int64_t firstLoader, loaders;
   ArrayPtr finished;
   BarrierPipeline slices, tiles;
   Expr rank;

@@ -20,8 +20,15 @@ static void lowerVectors(const Group &group, const PointwiseSchedule &schedule, 
   const Generator::Scope scope(generator);
   kir::Builder &builder = generator.builder;
   Expr perRow = builder.letIndex("vectors_per_row", vectorsPerRow(group, schedule));
+  // A test shows that it is the same for all lanes only if the column is seen to be a multiple.
+  const bool hasTests =
+      group.rows == 1 &&
+      llvm::any_of(group.getTerms(Term::Test), [](TermRef test) { return test->operands.empty(); });
+  Expr first = block * schedule.unroll * schedule.threads + builder.thread();
+  if (hasTests)
+    first = builder.letIndex("first", first);
   auto place = [&](const Element &at) {
-    Expr vector = (block * schedule.unroll + at.slot) * schedule.threads + builder.thread();
+    Expr vector = first + at.slot * schedule.threads;
     Window window;
     if (group.rows != 1) {
       Expr number = builder.letIndex("number", vector);
@@ -30,8 +37,9 @@ static void lowerVectors(const Group &group, const PointwiseSchedule &schedule, 
       vector = floorMod(number, perRow);
     }
     Expr shift = schedule.peelTo ? floorMod(generator.at(*schedule.peelTo), schedule.vector) : 0;
-    Expr column =
-        builder.letIndex(group.rows == 1 ? "index" : "col", vector * schedule.vector - shift);
+    const Expr column = hasTests ? builder.letIndex("vector", vector) * schedule.vector
+                                 : builder.letIndex(group.rows == 1 ? "index" : "col",
+                                                    vector * schedule.vector - shift);
     generator.bind(Axis::Column, column);
     if (!isFull)
       window.limit(column, group.columns, schedule.vector, generator.program.sizes);
@@ -48,10 +56,9 @@ static void lowerVectors(const Group &group, const PointwiseSchedule &schedule, 
   SmallVector<TermRef> values = group.getStoredValues();
   SmallVector<unsigned> lines = generator.linesOf(values);
   generator.hoist(values, RowsAndColumns);
-  if (schedule.unroll > 1) {
+  if (schedule.unroll > 1)
     builder.comment("Start all loads before any is needed.");
-    fragment.fetch(loadsAlong(values, RowsAndColumns));
-  }
+  fragment.fetchTaps(values, /*all=*/schedule.unroll > 1);
   builder.comment("Compute and store.", lines);
   fragment.compute({}, group.stores);
 }

@@ -22,7 +22,8 @@ bool isLongSum(const Group &group, Sizes &sizes) {
 
 /// Asks the model about problems in the middle of this one's size classes, and with the most rows
 /// of its class, a power of two.
-static int64_t preferredWgmmaParts(const Group &group, ScheduleContext &context) {
+static int64_t preferredWgmmaParts(const Group &group, const MatmulProblem &problem,
+                                   ScheduleContext &context) {
   Sizes &sizes = context.program.sizes;
   if (!sizes.knows(group.batch * group.rows * group.columns * group.depth) ||
       sizes.atMost(group.depth, 512))
@@ -38,12 +39,21 @@ static int64_t preferredWgmmaParts(const Group &group, ScheduleContext &context)
   for (const int64_t step = columns / 8, least = columns / 2;
        step >= 32 && columns - step > least && sizes.atMost(group.columns, columns - step);)
     columns -= step;
-  const WgmmaProblem typical{.batch = middle(group.batch, 1, 128),
-                             .rows = middle(group.rows, 64, 16384),
-                             .columns = columns * count,
-                             .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
-                             .fewestColumns = 64 * int(count),
-                             .allowsThreePanels = count == 1};
+  WgmmaProblem typical{.batch = middle(group.batch, 1, 128),
+                       .rows = middle(group.rows, 64, 16384),
+                       .columns = columns * count,
+                       .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
+                       .fewestColumns = 64 * int(count),
+                       .allowsThreePanels = count == 1,
+                       .gathersLeft = problem.gathers(Axis::Row),
+                       .gathersRight = problem.gathers(Axis::Column)};
+  // In the gradient of a convolution's weight only the depth changes, and one wave takes it all.
+  if (typical.gathersRight) {
+    typical.rows = *sizes.pin(group.rows);
+    typical.columns = *sizes.pin(group.columns) * count;
+    typical.slices = middle(group.depth, 256, 1 << 20) * bytes / SliceBytes;
+    return chooseWgmmaParts(typical, context.target);
+  }
   WgmmaProblem tallest = typical;
   tallest.rows = classOf(group.rows, 64, 16384, 16384, sizes);
   return chooseWgmmaParts({typical, tallest}, context.target);
@@ -57,11 +67,13 @@ static int64_t preferredDepthParts(const Group &group, ScheduleContext &context)
   const bool across = runsAcrossDepth(group, Axis::Column);
   const bool thin =
       sizes.atMost(group.rows, tensorCores && !across ? ThinRows : mostStreamedRows(tensorCores));
-  // Windows run on `mma`, where several blocks share a multiprocessor.
+  // Windows that `wgmma` cannot read run on `mma`, where several blocks share a multiprocessor.
   const bool slides = llvm::any_of(group.getContractions().front()->operands,
                                    [&](TermRef value) { return readsWindows(value, sizes); });
-  if (!thin && context.target.sm == 90 && tensorCores && !slides)
-    return preferredWgmmaParts(group, context);
+  if (!thin && context.target.sm == 90 && tensorCores)
+    if (const MatmulProblem problem = analyzeMatmul(group, context.program, VectorBytes);
+        !slides || llvm::all_of(problem.operands, std::mem_fn(&MatmulOperand::suitsWgmma)))
+      return preferredWgmmaParts(group, problem, context);
   const int64_t leastDepth = !thin ? 256 : across ? 2048 : 8192;
   // A thin block takes a line of an operand that lies across the depth.
   const int64_t tileColumns = !thin ? 128 : !across ? 16 : tensorCores ? 64 : 32;

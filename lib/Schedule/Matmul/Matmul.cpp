@@ -234,7 +234,11 @@ private:
 
   void shapeWgmma() {
     // A fold leaves little to store, so it needs no other warps, and no room for a finished tile.
-    const bool inRegisters = choices.flag("in_registers", folds && group.needsOneSweep());
+    // Nor do partial sums of windows, of which a block has one tile, and had better have a wide
+    // one.
+    const bool gathers = s.problem.gathers(Axis::Row) || s.problem.gathers(Axis::Column);
+    const bool inRegisters =
+        choices.flag("in_registers", folds ? group.needsOneSweep() : gathers && group.parts != 1);
     s.handsOver = !inRegisters;
     const int handOverBytes = inRegisters && !s.promotes ? 0 : byteSize(s.problem.handOverType);
     s.tileDepth = SliceBytes / operandBytes;
@@ -243,8 +247,8 @@ private:
         !folds && s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
     const bool mayBeTall = !folds && !s.promotes;
     auto pitchOf = [&](unsigned operand) {
-      const Shape &strides = s.problem.operands[operand].strided->strides;
-      return folds ? 0 : strides.end()[-2].getConstant().value_or(0) * operandBytes;
+      const std::optional<StridedView> &view = s.problem.operands[operand].strided;
+      return folds || !view ? 0 : view->strides.end()[-2].getConstant().value_or(0) * operandBytes;
     };
     const int64_t batch = estimate(group.batch, 1),
                   slices = int64_t(llvm::divideCeil(estimate(group.depth, 4096), s.tileDepth));
@@ -258,7 +262,9 @@ private:
                           .rightPitch = pitchOf(s.problem.products[0].right),
                           .handOverBytes = handOverBytes,
                           .fewestColumns = std::max(64, heldRun) * products,
-                          .allowsThreePanels = moves && mayBeTall && products == 1},
+                          .allowsThreePanels = (moves || gathers) && mayBeTall && products == 1,
+                          .gathersLeft = s.problem.gathers(Axis::Row),
+                          .gathersRight = s.problem.gathers(Axis::Column)},
                          target);
     s.tileRows = choices.multipleOf(64, "tile_rows", best.rows, mayBeTall ? 192 : 128);
     s.tileColumns = choices.multipleOf(
@@ -275,18 +281,20 @@ private:
     const bool isLight = moves || (folds && sizes.atMost(2048, group.depth));
     // Short vectors take more instructions.
     const int fewest = folds || s.problem.storeVector * handOverBytes >= VectorBytes ? 2 : 4;
-    // With more warps, three panels would be multiplied in two halves.
-    s.storeWarps =
-        inRegisters ? 0
-                    : choices.powerOfTwo(
-                          "store_warps",
-                          isLight && s.tileRows * s.tileColumns * products > 128 * 128 ? fewest : 8,
-                          2, s.tileColumns == 192 ? 4 : 8);
+    // With more warps, three panels would be multiplied in two halves, or those that gather would
+    // lack registers.
+    const bool isLarge = s.tileRows * s.tileColumns * products > 128 * 128;
+    const bool isCrowded =
+        s.tileColumns == 192 ||
+        (gathers && (isLarge || s.promotes || s.tileColumns * products > 128 || s.tileRows > 128));
+    s.storeWarps = inRegisters ? 0
+                               : choices.powerOfTwo("store_warps", isLight && isLarge ? fewest : 8,
+                                                    2, isCrowded ? 4 : 8);
     // Eight warps have registers to spare only beside a narrow tile, and if they load little.
     const bool roomy = s.tileColumns * products <= 128 && !s.promotes &&
                        loadsAlong(group.getStoredValues(), setOf(Axis::Row)).size() <= 1;
     s.unroll = choices.powerOfTwo("unroll", s.storeWarps == 2 ? 8 : roomy ? 4 : 2, 1, 16);
-    // One more warp loads, and warpgroups are whole.
+    // Warpgroups are whole, and the warps that are left over load.
     s.threads = static_cast<int>(llvm::alignTo(s.tileRows / 16 + s.storeWarps + 1, 4)) * WarpSize;
     s.mostBlocks =
         choices.number("blocks", countResidentBlocks(s.cluster, target), s.cluster, INT32_MAX);
@@ -395,12 +403,15 @@ std::string describe(const MatmulSchedule &s) {
     return llvm::formatv("{0}, on mma.sync through {1} stages; {2}x{3} results a warp", tile,
                          s.stages, s.warpRows, s.warpColumns);
   case Loop::Wgmma:
-    return llvm::formatv("{0}, on wgmma through {1} stages that TMA fills{2}; persistent{3}", tile,
+    return llvm::formatv("{0}, on wgmma through {1} stages that {4}{2}; persistent{3}", tile,
                          s.stages,
                          s.cluster > 1 ? " for clusters of " + std::to_string(s.cluster) : "",
                          s.storeWarps == 0 ? ""
                                            : ", with " + std::to_string(s.storeWarps) +
-                                                 " more warps for the epilogue");
+                                                 " more warps for the epilogue",
+                         llvm::any_of(s.problem.operands, std::mem_fn(&MatmulOperand::gathered))
+                             ? "warps fill by cp.async"
+                             : "TMA fills");
   case Loop::Thin:
   case Loop::ThinMma:
     return llvm::formatv("{0}, streamed through registers{1}; the threads share out the depth",

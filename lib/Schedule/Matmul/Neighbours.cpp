@@ -119,7 +119,7 @@ private:
     return byteSize(type) == 1 && (!isF8(type) || product->approximate) &&
            sizes.atMost(matmul.depth, SliceBytes) && sizes.atMost(1, matmul.batch) &&
            llvm::all_of(analyzeMatmul(matmul, program, VectorBytes).operands,
-                        std::mem_fn(&MatmulOperand::suitsWgmma));
+                        [](auto &operand) { return operand.strided && operand.alongDepth; });
   }
 
   /// Makes a batch of any runs that a warp cannot hold.

@@ -36,6 +36,13 @@ bool MatmulOperand::isPadded() const {
          !std::signbit(value->operands[2]->value.real);
 }
 
+SmallVector<TermRef> MatmulOperand::getLookups() const {
+  auto isLookup = [](TermRef term) { return term->kind == Term::Lookup; };
+  SmallVector<TermRef> lookups = collect(value, isLookup);
+  llvm::erase_if(lookups, std::not_fn(isLookup));
+  return lookups;
+}
+
 DType sumTypeOf(DType type) {
   return isInteger(type) ? std::max(type, DType::I32) : computeType(type);
 }
@@ -90,10 +97,22 @@ public:
         operand.vector > 1 && value->kind == Term::Apply && choosesVectors(value, operand);
     if (operand.vector == 1 && operand.getSource())
       tryUnalignedVectors(operand);
+    operand.gathered = !operand.strided && canGather(operand);
     return operand;
   }
 
 private:
+  /// Only TMA rounds to TF32. An index from memory must be known before the loop over the depth.
+  bool canGather(const MatmulOperand &operand) {
+    const int bytes = byteSize(operand.value->type);
+    return (operand.chooses || (operand.isPlain() && operand.aligned)) && bytes <= 2 &&
+           operand.vector * bytes >= VectorBytes / 2 &&
+           sizes.knows(group.getExtent(operand.outer) * group.getExtent(operand.inner)) &&
+           sizes.atMost(1, group.getExtent(operand.inner)) &&
+           llvm::none_of(operand.getLookups(),
+                         [&](TermRef lookup) { return lookup->variesWith(operand.inner); });
+  }
+
   bool choosesVectors(TermRef term, const MatmulOperand &operand, int depth = 0) {
     constexpr int DeepestChoice = 2;
     const Axis axis = operand.getFastAxis();
@@ -125,10 +144,18 @@ private:
   std::optional<StridedView> findStridedView(const MatmulOperand &operand) {
     constexpr size_t MostAxes = 5;
     const Expr fast = group.getVariable(operand.getFastAxis());
-    const Expr slow = group.getVariable(operand.getSlowAxis());
+    Expr slow = group.getVariable(operand.getSlowAxis());
     const TermRef load = operand.getLoad();
     SmallVector<Digit> digits = findDigits(load->expr);
-    auto rank = [&](const Digit &d) { return d.variable == fast ? 2 : d.variable == slow ? 1 : 0; };
+    // A matmul's depth may jump between slices, as it does from tap to tap of turned weights.
+    for (const Digit &digit : digits)
+      if (!operand.alongDepth && digit.variable == slow && digit.stride == 1 &&
+          digit.getValue() != slow && group.getKind() == Group::Matmul &&
+          sizes.divides(SliceBytes / byteSize(load->type), digit.extent))
+        slow = digit.getValue();
+    auto rank = [&](const Digit &d) {
+      return d.variable == fast ? 2 : d.getValue() == slow ? 1 : 0;
+    };
     llvm::stable_sort(digits, [&](const Digit &a, const Digit &b) { return rank(a) < rank(b); });
 
     StridedView view{load->expr};

@@ -110,10 +110,18 @@ static bool paysToRepack(const Group &group, Sizes &sizes) {
          sizes.atMost(FewestProducts, group.batch * group.rows * group.columns * group.depth);
 }
 
-// `wgmma` takes only what TMA can bring it. For a large matmul it is worth a copy of any other
-// operand: one that is cast, has odd rows, or is bytes or words that lie across the depth. Windows
-// that overlap are too many to copy. They go to another loop, and what they meet is copied only if
-// it has no vectors, as the weights of a convolution may not.
+/// Blocks cannot share what they gather, so a copy is quicker if very many tiles read it.
+static bool paysToGather(const MatmulOperand &operand, const Group &group, Sizes &sizes) {
+  constexpr int64_t MostReaders = 8192;
+  return readsWindows(operand.value, sizes) ||
+         (operand.vector * byteSize(operand.value->type) >= VectorBytes &&
+          sizes.atMost(operand.outer == Axis::Row ? group.columns : group.rows, MostReaders));
+}
+
+// `wgmma` takes only what TMA or `cp.async` can bring it. For a large matmul it is worth a copy of
+// any other operand: one that is cast, has odd rows, or is bytes or words that lie across the
+// depth. Windows that overlap are too many to copy. They go to another loop, and what they meet is
+// copied only if it has no vectors, as the weights of a convolution may not.
 SmallVector<Group, 0> prepareOperands(Group &group, ScheduleContext &context) {
   FusedProgram &program = context.program;
   TermPool &terms = *program.terms;
@@ -137,15 +145,16 @@ SmallVector<Group, 0> prepareOperands(Group &group, ScheduleContext &context) {
   if (wantsWgmma && program.sizes.atMost(1, group.depth))
     fillPicksWithZeros(group, terms);
   const MatmulProblem problem = analyzeMatmul(group, program, VectorBytes);
-  auto lacksTma = [&](const MatmulOperand &operand) {
+  auto missesWgmma = [&](const MatmulOperand &operand) {
     return !wantsWgmma || widen(operand.value, operand.outer) != operand.value ||
-           !operand.suitsWgmma();
+           !operand.suitsWgmma() ||
+           (operand.gathered && !paysToGather(operand, group, program.sizes));
   };
   const bool staysInWindows = llvm::any_of(problem.operands, [&](const MatmulOperand &operand) {
-    return lacksTma(operand) && slides(operand.value);
+    return missesWgmma(operand) && slides(operand.value);
   });
   auto isUnfit = [&](const MatmulOperand &operand) {
-    return staysInWindows ? operand.vector == 1 && !slides(operand.value) : lacksTma(operand);
+    return staysInWindows ? operand.vector == 1 && !slides(operand.value) : missesWgmma(operand);
   };
   // A copy of each matrix that the batch picks can be many times the size of them all.
   auto isTooLarge = [&](const MatmulOperand &operand) {

@@ -7,8 +7,6 @@
 
 namespace tcc {
 
-/// A row of a tile that the tensor cores read.
-constexpr int SliceBytes = 128;
 /// The most rows for which reading the right operand costs more than multiplying it.
 constexpr int64_t ThinRows = 32;
 

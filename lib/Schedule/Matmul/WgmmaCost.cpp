@@ -43,11 +43,14 @@ static double timeOf(const WgmmaShape &shape, const WgmmaProblem &problem, const
                            shape.clusterRows * timeOfRow(problem.rightPitch));
   const double multiply = up(problem.slices, problem.parts) *
                           overlapped(0.51 * size + (shape.rows + shape.columns) / 3150.0, load);
-  const double store = size * problem.handOverBytes;
-  const double bytes = double(problem.batch) *
-                       (double(problem.rows + problem.columns) * double(problem.slices) * 128 +
-                        double(problem.rows) * double(problem.columns) *
-                            double(problem.parts * problem.handOverBytes));
+  const int storedBytes = problem.parts > 1 ? 4 : problem.handOverBytes;
+  const double store = size * storedBytes;
+  // Windows overlap, so most of what is gathered comes from the L2 cache.
+  const int64_t fresh = problem.rows / (problem.gathersLeft ? 8 : 1) +
+                        problem.columns / (problem.gathersRight ? 8 : 1);
+  const double bytes = double(problem.batch) * (double(fresh) * double(problem.slices) * 128 +
+                                                double(problem.rows) * double(problem.columns) *
+                                                    double(problem.parts * storedBytes));
   const double total = 1.37 + overlapped(waves * std::max(multiply + 0.17, store), bytes / 2.8e6) +
                        store + (problem.parts > 1 ? 0.66 : 0);
   // The blocks of a cluster wait for each other.
@@ -66,8 +69,9 @@ WgmmaShape chooseWgmmaShape(const WgmmaProblem &problem, const Target &target) {
         ((rows == 192 || columns == 192) && !problem.allowsThreePanels))
       continue;
     for (auto [down, across] : Clusters) {
-      if (down * across > target.maxCluster || (down > 1 && (down - 1) * rows >= problem.rows) ||
-          (across > 1 && (across - 1) * columns >= problem.columns))
+      if (down * across > target.maxCluster ||
+          (down > 1 && (problem.gathersRight || (down - 1) * rows >= problem.rows)) ||
+          (across > 1 && (problem.gathersLeft || (across - 1) * columns >= problem.columns)))
         continue;
       WgmmaShape shape{rows, columns, down, across, 0};
       shape.microseconds = timeOf(shape, problem, target);
@@ -86,7 +90,8 @@ int64_t chooseWgmmaParts(ArrayRef<WgmmaProblem> problems, const Target &target) 
     double product = 1;
     for (WgmmaProblem problem : problems) {
       problem.parts = parts;
-      problem.handOverBytes = parts > 1 ? 4 : problem.handOverBytes;
+      if (parts > 1)
+        problem.handOverBytes = problem.gathersLeft || problem.gathersRight ? 0 : 4;
       product *= chooseWgmmaShape(problem, target).microseconds;
     }
     return std::pow(product, 1 / double(problems.size()));
@@ -94,7 +99,7 @@ int64_t chooseWgmmaParts(ArrayRef<WgmmaProblem> problems, const Target &target) 
   int64_t best = 1;
   double least = meanTime(1) * Margin;
   for (int64_t parts = 2; parts <= std::min(problems[0].slices / FewestSlices, MostParts);
-       parts += std::max<int64_t>(parts / 4, 1))
+       parts += problems[0].gathersRight ? 1 : std::max<int64_t>(parts / 4, 1))
     if (double time = meanTime(parts); time < least) {
       least = time;
       best = parts;

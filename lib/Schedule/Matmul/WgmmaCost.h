@@ -16,6 +16,8 @@ struct WgmmaProblem {
   int fewestColumns = 64;
   /// Whether a tile may be 192 wide or tall.
   bool allowsThreePanels = false;
+  /// A cluster shares only what TMA loads.
+  bool gathersLeft = false, gathersRight = false;
 };
 
 struct WgmmaShape {

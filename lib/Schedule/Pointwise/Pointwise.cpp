@@ -55,6 +55,23 @@ static std::optional<Expr> findPitch(const Group &group, Sizes &sizes) {
   return pitch;
 }
 
+/// The least multiple of the `pitch` at which the loads or their guards start over.
+static std::optional<Expr> findPlane(const Group &group, const Expr &pitch) {
+  std::optional<Expr> plane;
+  auto visit = [&](const AtomRef &atom) {
+    if (atom->kind == Atom::Div && atom->lhs == group.getVariable(Axis::Column) &&
+        exactDiv(atom->rhs, pitch).value_or(1) != 1 &&
+        exactDiv(plane.value_or(group.columns), atom->rhs))
+      plane = atom->rhs;
+  };
+  for (TermRef load : group.getTerms(Term::Load)) {
+    load->expr.walk(visit);
+    for (const Condition &condition : load->conditions)
+      (condition.lhs - condition.rhs).walk(visit);
+  }
+  return plane;
+}
+
 /// Of the loads, whatever their guards.
 static size_t countPlaces(const Group &group) {
   std::set<size_t> places;
@@ -95,14 +112,17 @@ static void shareTaps(Group &group, ScheduleContext &context) {
   if (mayStack && findPhases(group, program.sizes) &&
       context.choices.flag("stack_phases", isLarge())) {
     while (const auto phases = findPhases(group, program.sizes))
-      group = settleGuards(stackRows(group, phases->first, phases->second, *program.terms),
-                           *program.terms);
+      group = stackRows(group, phases->first, phases->second, *program.terms);
   } else if (const std::optional<Expr> pitch = findPitch(group, program.sizes); pitch && mayStack) {
-    const int count = context.choices.number("stack_rows", isLarge() ? Rows : 1, 1, 16);
-    if (count > 1 && program.sizes.divides(count, *exactDiv(group.columns, *pitch)))
-      if (Group stacked = stackRows(group, *pitch, count, *program.terms);
-          countPlaces(stacked) < count * countPlaces(group))
-        group = std::move(stacked);
+    auto stack = [&](const Expr &distance, int count) {
+      if (count > 1 && program.sizes.divides(count, *exactDiv(group.columns, distance)))
+        if (Group stacked = stackRows(group, distance, count, *program.terms);
+            countPlaces(stacked) < count * countPlaces(group))
+          group = std::move(stacked);
+    };
+    if (const std::optional<Expr> plane = findPlane(group, *pitch))
+      stack(*plane, context.choices.number("stack_planes", 1, 1, 16));
+    stack(*pitch, context.choices.number("stack_rows", isLarge() ? Rows : 1, 1, 16));
   }
   if (context.choices.flag("loose_guards", true))
     loosenGuards(group, program);
@@ -128,7 +148,10 @@ static bool prefersHalfVector(ArrayRef<Access> accesses, int widest, FusedProgra
 static bool hasManyOddTaps(const Group &group, ArrayRef<Access> accesses, int width,
                            FusedProgram &program) {
   constexpr size_t MostOddTaps = 8;
-  auto isOdd = [&](const Access &access) {
+  auto isOdd = [&](Access access) {
+    // One that lies a constant from an aligned vector is cut from two of those.
+    access.offset = access.offset - access.offset.getOffset();
+    access.load = nullptr;
     return !areAligned(access, Axis::Column, width, program);
   };
   return isStencil(accesses) && program.sizes.knows(group.columns) &&
