@@ -8,7 +8,12 @@ find_package(nlohmann_json 3.10 REQUIRED)
 
 add_executable(llama main.cpp)
 target_link_libraries(llama PRIVATE Tcc::runtime nlohmann_json::nlohmann_json)
-target_compile_definitions(llama PRIVATE LLAMA_TX="${CMAKE_CURRENT_SOURCE_DIR}/llama.tx")
+
+# The model's text is a string in the program, which can then be moved anywhere.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS llama.tx)
+file(READ llama.tx text)
+file(CONFIGURE OUTPUT llama.tx.inc CONTENT [[R"tx(@text@)tx"]] @ONLY)
+target_include_directories(llama PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # With no toolkit there is no graph, and each kernel is launched by itself.
 find_package(CUDAToolkit QUIET)

@@ -13,11 +13,11 @@
 #include <functional>
 #include <iostream>
 
-#ifndef LLAMA_TX
-#define LLAMA_TX "llama.tx"
-#endif
-
 namespace {
+
+const char *const Model =
+#include "llama.tx.inc"
+    ;
 
 /// The options are those of generate.py.
 Json parseCommand(const std::vector<std::string> &words) {
@@ -157,7 +157,7 @@ void generate(const Path &folder, const Json &options) {
   next[0] = token;
 
   // The position and the token live on the device, so one graph serves every step.
-  const auto step = tcc::Function::fromFile(LLAMA_TX);
+  const auto step = tcc::Function::fromSource(Model, {}, "llama.tx");
   const tcc::Tensor workspace(tcc::DType::U8, {int64_t(step.prepare(next, {token}))}, device);
   Work decode = [&](void *stream) {
     step.run(next, {token}, stream, {workspace.data, workspace.byteCount()});

@@ -114,7 +114,7 @@ def experts(rows: int, width: int, hidden: int, groups: int, k: int) -> Trial:
     def peer() -> torch.Tensor:
         scores, chosen = (x.float() @ router.float().T).topk(k)
         ids, order = chosen.flatten().sort(stable=True)
-        ends = torch.searchsorted(ids, torch.arange(groups), right=True).int()
+        ends = torch.searchsorted(ids, torch.arange(groups, device=x.device), right=True).int()
         gate, value = torch._grouped_mm(x[order // k], up.mT, ends).chunk(2, -1)
         y = torch._grouped_mm(F.silu(gate) * value, down.mT, ends)[order.argsort()]
         return (y.view(rows, k, width) * scores.softmax(-1)[..., None]).sum(1).to(x.dtype)
