@@ -44,6 +44,8 @@ static constexpr const char *ReservedWords =
     "BUFSIZ CUDAAPI CUDARTAPI EOF INFINITY MAXFLOAT NAN NFDBITS NULL NZERO SNAN SNANF SNANF32 "
     "SNANF32X SNANF64 SNANF64X SNANL WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED errno "
     "i386 linux math_errhandling stderr stdin stdout unix "
+    // Those of <complex.h>, which may come before a launcher's header.
+    "I complex imaginary "
     // The types and constants of the device helpers.
     "AllLanes JobTable TensorMap Vec bf16 f16 f8e4m3 f8e5m2 i16 i8 sharedMemory u16 u32 u64 u8";
 

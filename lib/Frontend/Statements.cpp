@@ -117,7 +117,27 @@ Elaborator::Flow Elaborator::executeIf(const Statement &statement) {
   return Flow::Next;
 }
 
+static bool binds(const Expression &target, StringRef name) {
+  if (target.kind == Expression::Name)
+    return target.text == name;
+  return target.kind != Expression::Subscript &&
+         llvm::any_of(target.operands, [&](const Expression *part) { return binds(*part, name); });
+}
+
+/// In NumPy, a loop that ends in `p -= step` changes each `p`. Here the next turn would drop that.
+static void refuseLostUpdate(const Statement &loop) {
+  const Statement &last = loop.blocks[0].back();
+  if (last.kind != Statement::Assign)
+    return;
+  const Expression &target = *last.expressions.front(), &value = *last.expressions.back();
+  if (value.kind == Expression::Binary && value.operands[0] == &target &&
+      target.kind == Expression::Name && binds(*loop.expressions[0], target.text))
+    fail(last.location, "the new value of '" + target.text + "' is lost at the loop's next turn",
+         "to change the tensor in place, write '" + target.text + "[...]' on the left");
+}
+
 Elaborator::Flow Elaborator::executeFor(const Statement &statement) {
+  refuseLostUpdate(statement);
   Flow flow = Flow::Next;
   iterate(*statement.expressions[1], [&](const Value &item) {
     assign(*statement.expressions[0], item);

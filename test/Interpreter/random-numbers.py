@@ -59,6 +59,8 @@ for dtype, low, high in ("bf16", 0, 1), ("f16", -5, -4), ("f32", 2**20, 2**20 + 
 logits = f"broadcast_to(log(arange(4)), ({COUNT}, 4))"
 shares = np.bincount(run(f"categorical(key, {logits})")) / COUNT
 assert shares[0] == 0 and np.allclose(shares, np.arange(4) / 6, atol=0.007)
+shares = np.bincount(run(f"categorical(key, full(({COUNT}, 4), -1e9))", "sim")) / COUNT
+assert np.allclose(shares, 0.25, atol=0.007)
 assert run(f"all(bernoulli(key, 0.3, {COUNT}) == (uniform(key, {COUNT}) < 0.3))")
 assert run(f"all(bernoulli(key, 1, {COUNT}) & ~bernoulli(key, 0, {COUNT}))")
 assert abs(run(f"mean(dropout(ones({COUNT}), 0.2, key))") - 1) < 0.007

@@ -154,3 +154,16 @@ def test_keys_past_a_length_reach_no_gradient(rows):
     expected = f(q, k, v, n, g)
     k[:, 5:] = v[:, 5:] = torch.nan
     torch.testing.assert_close(f(q, k, v, n, g), expected, rtol=2e-3, atol=2e-3)
+
+
+def test_gradients_see_the_imports_that_were_loaded(tmp_path, monkeypatch):
+    (tmp_path / "lib.tx").write_text("def relu(x):\n    return 3 * x\n")
+    (tmp_path / "f.tx").write_text("from lib import relu\ndef f(x):\n    return relu(x)\n")
+    monkeypatch.chdir(tmp_path)
+    moved, edited = tcc.load("f.tx"), tcc.load("f.tx")
+    monkeypatch.chdir(tmp_path.parent)
+    x = torch.ones((), requires_grad=True)
+    assert torch.autograd.grad(moved(x), x)[0] == 3
+    (tmp_path / "lib.tx").write_text("def relu(x):\n    return 4 * x\n")
+    with pytest.raises(tcc.ArgumentError, match="imports has changed"):
+        edited(x)

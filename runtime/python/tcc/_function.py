@@ -82,6 +82,7 @@ class Function(_core.Function):
         filename: str = "<source>",
         options: Options | None = None,
         origins: Sequence[Origin] = (),
+        imported: str | None = None,
     ) -> None:
         options = options or {}
         for option in options:
@@ -117,15 +118,21 @@ class Function(_core.Function):
             _choose("device", options.get("device", "cpu"), ["cpu", "sim"]) == "sim",
             functools.partial(make_error, filename, origins),
         )
-        self._recipe = (source, filename, options, origins)
+        texts = [Path(path).read_bytes() for path in self._imports()]
+        digest = hashlib.sha256(repr(texts).encode()).hexdigest()
+        if imported not in (None, digest):
+            raise ArgumentError(f"what '{filename}' imports has changed since it was loaded")
+        # A copy or a gradient reads the imports again, perhaps from another working directory.
+        filename = os.path.abspath(filename) if os.path.isfile(filename) else filename
+        options = {**options, "import_paths": [os.path.abspath(path) for path in folders]}
+        self._recipe = (source, filename, options, origins, digest)
         self.__name__ = self._name()
         kinds: Any = ("tensor", "scalar", "constant", "any", "container")
         self.parameters = tuple(
             Parameter(name, kinds[kind], optional, default)
             for name, kind, optional, default in self._parameters()
         )
-        texts = [Path(path).read_bytes() for path in self._imports()]
-        self._key = hashlib.sha256(repr((source, texts, options)).encode()).hexdigest()[:32]
+        self._key = hashlib.sha256(repr((source, digest, options)).encode()).hexdigest()[:32]
         self._passes: dict[tuple[str, str], Function] = {}
         Function._instances.add(self)
 
@@ -145,13 +152,13 @@ class Function(_core.Function):
 
     def _derive(self, wanted: str, kind: Any) -> "Function":
         """The function that `grad=wanted, grad_pass=kind` gives."""
-        source, filename, options, origins = self._recipe
+        source, filename, options, origins, imported = self._recipe
         if "grad" in options:
             raise ArgumentError("a backward function has no gradient; nest grad() in the TX")
         if (wanted, kind) not in self._passes:
             # Its groups are others than those that a schedule was written for.
             options = {**options, "grad": wanted, "grad_pass": kind, "schedule": {}}
-            self._passes[wanted, kind] = Function(source, filename, options, origins)
+            self._passes[wanted, kind] = Function(source, filename, options, origins, imported)
         return self._passes[wanted, kind]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -71,7 +71,8 @@ def bernoulli(key: Tensor, p: Any = 0.5, shape: Any = None) -> Tensor:
 @define("categorical")
 def categorical(key: Tensor, logits: Tensor, axis: int = -1) -> Tensor:
     small = (random_bits(key, logits.shape).data + 0.5) * 2.0**-32
-    return Tensor(np.argmax(logits.data - np.log(-np.log1p(-small)), axis), "i64")
+    shifted = logits.data - logits.data.max(axis, keepdims=True)
+    return Tensor(np.argmax(shifted - np.log(-np.log1p(-small)), axis), "i64")
 
 
 @define("dropout")
