@@ -44,7 +44,9 @@ static int64_t preferredWgmmaParts(const Group &group, const MatmulProblem &prob
                        .columns = columns * count,
                        .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
                        .fewestColumns = 64 * int(count),
-                       .allowsThreePanels = count == 1,
+                       .allowsThreePanels =
+                           count == 1 && (onlyMovesSums(group) || problem.gathers(Axis::Row) ||
+                                          problem.gathers(Axis::Column)),
                        .gathersLeft = problem.gathers(Axis::Row),
                        .gathersRight = problem.gathers(Axis::Column)};
   // In the gradient of a convolution's weight only the depth changes, and one wave takes it all.

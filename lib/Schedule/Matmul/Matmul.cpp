@@ -243,8 +243,7 @@ private:
     const int handOverBytes = inRegisters && !s.promotes ? 0 : byteSize(s.problem.handOverType);
     s.tileDepth = SliceBytes / operandBytes;
     // Two warps can move a tile. They also leave registers for the widest instruction.
-    const bool moves =
-        !folds && s.problem.storeVector > 1 && collect(group.getStoredValues(), isFold).size() <= 6;
+    const bool moves = !folds && s.problem.storeVector > 1 && onlyMovesSums(group);
     const bool mayBeTall = !folds && !s.promotes;
     auto pitchOf = [&](unsigned operand) {
       const std::optional<StridedView> &view = s.problem.operands[operand].strided;

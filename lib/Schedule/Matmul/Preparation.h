@@ -15,6 +15,10 @@ bool fitsTensorCores(const Group &group, const ScheduleContext &context);
 constexpr int64_t mostStreamedRows(bool tensorCores) { return tensorCores ? 4 : 8; }
 /// Whether the operand that varies with `outer` is contiguous along it.
 bool runsAcrossDepth(const Group &group, Axis outer);
+/// Whether the epilogue does little but store the sums.
+inline bool onlyMovesSums(const Group &group) {
+  return collect(group.getStoredValues(), isFold).size() <= 6;
+}
 /// Whether the depth needs more partial sums than its parts provide.
 bool isLongSum(const Group &group, Sizes &sizes);
 
