@@ -55,21 +55,20 @@ static std::optional<Expr> findPitch(const Group &group, Sizes &sizes) {
   return pitch;
 }
 
-/// The least multiple of the `pitch` at which the loads or their guards start over.
-static std::optional<Expr> findPlane(const Group &group, const Expr &pitch) {
-  std::optional<Expr> plane;
+/// How many rows of this `pitch` there are before the loads or their guards start over.
+static Expr countRows(const Group &group, const Expr &pitch) {
+  Expr count = *exactDiv(group.columns, pitch);
   auto visit = [&](const AtomRef &atom) {
-    if (atom->kind == Atom::Div && atom->lhs == group.getVariable(Axis::Column) &&
-        exactDiv(atom->rhs, pitch).value_or(1) != 1 &&
-        exactDiv(plane.value_or(group.columns), atom->rhs))
-      plane = atom->rhs;
+    if (atom->kind == Atom::Mod && exactDiv(count, atom->rhs) &&
+        atom->lhs == floorDiv(group.getVariable(Axis::Column), pitch))
+      count = atom->rhs;
   };
   for (TermRef load : group.getTerms(Term::Load)) {
     load->expr.walk(visit);
     for (const Condition &condition : load->conditions)
       (condition.lhs - condition.rhs).walk(visit);
   }
-  return plane;
+  return count;
 }
 
 /// Of the loads, whatever their guards.
@@ -101,9 +100,35 @@ static std::optional<std::pair<Expr, int>> findPhases(const Group &group, Sizes 
   return found;
 }
 
+/// With many taps a thread's tile has two axes, so that most of its instructions are arithmetic.
+static void stackTile(Group &group, const Expr &pitch, bool isLarge, ScheduleContext &context) {
+  constexpr size_t ManyLoads = 32;
+  constexpr int MostResults = 16;
+  Sizes &sizes = context.program.sizes;
+  auto choose = [&](StringRef field, const Expr &extent, int most) {
+    for (int count : {4, 5, 6, 7, 3, 2})
+      if (isLarge && count <= most && (count == 4 || extent.getConstant()) &&
+          sizes.divides(count, extent))
+        return context.choices.number(field, count, 1, MostResults);
+    return context.choices.number(field, 1, 1, MostResults);
+  };
+  auto stack = [&](const Expr &distance, int count) {
+    if (count > 1 && sizes.divides(count, *exactDiv(group.columns, distance)))
+      if (Group stacked = stackRows(group, distance, count, *context.program.terms);
+          countPlaces(stacked) < count * countPlaces(group))
+        group = std::move(stacked);
+  };
+  const Expr extent = countRows(group, pitch), plane = pitch * extent;
+  const int rows = choose("stack_rows", extent, MostResults);
+  if (plane != group.columns)
+    stack(plane, choose("stack_planes", countRows(group, plane),
+                        countPlaces(group) > ManyLoads ? MostResults / rows : 1));
+  stack(pitch, rows);
+}
+
 /// Gives a thread several rows of a large stencil, which share most of their loads.
 static void shareTaps(Group &group, ScheduleContext &context) {
-  constexpr int64_t Rows = 4, FewestElements = 1 << 20;
+  constexpr int64_t FewestElements = 1 << 20;
   FusedProgram &program = context.program;
   const Store &store = group.stores.front();
   const bool mayStack =
@@ -114,15 +139,7 @@ static void shareTaps(Group &group, ScheduleContext &context) {
     while (const auto phases = findPhases(group, program.sizes))
       group = stackRows(group, phases->first, phases->second, *program.terms);
   } else if (const std::optional<Expr> pitch = findPitch(group, program.sizes); pitch && mayStack) {
-    auto stack = [&](const Expr &distance, int count) {
-      if (count > 1 && program.sizes.divides(count, *exactDiv(group.columns, distance)))
-        if (Group stacked = stackRows(group, distance, count, *program.terms);
-            countPlaces(stacked) < count * countPlaces(group))
-          group = std::move(stacked);
-    };
-    if (const std::optional<Expr> plane = findPlane(group, *pitch))
-      stack(*plane, context.choices.number("stack_planes", 1, 1, 16));
-    stack(*pitch, context.choices.number("stack_rows", isLarge() ? Rows : 1, 1, 16));
+    stackTile(group, *pitch, isLarge(), context);
   }
   if (context.choices.flag("loose_guards", true))
     loosenGuards(group, program);

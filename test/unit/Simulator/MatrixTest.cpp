@@ -147,13 +147,15 @@ protected:
     WritesOperand,
     PeeksWithNoFence,
     PeeksAndFences,
+    GathersWithNoFence,
+    GathersAndFences,
   };
   static constexpr int Depth = 150, Pitch = 152, Steps = 3, StageBytes = 3 * 64 * 128;
 
   ArrayPtr build(Flaw broken) {
     flaw = broken;
     launch(2, 256, 2);
-    ArrayPtr x = input(128 * Pitch, F16, [](int n) { return entryOfA(n / Pitch, n % Pitch); });
+    x = input(128 * Pitch, F16, [](int n) { return entryOfA(n / Pitch, n % Pitch); });
     ArrayPtr w = input(Depth * 128, F16, [](int n) { return entryOfB(n % 128, n / 128); });
     b->getKernel().tensorMaps = {{"a", {x, {0}}, {128, Depth}, {Pitch, 1}, {64, 64}},
                                  {"b", {w, {0}}, {Depth, 128}, {128, 1}, {64, 64}}};
@@ -166,7 +168,7 @@ protected:
     if (flaw == InitUnsynchronised)
       b->call(ClusterStart);
     b->when(equal(thread, 0), [&] {
-      b->call(BarrierInit, full, {integer(1)});
+      b->call(BarrierInit, full, {integer(gathers() ? 2 : 1)});
       b->call(BarrierInit, empty, {integer(8)});
     });
     if (flaw != InitUnsynchronised)
@@ -177,16 +179,30 @@ protected:
     return y;
   }
 
+  bool gathers() const { return flaw == GathersWithNoFence || flaw == GathersAndFences; }
+
+  void gather(const Expr &step) {
+    b->loop("chunk", 0, 64 * 8, 1, [&](const Expr &chunk) {
+      const Expr row = floorDiv(chunk, 8), column = floorMod(chunk, 8) * 8, k = step * 64 + column;
+      b->call(AsyncCopy, {{a, {row, column}}, {x, {(block * 64 + row) * Pitch + k}}},
+              {integer(16), integer(2 * minOf(maxOf(Depth - k, 0), 8))});
+    });
+    b->call(BarrierArriveAfterCopies, full);
+  }
+
   void produce() {
     b->loop("step", 0, Steps, 1, [&](const Expr &step) {
       if (flaw == NoWaitForEmpty)
         b->call(BarrierWait, full, {integer(floorMod(step + 1, 2))});
       else
         b->call(BarrierWait, empty, {integer(floorMod(step + 1, 2))});
-      int error = flaw == TooFewBytes ? -8192 : flaw == TooManyBytes ? 16 : 0;
+      int error = flaw == TooFewBytes || gathers() ? -8192 : flaw == TooManyBytes ? 16 : 0;
       b->call(BarrierExpect, full, {integer(StageBytes + error)});
-      b->call(TensorLoad, {{a, {0, 0}}, full},
-              {integer(0), integer(0), integer(block * 64), integer(step * 64)});
+      if (gathers())
+        gather(step);
+      else
+        b->call(TensorLoad, {{a, {0, 0}}, full},
+                {integer(0), integer(0), integer(block * 64), integer(step * 64)});
       b->call(TensorLoad, {{bs, {block, 0, 0}}, full},
               {integer(1), integer(3), integer(step * 64), integer(block * 64)});
     });
@@ -208,7 +224,7 @@ protected:
         b->when(equal(thread, 0), [&] { b->assign({a, {0, 0}}, read({a, {0, 1}})); });
       if (flaw == PeeksWithNoFence || flaw == PeeksAndFences)
         use(convert(read({a, {0, 0}}), F32));
-      if (flaw == PeeksAndFences)
+      if (flaw == PeeksAndFences || flaw == GathersAndFences)
         b->call(ProxyFence);
       if (flaw != NoFence)
         b->call(WarpgroupFence);
@@ -232,7 +248,7 @@ protected:
   }
 
   Flaw flaw = None;
-  ArrayPtr a, bs;
+  ArrayPtr x, a, bs;
   Address full, empty;
 };
 
@@ -294,6 +310,16 @@ TEST_F(WgmmaTest, AStageIsRefilledAfterAnOrdinaryLoad) {
 
 TEST_F(WgmmaTest, AProxyFenceOrdersThatLoad) {
   EXPECT_TRUE(gives(build(PeeksAndFences), [](int n) { return product(n / 128, n % 128, Depth); }));
+}
+
+TEST_F(WgmmaTest, AnOperandIsCopiedWithNoProxyFence) {
+  build(GathersWithNoFence);
+  EXPECT_TRUE(stopsWith({"a wgmma reads a[0, 0]", "no proxy fence"}));
+}
+
+TEST_F(WgmmaTest, AProxyFenceOrdersThatCopy) {
+  EXPECT_TRUE(
+      gives(build(GathersAndFences), [](int n) { return product(n / 128, n % 128, Depth); }));
 }
 
 TEST_F(WgmmaTest, AnAccumulatorIsReadWhileItIsBeingWritten) {
