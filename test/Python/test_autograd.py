@@ -167,3 +167,9 @@ def test_gradients_see_the_imports_that_were_loaded(tmp_path, monkeypatch):
     (tmp_path / "lib.tx").write_text("def relu(x):\n    return 4 * x\n")
     with pytest.raises(tcc.ArgumentError, match="imports has changed"):
         edited(x)
+
+
+def test_no_comparison_depends_on_a_saved_maximum():
+    source = "def f(x):\n    y = exp(x)\n    return sum(where(y - amax(y, 1, True) == 0, x, 0), 1)"
+    forward = tcc.compile(source, grad="x", grad_pass="forward")
+    assert forward(torch.ones(2, 3))[1] == {}

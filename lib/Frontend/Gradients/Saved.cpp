@@ -48,7 +48,7 @@ static std::vector<bool> chooseSaved(Graph &graph, ArrayRef<NodeId> gradients,
                             llvm::any_of(node.operands, [&](NodeId x) { return isScore[x]; });
   }
 
-  // What is computed again may differ in its last bits, so it must not be compared with its
+  // What is computed again may differ in its last bits, so no comparison may depend on its saved
   // maximum.
   std::vector<bool> isNeeded(isScore.size()), isCompared(isScore.size()), isSaved(isScore.size());
   for (NodeId id : gradients)
@@ -64,10 +64,8 @@ static std::vector<bool> chooseSaved(Graph &graph, ArrayRef<NodeId> gradients,
     for (NodeId operand : node.operands)
       if (isNeeded[id] && !isSaved[id]) {
         isNeeded[operand] = true;
-        isCompared[operand] =
-            isCompared[operand] ||
-            (node.kind == Node::Elementwise ? isComparison(node.op)
-                                            : node.kind == Node::View && isCompared[id]);
+        isCompared[operand] = isCompared[operand] || isCompared[id] ||
+                              (node.kind == Node::Elementwise && isComparison(node.op));
       }
   }
   return isSaved;

@@ -4,9 +4,9 @@
 // Two things keep the tensor cores busy under the softmax. A warpgroup starts the scores of one
 // tile of keys together with the results of the tile before, and works on the first while the
 // second run. And the warpgroups take turns at starting their products, so that they stay out of
-// step.
+// step. A pair has no registers for either, and fills its gaps with the other warpgroup's products.
 
-#include "AttentionBuilder.h"
+#include "PerKeyRing.h"
 
 #include <deque>
 
@@ -32,13 +32,13 @@ class WgmmaAttention {
 public:
   explicit WgmmaAttention(AttentionBuilder &a)
       : a(a), b(a.b), s(a.s), warpgroups(s.tileRows / 64),
-        keys(makeFeeds(&ScoreProduct::keys, s.tileKeys, s.stages)), perKeyFeed(b, s.stages) {
+        keys(makeFeeds(&ScoreProduct::keys, s.tileKeys, s.stages)) {
     if (s.valuesFrom.empty())
       values.emplace_back(a.generator, s.values, s.tileColumns, s.tileKeys, s.stages);
     if (s.hasStridedQueries())
       queries = makeFeeds(&ScoreProduct::queries, s.tileRows, 1);
-    for (TermRef term : s.perKey)
-      perKey.push_back(b.shared("per_key", term->type, {s.stages, s.tileKeys}));
+    if (!s.perKey.empty())
+      perKey.emplace(a);
   }
 
   void build() {
@@ -60,8 +60,8 @@ private:
     b.when(equal(b.thread(), 0), [&] {
       for (Feed &ring : llvm::concat<Feed>(queries, keys, values))
         ring.initialize(ring.operand.name, 1, 4 * warpgroups);
-      if (!perKey.empty())
-        perKeyFeed.initialize("per_key", WarpSize, 4 * warpgroups);
+      if (perKey)
+        perKey->initialize("per_key", WarpSize, 4 * warpgroups);
       if (!s.turns)
         return;
       turn = b.shared("turn", DType::I64, {warpgroups});
@@ -73,7 +73,7 @@ private:
   }
 
   /// The loaders give up all but a few registers, where an equal share would be under the limit.
-  int64_t loaderRegisters() const { return warpgroups == 2 && perKey.empty() ? 24 : 32; }
+  int64_t loaderRegisters() const { return warpgroups == 2 && !perKey ? 24 : 32; }
   int64_t consumerRegisters() const { return (512 - loaderRegisters()) / warpgroups / 8 * 8; }
 
   /// Every station walks the same tiles. `round` counts this block's tiles of rows, and
@@ -98,30 +98,6 @@ private:
                             ring.full(next));
   }
 
-  /// By a whole warp. A key past the end repeats the last.
-  void fillPerKey(const Expr &step, const Expr &firstKey) {
-    const int64_t count = (s.tileKeys + WarpSize - 1) / WarpSize;
-    auto keyOf = [&](const Expr &e) { return e * WarpSize + floorMod(b.thread(), WarpSize); };
-    SmallVector<ArrayPtr> own;
-    for (TermRef term : s.perKey)
-      own.push_back(b.registers("own", term->type, {count}));
-    b.unrolled("e", count, [&](const Expr &e) {
-      const Generator::Scope scope(a.generator);
-      a.generator.bind(Axis::Key, minOf(firstKey + keyOf(e), a.group.keys - 1));
-      for (auto [term, array] : llvm::zip(s.perKey, own))
-        b.assign({array, {e}}, a.generator.evaluate(term));
-    });
-    const BarrierPipeline::Turn next = perKeyFeed.letTurn("stage", step);
-    perKeyFeed.awaitFree(next);
-    b.unrolled("e", count, [&](const Expr &e) {
-      b.when(less(keyOf(e), s.tileKeys), [&] {
-        for (auto [shared, array] : llvm::zip(perKey, own))
-          b.assign({shared, {next.stage, keyOf(e)}}, read({array, {e}}));
-      });
-    });
-    b.call(Intrinsic::BarrierArrive, perKeyFeed.full(next));
-  }
-
   void buildLoaders() {
     b.comment("One thread keeps each ring full.");
     if (warpgroups > 1)
@@ -141,10 +117,10 @@ private:
       inNextWarp([&] {
         forEachKeyTile([&](const Expr &step, const Point &first) { fill(ring, step, first); });
       });
-    if (!perKey.empty())
+    if (perKey)
       b.when(equal(floorDiv(b.thread(), WarpSize), 4 * warpgroups + warp++), [&] {
         forEachKeyTile(
-            [&](const Expr &step, const Point &first) { fillPerKey(step, first[Axis::Key]); });
+            [&](const Expr &step, const Point &first) { perKey->fill(step, first[Axis::Key]); });
       });
     if (!queries.empty())
       inNextWarp([&] {
@@ -253,19 +229,14 @@ private:
     const auto scores = startScores(step);
     meanwhile();
     passTurn();
-    const BarrierPipeline::Turn next = perKeyFeed.turnOf(step);
-    if (!perKey.empty())
-      perKeyFeed.awaitFull(next);
-    for (auto [term, array] : llvm::zip(s.perKey, perKey))
-      fragment.bind(term, [&, shared = array](const Element &) {
-        return read({shared, {next.stage, a.generator.get(Axis::Key) - at.firstKeyOf(keyTile)}});
-      });
+    if (perKey)
+      perKey->bind(fragment, step, at.firstKeyOf(keyTile));
     awaitScores(scores, pending, step);
     rows.advance(scores, fragment, keyTile, awaitResults);
-    if (perKey.empty())
+    if (!perKey)
       return;
     b.call(Intrinsic::WarpBarrier);
-    release(perKeyFeed, step);
+    release(*perKey, step);
   }
 
   void fetchQueries(const QueryTile &at, const Expr &firstRow, const Expr &round) {
@@ -346,9 +317,7 @@ private:
   std::deque<Feed> keys;
   /// None if the values are keys too, or if the queries go straight to registers.
   std::deque<Feed> values, queries;
-  /// Each of the schedule's terms, by stage and key.
-  SmallVector<ArrayPtr> perKey;
-  BarrierPipeline perKeyFeed;
+  std::optional<PerKeyRing> perKey;
   ArrayPtr turn;
   SmallVector<ArrayPtr, 2> held;
   Expr warpgroup, lane;
