@@ -10,18 +10,21 @@ namespace tcc {
 bool Fragment::fetchPadded(TermRef choice) {
   if (!choice->is(Op::Select))
     return false;
-  const TermRef test = choice->operands[0], load = choice->operands[1], fill = choice->operands[2];
+  const TermRef test = choice->operands[0], load = beforeWidening(choice->operands[1]),
+                fill = choice->operands[2];
   if (test->kind != Term::Test || load->kind != Term::Load || fill->kind != Term::Constant ||
-      !load->operands.empty() || load->conditions != test->conditions ||
-      !generator.hasOneUse(load) || analysis.patternOf(load) != Pattern::Consecutive)
+      (load->type != fill->type && !fill->isConstant(0)) || !load->operands.empty() ||
+      load->conditions != test->conditions || !generator.hasOneUse(load) ||
+      !generator.hasOneUse(choice->operands[1]) || analysis.patternOf(load) != Pattern::Consecutive)
     return false;
   Registers values{nullptr, Pattern::Consecutive, false, true};
-  values.array =
-      builder.registers(generator.program.buffers[load->buffer].name + "_reg", load->type,
-                        {layout.slots, layout.lanes.width}, kir::constant(fill->value));
+  values.array = builder.registers(generator.program.buffers[load->buffer].name + "_reg",
+                                   load->type, {layout.slots, layout.lanes.width},
+                                   kir::constant(castTo(fill->value, load->type)));
   forEachSlot(
       [&](const Element &slot, const Window &window) { loadVector(load, values, slot, window); });
-  bind(choice, [=](const Element &at) { return kir::read(values.at(at)); });
+  bind(choice,
+       [=](const Element &at) { return kir::convert(kir::read(values.at(at)), choice->type); });
   return true;
 }
 

@@ -23,6 +23,10 @@ private:
   Generator &generator;
   const Ring &ring;
   const MatmulOperand &source;
+  /// What it is where all its indices are in range. That needs no branch, so it has a path of its
+  /// own, which a thread takes if it has `foundAll`.
+  MatmulOperand whereFound;
+  kir::ArrayPtr foundAll;
   int64_t first;
   Share share;
   /// Each Lookup's value for each outer run.

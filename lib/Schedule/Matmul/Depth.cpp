@@ -50,7 +50,9 @@ static int64_t preferredWgmmaParts(const Group &group, const MatmulProblem &prob
                        .gathersLeft = problem.gathers(Axis::Row),
                        .gathersRight = problem.gathers(Axis::Column)};
   // In the gradient of a convolution's weight only the depth changes, and one wave takes it all.
-  if (typical.gathersRight) {
+  if (llvm::any_of(problem.operands, [&](const MatmulOperand &operand) {
+        return operand.gathered && !operand.alongDepth && readsWindows(operand.value, sizes);
+      })) {
     typical.rows = *sizes.pin(group.rows);
     typical.columns = *sizes.pin(group.columns) * count;
     typical.slices = middle(group.depth, 256, 1 << 20) * bytes / SliceBytes;

@@ -99,7 +99,7 @@ int64_t chooseWgmmaParts(ArrayRef<WgmmaProblem> problems, const Target &target) 
   int64_t best = 1;
   double least = meanTime(1) * Margin;
   for (int64_t parts = 2; parts <= std::min(problems[0].slices / FewestSlices, MostParts);
-       parts += problems[0].gathersRight ? 1 : std::max<int64_t>(parts / 4, 1))
+       parts += problems.size() == 1 ? 1 : std::max<int64_t>(parts / 4, 1))
     if (double time = meanTime(parts); time < least) {
       least = time;
       best = parts;

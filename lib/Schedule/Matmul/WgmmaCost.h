@@ -31,6 +31,7 @@ int countResidentBlocks(int cluster, const Target &target);
 WgmmaShape chooseWgmmaShape(const WgmmaProblem &problem, const Target &target);
 
 /// The parts of the depth with which the best shapes are quickest over `problems`, smallest first.
+/// Of a single problem it tries every number.
 int64_t chooseWgmmaParts(ArrayRef<WgmmaProblem> problems, const Target &target);
 
 } // namespace tcc

@@ -213,7 +213,8 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
                     context.target.threadsPerMultiprocessor * schedule.vector;
   bool isSmall = program.sizes.atMost(group.rows * group.columns, oneWave);
   int registers = registersPerSlot(accesses, {Axis::Column, schedule.vector}, program);
-  int unroll = isStencil(accesses) && registers <= 32 ? 2 : RegistersInFlight / registers;
+  const bool hasRoom = registers <= 32 && group.stores.size() < 4;
+  int unroll = isStencil(accesses) && hasRoom ? 2 : RegistersInFlight / registers;
   // What leads up to a shared term, such as the keys of a random draw, is computed once a thread.
   if (!shares.terms.empty())
     unroll = std::max(16 / schedule.vector, 1);
