@@ -77,13 +77,13 @@ Group settleGuards(Group pointwise, TermPool &terms) {
   return pointwise;
 }
 
-TermRef loadAnywhere(unsigned number, const Expr &offset, FusedProgram &program) {
-  const Buffer &buffer = program.buffers[number];
-  if (buffer.overwritten || buffer.aliasOf || buffer.isPadded ||
-      buffer.strides != contiguousStrides(buffer.shape))
+TermRef loadAnywhere(unsigned buffer, const Expr &offset, FusedProgram &program) {
+  const Buffer &tensor = program.buffers[buffer];
+  if (tensor.overwritten || tensor.aliasOf || tensor.isPadded ||
+      tensor.strides != contiguousStrides(tensor.shape))
     return nullptr;
-  Term load{.kind = Term::Load, .type = buffer.type, .expr = offset, .buffer = number};
-  load.conditions = {lessOrEqual(0, offset), less(offset, elementCount(buffer.shape))};
+  Term load{.kind = Term::Load, .type = tensor.type, .expr = offset, .buffer = buffer};
+  load.conditions = {lessOrEqual(0, offset), less(offset, elementCount(tensor.shape))};
   llvm::erase_if(load.conditions, [](const Condition &c) { return c.prove() == true; });
   return program.terms->get(std::move(load));
 }
