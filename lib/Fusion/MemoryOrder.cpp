@@ -71,8 +71,7 @@ Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const
     // operands. In any other kernel each thread would write a part of a sector, which costs as much
     // as several whole ones.
     Work work;
-    if (!stepsByOne(written, fast) &&
-        !(exchanges && stepsByOne(written, axes.end()[-2])))
+    if (!stepsByOne(written, fast) && !(exchanges && stepsByOne(written, axes.end()[-2])))
       work = plan.home ? scattered * 5 : tiled;
     for (const Use &use : uses) {
       const Expr offset = flatten(permute(use.index, order), shape);

@@ -120,8 +120,8 @@ struct Node {
   /// Of a Scatter: the extent of its index, and whether one out of range sets the status word.
   Expr limit = 1;
   bool reports = false;
-  /// Of a Scatter: it sets all that will be read, so operand 0 is not needed. As the front end makes
-  /// it, it sets every row whole, by an index that is never negative.
+  /// Of a Scatter: it sets all that will be read, so operand 0 is not needed. One of the front end
+  /// sets every row whole, by an index that is never negative.
   bool covers = false;
   /// Of an Elementwise, or a Contract of 8-bit floats: it feeds only results of 16 bits or fewer,
   /// so the GPU's approximate instructions will do.

@@ -16,8 +16,6 @@ aten = torch.ops.aten
 
 # Unfused attention stores its scores. Up to this many, that costs no more than a few launches.
 _MOST_STORED_SCORES = 1 << 20
-# Over more keys, cuDNN's backward pass gains from having five products where tcc's has seven.
-_MOST_KEYS_WITH_GRADIENT = 1024
 
 
 @functools.cache
@@ -158,10 +156,8 @@ def _attention_backward(
         (given.get("attn_bias", given.get("attn_mask")), given["out"], given["logsumexp"]), w.value
     )
     _require_fused(w, q, k, v, given["dropout_p"], given["is_causal"])
-    head, keys = example(q.shape[-1]), example(k.shape[-2])
-    is_quicker = head == example(v.shape[-1]) <= 64 and keys <= _MOST_KEYS_WITH_GRADIENT
-    if not _is_small(w, q, k) and not is_quicker:
-        raise Unsupported("PyTorch's kernel is faster at this size")
+    if not _is_small(w, q, k):
+        raise Unsupported("PyTorch's kernel has five products, where tcc's have seven")
 
     scores, _sees = _score(w, q, k, mask, given["is_causal"], given["scale"])
     # Some forms pad the rows. One that is all masked out may have an infinite sum, and no weights.
