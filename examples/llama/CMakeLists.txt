@@ -12,8 +12,8 @@ target_link_libraries(llama PRIVATE Tcc::runtime nlohmann_json::nlohmann_json)
 # The model's text is a string in the program, which can then be moved anywhere.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS llama.tx)
 file(READ llama.tx text)
-file(CONFIGURE OUTPUT llama.tx.inc CONTENT [[R"tx(@text@)tx"]] @ONLY)
-target_include_directories(llama PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+file(CONFIGURE OUTPUT Model.cpp CONTENT [[extern const char *const Model = R"tx(@text@)tx";]] @ONLY)
+target_sources(llama PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/Model.cpp)
 
 # With no toolkit there is no graph, and each kernel is launched by itself.
 find_package(CUDAToolkit QUIET)

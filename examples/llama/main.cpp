@@ -13,11 +13,10 @@
 #include <functional>
 #include <iostream>
 
-namespace {
+/// The text of llama.tx, which CMakeLists.txt puts into a source file.
+extern const char *const Model;
 
-const char *const Model =
-#include "llama.tx.inc"
-    ;
+namespace {
 
 /// The options are those of generate.py.
 Json parseCommand(const std::vector<std::string> &words) {

@@ -392,7 +392,8 @@ def contract(a: Value, b: Value, code: str, widened: bool = False, most: int = 1
     shape = broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + b.shape[-1:] * (b.rank > 1)
     k = a.shape[-1].size
     # Each product of a batch may take a whole tile, which is slow to simulate.
-    require(count(shape) * k <= most and count(broadcast(a.shape[:-2], b.shape[:-2])) <= 200)
+    require(count(broadcast(a.shape[:-2], b.shape[:-2])) <= 200)
+    require(count(shape) * max(k, 1) <= most)
     a, b = (x.cast(common) if x.is_float or common in ULP else x for x in (a, b))
     bytes_ = common in ("i8", "u8")
     dtype = "f32" if widened or common.startswith("f8") else "i32" if bytes_ else common
