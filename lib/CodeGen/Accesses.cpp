@@ -82,7 +82,7 @@ static StringRef kindOf(const Copy &copy) {
   if (copy.width * byteSize(copy.target.array->type) < 4)
     return "Elements";
   if (copy.manner != Copy::Plain)
-    return copy.manner == Copy::Across ? "Across" : "Once";
+    return copy.manner == Copy::Across ? "Across" : copy.manner == Copy::Last ? "Last" : "Once";
   return !copy.aligned ? "Unaligned" : copy.first || copy.last ? "Window" : "";
 }
 
@@ -137,6 +137,11 @@ void KernelPrinter::print(const Copy &copy) {
     return printElementCopy(copy);
   if (!inRegisters(copy.target))
     return printStore(copy);
+  // The compilers would take a word apart, and put it together again.
+  const DType type = copy.target.array->type;
+  if (inRegisters(copy.source) && copy.source.array->type == type &&
+      copy.width * byteSize(type) == 4)
+    return out.line(wordOf(copy.target).text + " = " + wordOf(copy.source).text + ";");
   auto [vector, first] = holder(copy.target);
   if (usage.of(copy.target.array).vector == copy.width)
     out.line(vector.text + " = " + loadVector(copy).text + ";");

@@ -58,6 +58,12 @@ Code KernelPrinter::words(const Address &address) {
   return offsetBy({vector.text + ".words"}, floorDiv(first * byteSize(address.array->type), 4));
 }
 
+Code KernelPrinter::wordOf(const Address &address) {
+  auto [vector, position] = holder(address);
+  return {vector.text + ".words[" +
+          index(floorDiv(position * byteSize(address.array->type), 4)).text + "]"};
+}
+
 Code KernelPrinter::mma(const Call &call) {
   const DType type = call.addresses[1].array->type;
   Helpers::Holes holes = multiplyHoles(type, 4);
@@ -168,6 +174,23 @@ void KernelPrinter::print(const Call &call) {
     return plain("issueLoads");
   case Intrinsic::Prefetch:
     return plain("prefetch");
+  case Intrinsic::UnpackPair: {
+    SmallVector<Code> arguments;
+    for (const int i : {0, 1}) {
+      const Address &source = call.addresses[1 + i];
+      const Code shift = value(call.values[i]);
+      if (usage.of(source.array).vector == 0) {
+        arguments.append({element(source), shift});
+        continue;
+      }
+      const Expr place = holder(source).second * (8 * byteSize(source.array->type));
+      arguments.append({wordOf(source), infix(index(floorMod(place, 32)), "+", shift)});
+    }
+    for (const Value &operand : llvm::drop_begin(call.values, 2))
+      arguments.push_back(value(operand));
+    return out.line(wordOf(call.addresses[0]).text + " = " + invoke("unpackPair", arguments).text +
+                    ";");
+  }
   case Intrinsic::ClusterStart:
     return plain("clusterStart");
   case Intrinsic::ClusterWait:
@@ -188,6 +211,8 @@ void KernelPrinter::print(const Call &call) {
         invoke("awaitPublished", {element(call.addresses[0]), pointer(call.addresses[1])}));
   case Intrinsic::AwaitPriorKernel:
     return plain("awaitPriorKernel");
+  case Intrinsic::AwaitCaller:
+    return plain("awaitCaller");
   case Intrinsic::AsyncCopy:
     return plain("asyncCopy", true);
   case Intrinsic::AsyncCommit:

@@ -77,6 +77,8 @@ private:
   // Intrinsics.cpp
   void print(const kir::Call &call);
   Code words(const kir::Address &address);
+  /// The one that holds the element.
+  Code wordOf(const kir::Address &address);
   Code mma(const kir::Call &call);
   Code warpgroupMma(const kir::Call &call);
   Code tensorLoad(const kir::Call &call);

@@ -187,15 +187,16 @@ Code KernelPrinter::cast(const Code &code, DType from, DType to) {
 Code KernelPrinter::cast(const Value &from, DType to) {
   if (from->kind == ValueNode::Integer && (to == DType::F32 || to == DType::F64))
     return call(typeName(to), {index(from->expr)});
+  const bool isPacked = from->kind == ValueNode::Read && usage.of(from->address.array).vector != 0;
+  auto unpack = [&](StringRef helper) {
+    auto [vector, position] = holder(from->address);
+    return invoke(helper, {vector, index(position)});
+  };
+  if (isPacked && from->type == DType::F8E4M3 && isFloat(to))
+    return cast(unpack("pairedAsFloat"), DType::F32, to);
   if (!isInteger(from->type) || byteSize(from->type) != 1 || !isFloat(to))
     return cast(value(from), from->type, to);
-  Code real;
-  if (from->kind == ValueNode::Read && usage.of(from->address.array).vector != 0) {
-    auto [vector, position] = holder(from->address);
-    real = invoke("byteAsFloat", {vector, index(position)});
-  } else {
-    real = invoke("smallAsFloat", {value(from)});
-  }
+  const Code real = isPacked ? unpack("byteAsFloat") : invoke("smallAsFloat", {value(from)});
   return to == DType::BF16 ? invoke("exactBf16", {real}) : cast(real, DType::F32, to);
 }
 

@@ -181,6 +181,8 @@ void checkLimits(Chain &chain, const Graph &graph, bool showsF32, Sizes &sizes,
   const Group &group = chain.group;
   // A thread holds its share of 16 queries and of their results in registers.
   constexpr int64_t SmallestHead = 8, LargestHead = 256;
+  // Warps can also share a head, which pays where few queries wait for their keys.
+  constexpr int64_t SharedHead = 640, FewQueries = 128;
   if (chain.isSoftmax() && graph[chain.scores].type != DType::F32)
     return chain.refuse(Twine("its scores are ") + nameOf(graph[chain.scores].type));
   if (target.sm < 80)
@@ -195,7 +197,10 @@ void checkLimits(Chain &chain, const Graph &graph, bool showsF32, Sizes &sizes,
   for (const Expr &head : {group.depth, group.columns}) {
     if (!sizes.knows(head))
       return chain.refuse("the head size " + printed(head) + " has no value");
-    if (!sizes.atMost(SmallestHead, head) || !sizes.atMost(head, LargestHead))
+    const bool fits =
+        sizes.atMost(head, LargestHead) || (chain.isSoftmax() && sizes.atMost(head, SharedHead) &&
+                                            sizes.atMost(group.rows, FewQueries));
+    if (!sizes.atMost(SmallestHead, head) || !fits)
       return chain.refuse("the head size " + printed(head) + " is not between 8 and 256");
   }
   // A second product takes as much room again for its queries, keys and scores.

@@ -13,7 +13,8 @@ Needs findNeeds(const kir::Kernel &kernel) {
   kir::walk(kernel.body, [&](const kir::Stmt &stmt) {
     // An older GPU starts no kernel early, and so has nothing to wait for.
     if (const auto *call = std::get_if<kir::Call>(&stmt.node);
-        call && call->intrinsic != kir::Intrinsic::AwaitPriorKernel) {
+        call && call->intrinsic != kir::Intrinsic::AwaitPriorKernel &&
+        call->intrinsic != kir::Intrinsic::AwaitCaller) {
       needs.sm = std::max(needs.sm, findFirstTarget(*call));
       needs.warpgroups |= needsWarpgroups(call->intrinsic);
     }

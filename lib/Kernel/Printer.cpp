@@ -158,7 +158,10 @@ private:
     os << " = copy<" << copy.width << "> ";
     print(copy.source);
     os << (copy.aligned ? "" : " unaligned");
-    os << (copy.manner == Copy::Once ? " once" : copy.manner == Copy::Across ? " across" : "");
+    os << (copy.manner == Copy::Once     ? " once"
+           : copy.manner == Copy::Last   ? " last"
+           : copy.manner == Copy::Across ? " across"
+                                         : "");
     if (copy.first)
       os << " first=" << *copy.first;
     if (copy.last)

@@ -29,12 +29,14 @@ Traits traitsOf(Intrinsic intrinsic) {
   case Intrinsic::Publish:          return {"publish",            75};
   case Intrinsic::AwaitPublished:   return {"await_published",    75};
   case Intrinsic::AwaitPriorKernel: return {"await_prior_kernel", 90};
+  case Intrinsic::AwaitCaller:      return {"await_caller",       90};
   case Intrinsic::WarpBarrier:      return {"warp_barrier",       75};
   case Intrinsic::WarpAny:          return {"warp_any",           75};
   case Intrinsic::KeepPacked:       return {"keep_packed",        75};
   case Intrinsic::Detach:           return {"detach",             75};
   case Intrinsic::IssueLoads:       return {"issue_loads",        75};
   case Intrinsic::Prefetch:         return {"prefetch",           75};
+  case Intrinsic::UnpackPair:       return {"unpack_pair",        75};
   case Intrinsic::AsyncCopy:        return {"async_copy",         80};
   case Intrinsic::AsyncCommit:      return {"async_commit",       80};
   case Intrinsic::AsyncWait:        return {"async_wait",         80};
@@ -192,6 +194,7 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
   case Intrinsic::ClusterStart:
   case Intrinsic::ClusterWait:
   case Intrinsic::AwaitPriorKernel:
+  case Intrinsic::AwaitCaller:
   case Intrinsic::WarpBarrier:
   case Intrinsic::AsyncCommit:
   case Intrinsic::ProxyFence:
@@ -214,6 +217,15 @@ std::string findMismatch(const Call &call, const Kernel &kernel, const Target &t
   case Intrinsic::Prefetch:
     signature.address(Array::Global);
     break;
+  case Intrinsic::UnpackPair: {
+    using enum DType;
+    signature.address(Array::Register, {F16, BF16});
+    for (int element = 0; element < 2; ++element)
+      signature.address(Array::Register, {I8, U8, I16, U16, I32, U32}).value(I32);
+    signature.constant(I32, [](int64_t mask) { return mask > 0 && mask < 256; }).constant(I32);
+    signature.element().element();
+    break;
+  }
   case Intrinsic::ClusterStore:
     signature.address(Array::Shared, Words);
     signature.barrier().element().value(DType::I32);

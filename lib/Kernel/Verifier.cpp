@@ -296,7 +296,7 @@ private:
 
   void check(const Copy &copy) {
     const Array &target = *copy.target.array, &source = *copy.source.array;
-    const bool packs = target.space == source.space && target.type != source.type;
+    const bool packs = target.space == source.space;
     bool isLoad = target.space == Array::Register && !packs;
     const Address &registers = isLoad ? copy.target : copy.source;
     Array::Space space = (isLoad ? source : target).space;
@@ -309,11 +309,12 @@ private:
     expect(space == Array::Global || (copy.aligned && !copy.first && !copy.last),
            "a copy of shared memory must be aligned and whole");
     int bytes = copy.width * byteSize(source.type);
-    expect(copy.manner == Copy::Plain ||
-               (source.space == Array::Global &&
-                (copy.manner == Copy::Once ? copy.aligned && bytes >= 4 && !copy.first && !copy.last
-                                           : !copy.aligned && bytes == VectorBytes && copy.last)),
-           "a copy cannot be made in that manner");
+    expect(
+        copy.manner == Copy::Plain ||
+            (source.space == Array::Global &&
+             (copy.manner != Copy::Across ? copy.aligned && bytes >= 4 && !copy.first && !copy.last
+                                          : !copy.aligned && bytes == VectorBytes && copy.last)),
+        "a copy cannot be made in that manner");
     if (!expect(copy.width > 0 && llvm::isPowerOf2_32(copy.width),
                 "a copy of " + Twine(copy.width) + " elements"))
       return;

@@ -3,6 +3,8 @@
 
 #include "Fragment.h"
 
+#include "Dequantization.h"
+
 #include "tcc/IR/Target.h"
 
 namespace tcc {
@@ -19,6 +21,16 @@ kir::Address Registers::at(const Element &element) const {
   return address;
 }
 
+/// Whether the term is a load where that happens, and else a constant, as a gather is. It is
+/// fetched as a whole, into registers that start as the constant.
+static bool isFilledLoad(TermRef term) {
+  return term->is(Op::Select) && term->operands[0]->kind == Term::Test &&
+         term->operands[1]->kind == Term::Load && term->operands[2]->kind == Term::Constant &&
+         term->operands[0]->conditions == term->operands[1]->conditions;
+}
+
+static TermRef loadOf(TermRef term) { return isFilledLoad(term) ? term->operands[1] : term; }
+
 /// Whether a load may touch elements of its tensor that it does not use.
 bool Fragment::mayOverread(TermRef load) const {
   const Buffer &buffer = generator.program.buffers[load->buffer];
@@ -33,7 +45,7 @@ Registers Fragment::classify(TermRef load) const {
   return shape;
 }
 
-Registers Fragment::declare(const Twine &name, DType type, Registers shape, bool zeroed) {
+Registers Fragment::declare(const Twine &name, DType type, Registers shape, Value fill) {
   SmallVector<int64_t, 3> extents;
   if ((shape.perRow &= layout.rows > 1))
     extents.push_back(layout.rows);
@@ -42,15 +54,19 @@ Registers Fragment::declare(const Twine &name, DType type, Registers shape, bool
   extents.push_back(shape.nearby                        ? shape.nearby->width
                     : shape.pattern == Pattern::Uniform ? 1
                                                         : layout.lanes.width);
-  shape.array = builder.registers(name, type, extents, zeroed ? zeroOf(type) : nullptr);
+  shape.array = builder.registers(name, type, extents, std::move(fill));
   return shape;
 }
 
-Registers Fragment::declare(TermRef load, const Registers &shape) {
+Registers Fragment::declare(TermRef term, const Registers &shape) {
+  const TermRef load = loadOf(term);
   // A load that its conditions skip still feeds arithmetic, whose result is then dropped.
+  const bool zeroed =
+      !load->conditions.empty() || (layout.zeroOutside && shape.perRow + shape.perSlot > 0);
   return declare(generator.program.buffers[load->buffer].name + "_reg", load->type, shape,
-                 !load->conditions.empty() ||
-                     (layout.zeroOutside && shape.perRow + shape.perSlot > 0));
+                 load != term ? kir::constant(term->operands[2]->value)
+                 : zeroed     ? zeroOf(load->type)
+                              : nullptr);
 }
 
 /// Without `rows` or `slots`, only the first.
@@ -131,7 +147,7 @@ void Fragment::loadVector(TermRef load, const Registers &vector, const Element &
     copy.last = buffer.spanEnd() - offset;
   }
   if (once && copy.aligned && !copy.first && !copy.last && bytes >= 4)
-    copy.manner = kir::Copy::Once;
+    copy.manner = isLastUse && bytes == VectorBytes ? kir::Copy::Last : kir::Copy::Once;
   builder.when(generator.holds(load), [&] { builder.copy(copy); });
 }
 
@@ -141,7 +157,7 @@ void Fragment::fetch(ArrayRef<TermRef> loads, bool once) {
   for (TermRef load : loads) {
     if (needsFold(load) || held.count(load) != 0)
       continue;
-    Registers shape = classify(load);
+    Registers shape = classify(loadOf(load));
     shape.perRow = layout.rowAxis && load->variesWith(*layout.rowAxis);
     shape.perSlot = !layout.rowAxis || load->variesWith(layout.lanes.axis);
     fetched[shape.perRow][shape.perSlot][load] = held[load] = declare(load, shape);
@@ -153,9 +169,9 @@ void Fragment::fetch(ArrayRef<TermRef> loads, bool once) {
           auto loadElement = [&, load = load, &values = values](const Element &at) {
             builder.assign(values.at(at), generator.evaluate(load));
           };
-          const bool alone = once && rows && slots && isPlainLoad(load);
+          const bool alone = once && rows && slots && (isPlainLoad(load) || isFilledLoad(load));
           if (values.isVector() || (alone && layout.lanes.width == 1))
-            loadVector(load, values, slot, window, alone);
+            loadVector(loadOf(load), values, slot, window, alone);
           else if (values.pattern == Pattern::Uniform)
             loadElement(slot);
           else
@@ -165,6 +181,21 @@ void Fragment::fetch(ArrayRef<TermRef> loads, bool once) {
       if (!fetched[rows][slots].empty())
         forEachSlot(loadSlot, /*guarded=*/true, rows, slots);
     }
+}
+
+void Fragment::fetchFor(TermRef value, bool once, bool onlyFinal) {
+  auto mayChange = [&](TermRef term) {
+    return term->kind == Term::Load &&
+           (generator.program.buffers[term->buffer].role > Buffer::ScalarInput ||
+            generator.program.buffers[term->buffer].overwritten);
+  };
+  SmallVector<TermRef> loads =
+      collect(value, [](TermRef t) { return isFold(t) || isFilledLoad(t); });
+  llvm::erase_if(loads, [&](TermRef t) {
+    return loadOf(t)->kind != Term::Load || t->axes == 0 ||
+           (onlyFinal && llvm::any_of(collect(t), mayChange));
+  });
+  fetch(loads, once);
 }
 
 void Fragment::fetchFrom(TermRef load, function_ref<kir::Address()> source) {
@@ -179,7 +210,7 @@ void Fragment::keep(ArrayRef<TermRef> terms) {
   SmallVector<Registers> kept;
   for (TermRef term : terms)
     kept.push_back(declare(term->name.empty() ? "kept" : term->name + "_reg", term->type,
-                           {nullptr, Pattern::Consecutive, true, true}, /*zeroed=*/true));
+                           {nullptr, Pattern::Consecutive, true, true}, zeroOf(term->type)));
   compute(terms, {}, [&](const Element &at) {
     for (auto [term, values] : llvm::zip(terms, kept))
       builder.assign(values.at(at), generator.evaluate(term));
@@ -335,16 +366,35 @@ void Fragment::forEach(Visitor visit) {
 void Fragment::write(TermRef value, const kir::ArrayPtr &array, bool guarded,
                      function_ref<kir::Address(const Element &)> target) {
   const int width = layout.lanes.width;
-  // A Copy rounds two elements an instruction.
-  const TermRef source = array->type == value->type && width > 1 ? beforeRounding(value) : value;
+  // Both of these take two elements an instruction: a Copy as it rounds.
+  const bool hasPairs = array->type == value->type && width > 1;
+  const auto quantised =
+      hasPairs ? Dequantization::match(value, analysis, *generator.program.terms,
+                                       [&](TermRef term) { return held.count(term) != 0; })
+               : std::nullopt;
+  const TermRef source = hasPairs && !quantised ? beforeRounding(value) : value;
   const bool isDirect = source == value && array->space == kir::Array::Register;
   auto writeSlot = [&](const Element &slot, const Window &window) {
     const kir::ArrayPtr run = isDirect ? array : builder.registers("run", source->type, {width});
-    forEachLane(slot, window, /*masked=*/false, [&](const Element &at) {
-      define(held, at);
-      builder.assign(isDirect ? target(at) : kir::Address{run, {at.lane}},
-                     kir::convert(generator.evaluate(source), run->type));
-    });
+    auto placeOf = [&](const Element &at) {
+      return isDirect ? target(at) : kir::Address{run, {at.lane}};
+    };
+    const Expr start = generator.get(layout.lanes.axis);
+    auto laneAt = [&](const Expr &lane) {
+      return Element{slot.row, slot.slot, lane, slot.column + lane};
+    };
+    if (quantised)
+      builder.unrolled("e", width / 2, [&](const Expr &e) {
+        quantised->compute(generator, placeOf(laneAt(2 * e)), [&](int element) {
+          generator.bind(layout.lanes.axis, start + 2 * e + element);
+          define(held, laneAt(2 * e + element));
+        });
+      });
+    else
+      forEachLane(slot, window, /*masked=*/false, [&](const Element &at) {
+        define(held, at);
+        builder.assign(placeOf(at), kir::convert(generator.evaluate(source), run->type));
+      });
     if (!isDirect)
       builder.copy({target(slot), {run, {0}}, width});
   };
@@ -355,8 +405,8 @@ Registers Fragment::evaluate(TermRef value, DType type, bool keepsZero) {
   const Registers loaded = held.lookup(value);
   if (keepsZero && loaded.array && value->type == type && !loaded.nearby)
     return loaded;
-  const Registers values =
-      declare("values", type, {nullptr, Pattern::Consecutive, true, true}, !keepsZero);
+  const Registers values = declare("values", type, {nullptr, Pattern::Consecutive, true, true},
+                                   keepsZero ? nullptr : zeroOf(type));
   write(value, values.array, !keepsZero, [&](const Element &at) { return values.at(at); });
   return values;
 }

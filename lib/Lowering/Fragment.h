@@ -38,6 +38,9 @@ public:
   /// Issues `loads` for all slots, ahead of any use, and keeps them in registers. With `once`,
   /// those that no other thread repeats leave the L1 cache to the rest.
   void fetch(ArrayRef<TermRef> loads, bool once = false);
+  /// The same for the loads that `write` or `evaluate` needs for `value`, or with `onlyFinal` for
+  /// those of them that read nothing that the program writes.
+  void fetchFor(TermRef value, bool once, bool onlyFinal = false);
   /// Keeps `load` in registers too, but takes each element from `source`, in shared memory.
   void fetchFrom(TermRef load, function_ref<kir::Address()> source);
   /// As `fetch`, for all that `roots` load, but makes whole vectors of a stencil's taps: of a load
@@ -64,6 +67,8 @@ public:
   Registers evaluate(TermRef value, DType type, bool keepsZero);
 
   const Layout layout;
+  /// Whether the L2 cache need not keep what is fetched `once` either.
+  bool isLastUse = false;
   /// If given, where each element that is stored to a buffer goes instead. For single lanes.
   std::function<kir::Address(unsigned buffer)> redirect;
 
@@ -82,8 +87,8 @@ private:
   bool fetchShifted(TermRef load);
 
   Registers classify(TermRef load) const;
-  Registers declare(const Twine &name, DType type, Registers shape, bool zeroed);
-  Registers declare(TermRef load, const Registers &shape);
+  Registers declare(const Twine &name, DType type, Registers shape, kir::Value fill);
+  Registers declare(TermRef term, const Registers &shape);
   bool mayOverread(TermRef load) const;
   void forEachSlot(SlotVisitor body, bool guarded = true, bool rows = true, bool slots = true);
   void forEachLane(Element slot, const Window &window, bool masked, Visitor body);

@@ -45,12 +45,12 @@ static bool needsPriorKernel(const kir::Stmt &outer) {
 }
 
 /// Waits as late as it can, so that barriers are set up while the prior kernel still runs.
-static void awaitPriorKernel(kir::Kernel &kernel) {
+static void awaitPriorKernel(kir::Kernel &kernel, Intrinsic wait) {
   auto first = llvm::find_if(kernel.body, needsPriorKernel);
   // Keep the phase together with its label and its variables.
   while (first != kernel.body.begin() && !std::holds_alternative<kir::Call>(first[-1].node))
     --first;
-  kernel.body.insert(first, {kir::Call{Intrinsic::AwaitPriorKernel}});
+  kernel.body.insert(first, {kir::Call{wait}});
 }
 
 /// Each of the groups has a run of the blocks.
@@ -72,6 +72,10 @@ static kir::Kernel lowerKernel(ArrayRef<ScheduledGroup> groups, ScheduledProgram
   };
   const auto *matmul = std::get_if<MatmulSchedule>(&groups[0].schedule);
   const bool prefetches = groups[0].dependentLaunch && matmul && matmul->prefetchBlocks != 0;
+  // Such a loop waits by itself.
+  const bool preloads = matmul && matmul->preloads;
+  const Intrinsic wait =
+      groups[0].awaitsCaller ? Intrinsic::AwaitCaller : Intrinsic::AwaitPriorKernel;
   if (prefetches) {
     b.comment("Ask for the weights while the kernel before this one ends.");
     b.when(less(b.block(), matmul->prefetchBlocks), [&] {
@@ -80,15 +84,16 @@ static kir::Kernel lowerKernel(ArrayRef<ScheduledGroup> groups, ScheduledProgram
         prefetchWeights(std::get<MatmulSchedule>(scheduled.schedule), block, generator);
       });
     });
-    b.call(Intrinsic::AwaitPriorKernel);
+    if (!preloads)
+      b.call(wait);
   }
   inOwnBlocks([&](const ScheduledGroup &scheduled, const Expr &block) {
     lowerBlock(scheduled, block, b, program.fused);
   });
   kir::Kernel kernel = b.finish();
   kernel.dependentLaunch = groups[0].dependentLaunch;
-  if (kernel.dependentLaunch && !prefetches)
-    awaitPriorKernel(kernel);
+  if (kernel.dependentLaunch && !prefetches && !preloads)
+    awaitPriorKernel(kernel, wait);
   return kernel;
 }
 

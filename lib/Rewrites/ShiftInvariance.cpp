@@ -4,6 +4,8 @@
 
 #include "tcc/Rewrites/Rewrites.h"
 
+#include "llvm/ADT/DenseMap.h"
+
 #include <cmath>
 
 namespace tcc {

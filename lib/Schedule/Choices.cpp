@@ -27,10 +27,10 @@ static constexpr StringRef GroupFields[] = {
     // Matmul.
     "loop", "tile_rows", "tile_columns", "tile_depth", "thread_rows", "thread_columns",
     "warp_rows", "warp_columns", "stages", "store_warps", "cluster_columns", "band", "split_depth",
-    "blocks", "repack", "as_sums", "in_registers",
+    "blocks", "repack", "as_sums", "in_registers", "preload", "evict_first",
     // Attention.
     "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy", "sum_rounded",
-    "scan_mask", "bound_scores", "pair", "overlap", "stage_keys",
+    "scan_mask", "bound_scores", "pair", "overlap", "stage_keys", "head_warps",
     // clang-format on
 };
 

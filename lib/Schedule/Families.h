@@ -54,5 +54,7 @@ BlockReduce chooseBlockReduce(Choices &choices, bool addsAtomically = false);
 
 /// Sets `ScheduledGroup::sharesLaunch`.
 void shareThinLaunches(ScheduledProgram &program);
+/// Has the first kernel wait for the caller's work on behalf of those that load early.
+void allowPreloads(ScheduledProgram &program);
 
 } // namespace tcc

@@ -129,6 +129,7 @@ Expected<ScheduledProgram> schedule(FusedProgram program, const Target &target, 
   }
   if (sharesLaunches)
     shareThinLaunches(result);
+  allowPreloads(result);
   choices.refuseOtherGroups();
   SmallVector<const Group *> groups;
   for (const ScheduledGroup &group : result.groups)

@@ -22,6 +22,7 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   case Intrinsic::TakeTicket:       return takeTicket;
   case Intrinsic::Publish:          return publish;
   case Intrinsic::AwaitPublished:   return awaitPublished;
+  case Intrinsic::AwaitCaller:
   case Intrinsic::AwaitPriorKernel: return awaitPriorKernel;
   case Intrinsic::WarpBarrier:      return warpBarrier;
   case Intrinsic::WarpAny:          return warpAny;
@@ -29,6 +30,7 @@ static IntrinsicFunction *functionOf(Intrinsic intrinsic) {
   case Intrinsic::Detach:           return doNothing;
   case Intrinsic::IssueLoads:       return doNothing;
   case Intrinsic::Prefetch:         return doNothing;
+  case Intrinsic::UnpackPair:       return unpackPair;
   case Intrinsic::AsyncCopy:        return asyncCopy;
   case Intrinsic::AsyncCommit:      return asyncCommit;
   case Intrinsic::AsyncWait:        return asyncWait;
@@ -65,6 +67,8 @@ int getRunLength(const kir::Call &call, unsigned address) {
   switch (call.intrinsic) {
   case Intrinsic::AsyncCopy:
     return int(call.values[0]->constant.integer) / size;
+  case Intrinsic::UnpackPair:
+    return address == 0 ? 2 : 1;
   case Intrinsic::LoadMatrices:
     return VectorBytes / size;
   case Intrinsic::StoreMatrices:

@@ -23,8 +23,8 @@ IntrinsicFunction clusterStore, atomicAdd, asyncCopy, asyncCommit, asyncWait, te
     proxyFence;
 
 // Matrices.cpp
-IntrinsicFunction loadMatrices, storeMatrices, mma, warpgroupMma, warpgroupFence, warpgroupCommit,
-    warpgroupWait, setRegisters;
+IntrinsicFunction unpackPair, loadMatrices, storeMatrices, mma, warpgroupMma, warpgroupFence,
+    warpgroupCommit, warpgroupWait, setRegisters;
 
 /// The low bits of an f32 that TF32 lacks.
 constexpr uint32_t BelowTf32 = 0x1fff;

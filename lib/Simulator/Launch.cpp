@@ -199,6 +199,11 @@ void runKernel(Device &device, const kir::Kernel &kernel, ArrayRef<void *> buffe
     runGrid(device, kernel, device.sizes, grid, buffers);
   else
     runJobs(device, kernel, buffers);
+  device.followsCaller |=
+      !kernel.dependentLaunch || llvm::any_of(kernel.body, [](const kir::Stmt &stmt) {
+        const auto *call = std::get_if<kir::Call>(&stmt.node);
+        return call && call->intrinsic == kir::Intrinsic::AwaitCaller;
+      });
 }
 
 } // namespace tcc::sim

@@ -37,6 +37,8 @@ struct Device {
   Time now = 1;
   /// Every access before this time is ordered before all that follow: a launch or a grid barrier.
   Time fence = 1;
+  /// Whether an earlier kernel has made sure that the work ahead of the call is over.
+  bool followsCaller = false;
 
   /// `expr` uses only the plan's symbols.
   int64_t evaluate(const Expr &expr) const;

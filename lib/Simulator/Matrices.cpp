@@ -212,6 +212,21 @@ void storeMatrices(Warp &warp, const CallSite &site) {
       [](auto element, std::byte *address) { storeElement<DType::F16>(address, element); });
 }
 
+void unpackPair(Warp &warp, const CallSite &site) {
+  const bool isF16 = site.places[0].array->type == DType::F16;
+  const auto decode = isF16 ? NarrowFloat<DType::F16>::decode : NarrowFloat<DType::BF16>::decode;
+  const auto encode = isF16 ? NarrowFloat<DType::F16>::encode : NarrowFloat<DType::BF16>::encode;
+  forEachLane(warp.mask, [&](int lane) {
+    auto value = [&](unsigned i) { return uint32_t(valueAt(warp, site, i, lane)); };
+    for (unsigned e = 0; e < 2; ++e) {
+      const uint32_t source = warp.lanes<uint32_t>(site.places[1 + e].registers)[lane];
+      const double field = decode((source >> value(e) % 32 & value(2)) ^ value(3));
+      warp.lanes<uint32_t>(site.places[0].registers)[e * WarpSize + lane] =
+          encode(double(decode(encode(field + decode(value(4))))) * decode(value(5)));
+    }
+  });
+}
+
 void mma(Warp &warp, const CallSite &site) {
   warp.requireAllLanes("an mma");
   const int depth = DepthBytes / byteSize(site.places[1].array->type);

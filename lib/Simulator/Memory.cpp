@@ -109,7 +109,9 @@ std::byte *accessGlobal(Warp &warp, const Run &run, Use use) {
   const GlobalMemory &memory = warp.launch.device.memories[run.place.array->buffer];
   if (run.offset < memory.begin || run.offset > memory.end - run.count)
     reportOutOfBounds(warp, run, use, memory);
-  if (!(warp.awaited >> run.lane & 1))
+  if (!(warp.awaited >> run.lane & 1) &&
+      !(warp.launch.device.followsCaller && memory.buffer->role == Buffer::Input &&
+        !memory.buffer->overwritten))
     warp.fail(fault::GlobalRace, run.lane,
               verbOf(use) + run.name(run.offset) + " before it has waited for the prior kernel");
   if (memory.history)

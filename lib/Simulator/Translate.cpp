@@ -390,11 +390,13 @@ private:
 
   void pack(const Copy &copy) {
     const DType type = copy.target.array->type;
-    const Operand from = narrow(locateRegisters(copy.source, copy.width), copy.width, type);
+    Operand from = locateRegisters(copy.source, copy.width);
+    if (copy.source.array->type != type)
+      from = narrow(from, copy.width, type);
     const Operand to = locateRegisters(copy.target, copy.width);
     for (uint32_t i = 0, bytes = registerBytes(type); i < uint32_t(copy.width); ++i)
       emit(moveHandler(type, true), Operand{to.offset + i * bytes, to.scalar},
-           {from.offset + i * bytes});
+           {from.offset + i * bytes, from.scalar});
   }
 
   void translate(const Copy &copy) {

@@ -26,6 +26,7 @@ FUSED = [
     {"loop": "wgmma", "tile_rows": 128, "tile_keys": 48, "blocks": 1, "split_keys": 3},
     {"loop": "mma"},
     {"loop": "mma", "tile_rows": 128, "warp_rows": 32, "split_keys": 4},
+    {"loop": "mma", "tile_rows": 32, "head_warps": 4, "split_keys": 2},
 ]
 APART = [
     {"fuse_attention": 0, **fields}
@@ -95,6 +96,7 @@ def test_matmuls_apart(schedule):
         {"arch": "sm_75", "dtype": np.float16},
         {"arch": "sm_80", "specialize": False, "defines": {"H": 2, "G": 1, "D": 64}},
         {"head": 264},
+        {"head": 648, "keys": 140},
     ],
     ids=str,
 )

@@ -119,8 +119,7 @@ struct Assign {
 /// Moves `width` elements, consecutive along the last axis, between a Register array and Global or
 /// Shared memory: as one access per 16 bytes where it can. `width` is a power of two, and the
 /// register side's last index is a multiple of it. The types are equal, except that F32 registers
-/// may be stored to a narrow float, which rounds them as a Cast does; such a target may be
-/// registers too.
+/// may be stored to a narrow float, which rounds them as a Cast does. Both sides may be registers.
 struct Copy {
   Address target, source;
   int width;
@@ -137,6 +136,8 @@ struct Copy {
     /// Aligned, whole, and 4 bytes or more. It leaves the L1 cache to data that is read again, and
     /// the assembler cannot put it off past a WarpBarrier, as it does a read-only load.
     Once,
+    /// The same, and the L2 cache drops it first.
+    Last,
     /// Unaligned, 16 bytes, in a 16-byte aligned buffer. Where `first <= 0` and `last` is
     /// `2 * width` or more, it reads the two aligned vectors that it lies across, with no branch.
     Across,
@@ -187,8 +188,13 @@ enum class Intrinsic : uint8_t {
   /// publishes it must have taken an earlier ticket, or it may never run.
   AwaitPublished,
   /// Programmatic dependent launch: lets the next kernel on the stream start launching, then waits
-  /// for the one before to finish. Must precede all global accesses if `Kernel::dependentLaunch`.
+  /// for the one before to finish. Must precede all global accesses if `Kernel::dependentLaunch`,
+  /// but for reads of inputs that the plan never writes, once the caller's work is known to be
+  /// over.
   AwaitPriorKernel,
+  /// The same in the other order. So all later kernels know that the caller's work is over, as they
+  /// do after a kernel whose launch is not dependent.
+  AwaitCaller,
   /// All 32 lanes meet here, which orders their accesses to shared memory.
   WarpBarrier,
   /// (Register address of a Bool): all 32 lanes set it to whether it is true in any of them.
@@ -203,6 +209,10 @@ enum class Intrinsic : uint8_t {
   IssueLoads,
   /// (Global address): starts to bring the element's line into the L2 cache. No effect on results.
   Prefetch,
+  /// (Register addresses of two F16s or BF16s at an even index, and of an integer for each; a shift
+  /// for each, MASK below 256, FLIP, addend, scale): each float gets the bits
+  /// `integer >> shift & MASK ^ FLIP`, then has the addend added and is scaled, in its own type.
+  UnpackPair,
 
   // Below, a *run* is the bytes that start at an address, within the last axis and aligned to
   // their size (at most to 16), and a *word* is 4 bytes of a Register run. A value in CAPITALS is

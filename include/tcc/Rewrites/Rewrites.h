@@ -89,6 +89,11 @@ std::optional<Group> shareExponentials(const Group &rows, TermPool &terms);
 /// False if a chain's results are proved not to depend on which number is taken for the maximum.
 bool needsTrueMaximum(const Group &chain);
 
+// MaskedLoads.cpp
+
+/// Guards the loads of an operand that only a masked score or a masked weight of 0 would use.
+void skipMaskedLoads(Group &matmul, TermPool &terms);
+
 // Picks.cpp
 
 /// If `operand` is a whole matrix that an index from memory picks, or else a constant: its Load.

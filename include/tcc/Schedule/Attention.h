@@ -43,13 +43,16 @@ struct ScoreProduct {
 struct AttentionSchedule {
   /// Wgmma or Mma.
   MatmulSchedule::Loop loop = MatmulSchedule::Mma;
-  int threads = 0;
+  int threads = 0, minBlocks = 1;
   int tileRows = 0, tileKeys = 0;
   /// Of Mma: the rows of a warp, which share each fragment of keys and values that it reads.
   int warpRows = 0;
+  /// Of Mma: the warps that have the same rows. Each takes a piece of both heads, and they add up
+  /// their scores through shared memory.
+  int headWarps = 1;
   /// The tiles of keys and of values that shared memory holds.
   int stages = 2;
-  /// The head sizes, in whole instructions.
+  /// A warp's pieces of the heads, in whole instructions.
   int depth = 0, columns = 0;
   /// Of a persistent grid; 0 if each tile of rows has a block of its own.
   int mostBlocks = 0;
@@ -82,7 +85,7 @@ struct AttentionSchedule {
   ScoreFunction scores;
   SmallVector<ScoreProduct, 2> products;
   MatmulOperand values;
-  /// Of Wgmma: for each contraction over the keys, the product whose keys are its values too, and
+  /// For each contraction over the keys, the product whose keys hold its values too, and
   /// are loaded once. Empty if there is none, which a pair does not allow.
   SmallVector<size_t, 2> valuesFrom;
   /// Of Wgmma: the terms of the scores that differ only from key to key. A warp computes them

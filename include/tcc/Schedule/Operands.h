@@ -39,6 +39,8 @@ struct MatmulOperand {
   bool repeats = false;
   /// Whether its loads into registers go past the L1 cache, and stay ahead of a WarpBarrier.
   bool bypasses = false;
+  /// Whether no other block reads what those bring, so that the L2 cache need not keep it.
+  bool streams = false;
 
   bool isPlain() const;
   /// Whether it is a load where a test of its position holds, alike for a whole vector, and else 0.

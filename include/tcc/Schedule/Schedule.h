@@ -92,6 +92,8 @@ struct ScheduledGroup {
   std::vector<Decisions> decisions;
   /// Whether its blocks follow those of the group before it, in one grid.
   bool sharesLaunch = false;
+  /// Whether later kernels count on it to let none start before the caller's work has ended.
+  bool awaitsCaller = false;
 };
 
 struct ScheduledProgram {

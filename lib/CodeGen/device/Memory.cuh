@@ -24,6 +24,52 @@ __device__ float byteAsFloat(const Vec<Byte, N> &v, int i) {
   return __uint_as_float(bits) - (0x1p23f + Bias);
 }
 
+//: pairedAsFloat
+// Converts the element with its neighbour, so that the two share an instruction.
+template <int N>
+__device__ float pairedAsFloat(const Vec<f8e4m3, N> &v, int i) {
+#if __CUDA_ARCH__ >= 890
+  const unsigned short bytes = v.words[i / 4] >> (i / 2 % 2 * 16);
+  unsigned short halves[2];
+  asm("{ .reg .b32 pair; cvt.rn.f16x2.e4m3x2 pair, %2; mov.b32 {%0, %1}, pair; }"
+      : "=h"(halves[0]), "=h"(halves[1])
+      : "h"(bytes));
+  return float(f16{halves[i % 2]});
+#else
+  return float(v[i]);
+#endif
+}
+
+//: addAndScale
+// `(x + addend) * scale` for both of the 16-bit floats in a word. The sum must be exact.
+__device__ inline unsigned addAndScale(unsigned x, f16 addend, f16 scale) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(addend.bits * 0x10001u));
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(scale.bits * 0x10001u));
+  return x;
+}
+__device__ inline unsigned addAndScale(unsigned x, bf16 addend, bf16 scale) {
+#if __CUDA_ARCH__ >= 800
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(0x3f803f80), "r"(addend.bits * 0x10001u));
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(scale.bits * 0x10001u), "r"(0x80008000));
+  return x;
+#else
+  return bf16::roundPair((__uint_as_float(x << 16) + float(addend)) * float(scale),
+                         (__uint_as_float(x >> 16 << 16) + float(addend)) * float(scale));
+#endif
+}
+
+//: unpackPair
+// Two fields of up to 8 bits, from bit `i` of `a` and bit `j` of `b` on, become the fractions of two
+// 16-bit floats. All fields of a word share two or three shifts.
+template <typename T>
+__device__ unsigned unpackPair(unsigned a, int i, unsigned b, int j, unsigned mask, unsigned flip,
+                               T addend, T scale) {
+  unsigned pair = __byte_perm(a >> i % 8, b >> j % 8, i / 8 + (4 + j / 8) * 0x100);
+  // (pair & mask) ^ flip, which the compiler would make two instructions of.
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(pair) : "r"(mask * 0x10001), "r"(flip * 0x10001));
+  return addAndScale(pair, addend, scale);
+}
+
 //: smallAsFloat
 // Adds it to the fraction of 1.5 * 2^23, which is much faster than converting a byte.
 __device__ inline float smallAsFloat(int x) { return __int_as_float(0x4b400000 + x) - 0x1.8p23f; }
@@ -118,6 +164,24 @@ __device__ __forceinline__ Vec<T, N> loadOnce(const T *p) {
       asm volatile("ld.global.L2::128B.b32 %0, [%1];" : "=r"(to[0]) : "l"(from) : "memory");
   }
   return v;
+}
+
+//: loadLast
+// The same for 16 bytes that the L2 cache may drop first, too.
+template <int N, typename T>
+__device__ __forceinline__ Vec<T, N> loadLast(const T *p) {
+#if __CUDA_ARCH__ >= 800
+  Vec<T, N> v;
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(v.words[0]), "=r"(v.words[1]), "=r"(v.words[2]), "=r"(v.words[3])
+               : "l"(p), "l"(policy)
+               : "memory");
+  return v;
+#else
+  return loadOnce<N>(p);
+#endif
 }
 
 //: prefetch

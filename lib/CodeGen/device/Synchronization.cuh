@@ -14,6 +14,17 @@ __device__ inline void awaitPriorKernel() {
 #endif
 }
 
+//: awaitCaller
+// Waits first, so that no later kernel starts before the work ahead of this call has ended.
+__device__ inline void awaitCaller() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  // Never taken. A read-only load may be moved above the wait, but not above a branch.
+  if (gridDim.y != 1)
+    __trap();
+#endif
+}
+
 //: issueLoads
 // Never taken. Without a branch here, the assembler may put a load off until earlier ones arrive.
 __device__ inline void issueLoads() {

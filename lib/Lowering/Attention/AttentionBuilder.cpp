@@ -116,7 +116,7 @@ void tcc::lowerBlock(const Group &group, const AttentionSchedule &schedule, cons
                      Generator &generator) {
   attention::AttentionBuilder a(schedule, generator);
   kir::Kernel &kernel = a.b.getKernel();
-  kernel.minBlocks = 1;
+  kernel.minBlocks = schedule.minBlocks;
   kernel.description.tensorCoreType = schedule.values.value->type;
   kernel.description.flops =
       group.batch * 2 * attention::countScores(group, schedule) *

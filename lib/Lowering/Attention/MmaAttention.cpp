@@ -1,6 +1,6 @@
 // Attention on `mma.sync`. A block takes a tile of rows, and each warp 16 or 32 of them. Keys and
 // values go round rings in shared memory, as a matmul's operands do, so they may have any layout
-// and any prologue.
+// and any prologue. Heads that are too large for one warp's registers are shared among several.
 
 #include "AttentionBuilder.h"
 
@@ -18,16 +18,25 @@ public:
   explicit MmaAttention(AttentionBuilder &a) : a(a), b(a.b), s(a.s), held(s.warpRows / WarpRows) {
     for (const ScoreProduct &product : s.products)
       rings.emplace_back(a.generator, product.keys, s.tileKeys, s.tileDepth, s.stages);
-    rings.emplace_back(a.generator, s.values, s.tileColumns, s.tileKeys, s.stages);
+    if (s.valuesFrom.empty())
+      rings.emplace_back(a.generator, s.values, s.tileColumns, s.tileKeys, s.stages);
   }
 
   void build() {
     const Generator::Scope scope(a.generator);
     at = a.locate(b.block());
     lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
-    firstRow = b.letIndex("first_row", floorDiv(b.thread(), WarpSize) * s.warpRows);
-    const Value hasRows =
-        allOf({less(firstRow, s.tileRows), less(at.tile[Axis::Row] + firstRow, a.group.rows)});
+    firstRow = b.letIndex("first_row", floorDiv(b.thread(), WarpSize * s.headWarps) * s.warpRows);
+    share = b.letIndex("head_share", floorMod(floorDiv(b.thread(), WarpSize), s.headWarps));
+    QueryTile own = at;
+    own.tile = at.tile.moved(Axis::Column, share * s.columns);
+    QueryTile ofQueries = at;
+    ofQueries.tile = at.tile.moved(Axis::Depth, share * s.depth);
+    // Warps that share a head meet at the block's barrier, so none may stay away.
+    const Value hasRows = s.headWarps > 1
+                              ? boolean(true)
+                              : allOf({less(firstRow, s.tileRows),
+                                       less(at.tile[Axis::Row] + firstRow, a.group.rows)});
 
     if (!s.holdQueries)
       shareQueries();
@@ -35,8 +44,9 @@ public:
     for (int row = 0; row < s.warpRows; row += WarpRows) {
       for (const ScoreProduct &product : s.products)
         if (s.holdQueries)
-          held[row / WarpRows].push_back(a.loadQueries(product.queries, at, firstRow + row, lane));
-      pieces.emplace_back(a, at, firstRow + row, lane);
+          held[row / WarpRows].push_back(
+              a.loadQueries(product.queries, ofQueries, firstRow + row, lane));
+      pieces.emplace_back(a, own, firstRow + row, lane);
     }
     labelProducts(a.generator, "Attend to each tile of keys while later ones load.");
     pipeline.run(at.last - at.first,
@@ -76,8 +86,10 @@ private:
     return at.tile.moved(Axis::Key, b.letIndex("ahead", chosen, 0, tiles) * s.tileKeys);
   }
 
-  /// Adds to the `sums` of each piece its `steps` left fragments times a slice of `right`.
+  /// Adds to the `sums` of each piece its `steps` left fragments times a slice of `right`, from its
+  /// column `first` on. Step `k` starts at the depth `inner(k)`.
   void multiply(ArrayRef<ArrayPtr> sums, int64_t steps, const Ring &right, const Expr &stage,
+                const Expr &first, function_ref<Expr(const Expr &k)> inner,
                 function_ref<Address(size_t piece, const Expr &k)> leftOf) {
     b.unrolled("k", steps, [&](const Expr &k) {
       SmallVector<Address, 2> lefts;
@@ -85,11 +97,31 @@ private:
         lefts.push_back(leftOf(i, k));
       b.unrolled("j", sums[0]->shape[0] / 8, [&](const Expr &j) {
         const ArrayPtr part = right.declareFragments({});
-        right.readFragment({part, {0}}, stage, j * 16, floorMod(k * 16, right.depth), lane);
+        right.readFragment({part, {0}}, stage, first + j * 16, inner(k), lane);
         b.unrolled("half", 2, [&](const Expr &half) {
           for (auto [sum, left] : llvm::zip(sums, lefts))
             b.call(Intrinsic::Mma, {{sum, {j * 8 + half * 4}}, left, {part, {half * 4}}});
         });
+      });
+    });
+  }
+
+  /// Leaves the sum of their scores in each of the warps that share a head, with the same bits.
+  void addShares(const ArrayPtr &scores) {
+    const int64_t runs = scores->shape[0] / 4;
+    const ArrayPtr shares = b.shared("shares", DType::F32, {runs, s.threads, 4});
+    b.comment("Add up the scores of the warps that share these rows.");
+    b.unrolled("j", runs, [&](const Expr &j) {
+      b.copy({{shares, {j, b.thread(), 0}}, {scores, {4 * j}}, 4});
+    });
+    b.call(Intrinsic::BlockBarrier);
+    const Expr first = floorDiv(b.thread(), WarpSize * s.headWarps) * s.headWarps;
+    b.unrolled("e", 4 * runs, [&](const Expr &e) { b.assign({scores, {e}}, f32(0)); });
+    unrolled(b, "j", runs, "w", s.headWarps, [&](const Expr &j, const Expr &w) {
+      const ArrayPtr run = b.registers("run", DType::F32, {4});
+      b.copy({{run, {0}}, {shares, {j, (first + w) * WarpSize + lane, 0}}, 4});
+      b.unrolled("e", 4, [&](const Expr &e) {
+        update(b, {scores, {4 * j + e}}, Op::Add, read({run, {e}}));
       });
     });
   }
@@ -108,7 +140,8 @@ private:
       for (auto &own : products)
         own.push_back(scores.emplace_back(
             b.registers("scores", DType::F32, {s.tileKeys / 2}, zeroOf(DType::F32))));
-      multiply(scores, s.depth / 16, rings[p], stage, [&](size_t i, const Expr &k) {
+      auto inner = [&](const Expr &k) { return share * s.depth + k * 16; };
+      multiply(scores, s.depth / 16, rings[p], stage, 0, inner, [&](size_t i, const Expr &k) {
         if (s.holdQueries)
           return Address{held[i][p], {k, 0}};
         const Address part{queries[p].declareFragments({}), {0}};
@@ -116,12 +149,19 @@ private:
         return part;
       });
     }
+    if (s.headWarps > 1)
+      addShares(products[0][0]);
     for (size_t i = 0; i < pieces.size(); ++i)
       pieces[i].advance(products[i], fragments[i], keyTile, [] {});
-    multiply(results, pieces[0].sums[0].weights->shape[0], rings.back(), stage,
-             [&](size_t i, const Expr &k) {
-               return Address{pieces[i].sums[0].weights, {k, 0}};
-             });
+    // Values that are keys too are the same ring, read across.
+    Ring values = rings[s.valuesFrom.empty() ? s.products.size() : s.valuesFrom[0]];
+    values.transposed |= !s.valuesFrom.empty();
+    multiply(
+        results, pieces[0].sums[0].weights->shape[0], values, stage, share * s.columns,
+        [&](const Expr &k) { return floorMod(k * 16, s.tileKeys); },
+        [&](size_t i, const Expr &k) {
+          return Address{pieces[i].sums[0].weights, {k, 0}};
+        });
   }
 
   AttentionBuilder &a;
@@ -134,7 +174,8 @@ private:
   std::vector<SmallVector<ArrayPtr, 2>> held;
   std::deque<QueryRows> pieces;
   QueryTile at;
-  Expr lane, firstRow;
+  /// `share` counts the warps that have the same rows.
+  Expr lane, firstRow, share;
 };
 
 } // namespace

@@ -164,7 +164,7 @@ void QueryRows::finishRows(Fragment &fragment, ArrayRef<Store> stores) {
         repairSoftmax(i, isNaN);
       for (const auto &[term, values] : needed)
         b.assign({values, {i}}, generator.evaluate(term));
-      b.when(equal(floorMod(lane, 4), 0), [&] {
+      b.when({equal(floorMod(lane, 4), 0), equal(at.tile[Axis::Column], 0)}, [&] {
         for (const Store &store : a.group.stores)
           if (store.columns == 1)
             generator.store(store, generator.evaluate(store.value));

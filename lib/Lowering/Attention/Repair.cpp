@@ -42,7 +42,7 @@ Value QueryRows::scoreKey(const Sum &sum) {
 /// Adds the bound key's values to the row's sums, after a `decay` of those, if there is one.
 void QueryRows::addValues(const Sum &sum, const Expr &i, const Value &weight, const Value &decay) {
   generator.hoist(sum.term->operands[1], setOf(Axis::Column));
-  const Spread columns = accumulatorColumns(Axis::Column, 0, s.columns, lane);
+  const Spread columns = accumulatorColumns(Axis::Column, at.tile[Axis::Column], s.columns, lane);
   b.unrolled("j", columns.size(), [&](const Expr &j) {
     const Generator::Scope scope(generator);
     const Address result{sum.results, {accumulatorOf(i, j)}};

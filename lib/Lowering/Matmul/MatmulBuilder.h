@@ -32,6 +32,15 @@ public:
   void multiplyFragments(const kir::Address &sums, const kir::Address &left,
                          const kir::Address &right);
 
+  // BatchSum.cpp
+
+  /// A warp's accumulator of this number.
+  using Place = function_ref<kir::Address(const Expr &)>;
+  /// Starts the loads that the sum over the batch needs beside a warp's 16 rows of one product.
+  Fragment fetchScales(const Point &origin, const Expr &row, int64_t columns);
+  /// Adds what becomes of those rows to their sums.
+  void addScaled(Fragment &scales, Place sum, Place product);
+
   // Epilogue.cpp
 
   /// Product `p` at an element of a fragment, in its own type or the one that it was handed over

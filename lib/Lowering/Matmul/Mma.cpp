@@ -33,23 +33,31 @@ public:
       fragments.push_back(rings.back().declareFragments({2, count}, zeroOf(operand.value->type)));
     }
 
+    if (m.sumOverBatch)
+      totals = b.registers("totals", DType::F32, {s.warpRows / 16, s.warpColumns / 2},
+                           zeroOf(DType::F32));
+
     CopyPipeline pipeline(b, "slice", rings, [&](const Expr &slice) {
-      return tile.moved(Axis::Depth, slice * s.tileDepth);
+      return m.sumOverBatch ? tile.moved(Axis::Batch, minOf(slice, m.group.batch - 1))
+                            : tile.moved(Axis::Depth, slice * s.tileDepth);
     });
     labelProducts(m.generator,
                   "Multiply each slice while later ones load. Past the depth, those are zeros.");
-    pipeline.run(m.countSlices(), [&](const Expr &, const Expr &stage, function_ref<void()> load) {
-      readFragments(stage, 0);
-      if (s.lags)
-        multiply(1);
-      load();
-      b.unrolled("k", s.tileDepth / step - 1, [&](const Expr &k) {
-        readFragments(stage, k + 1);
-        multiply(floorMod(k, 2));
-      });
-      if (!s.lags)
-        multiply(1);
-    });
+    pipeline.run(m.countSlices(),
+                 [&](const Expr &slice, const Expr &stage, function_ref<void()> load) {
+                   readFragments(stage, 0);
+                   if (s.lags)
+                     multiply(1);
+                   load();
+                   b.unrolled("k", s.tileDepth / step - 1, [&](const Expr &k) {
+                     readFragments(stage, k + 1);
+                     multiply(floorMod(k, 2));
+                   });
+                   if (!s.lags)
+                     multiply(1);
+                   if (totals)
+                     addToTotals(slice);
+                 });
     if (s.lags)
       multiply(1);
     storeResults();
@@ -74,6 +82,26 @@ private:
     });
   }
 
+  Address sumAt(unsigned p, const Expr &piece, const Expr &i) const {
+    return sums.at(p, {piece, floorDiv(i, 4), floorMod(i, 4)});
+  }
+
+  void addToTotals(const Expr &slice) {
+    const Point origin = tile.moved(Axis::Batch, slice).moved(Axis::Column, warpColumn);
+    b.unrolled("piece", s.warpRows / 16, [&](const Expr &piece) {
+      Fragment scales = m.fetchScales(origin, warpRow + piece * 16, s.warpColumns);
+      m.addScaled(
+          scales,
+          [&](const Expr &i) {
+            return Address{totals, {piece, i}};
+          },
+          [&](const Expr &i) { return sumAt(0, piece, i); });
+      b.unrolled("i", s.warpColumns / 2, [&](const Expr &i) {
+        b.assign(sumAt(0, piece, i), zeroOf(m.products[0].term->type));
+      });
+    });
+  }
+
   void storeResults() {
     labelEpilogue(m.generator);
     if (s.handsOver)
@@ -84,7 +112,7 @@ private:
       if (s.handsOver)
         return finishViaShared(origin, piece);
       m.finishAccumulators(origin, 0, lane, [&](unsigned p, const Expr &i) {
-        return read(sums.at(p, {piece, floorDiv(i, 4), floorMod(i, 4)}));
+        return read(totals ? Address{totals, {piece, i}} : sumAt(p, piece, i));
       });
     });
   }
@@ -100,10 +128,7 @@ private:
     };
     for (unsigned p = 0; p < m.products.size(); ++p)
       writeAccumulators(
-          b, s.warpColumns, lane,
-          [&](const Expr &i) {
-            return sums.at(p, {piece, floorDiv(i, 4), floorMod(i, 4)});
-          },
+          b, s.warpColumns, lane, [&](const Expr &i) { return sumAt(p, piece, i); },
           [&](const Expr &row, const Expr &column) { return place(p, row, column); });
     b.call(Intrinsic::WarpBarrier);
     const auto [rows, columns] =
@@ -118,6 +143,8 @@ private:
   const MatmulSchedule &s;
   const int64_t step;
   const Accumulators sums;
+  /// Of a sum over the batch, where the `sums` are those of one slice.
+  ArrayPtr totals;
   Point tile;
   Expr lane, warpRow, warpColumn;
   std::vector<Ring> rings;

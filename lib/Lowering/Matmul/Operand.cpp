@@ -15,13 +15,14 @@ Share shareOfSlice(kir::Builder &b, const MatmulOperand &operand, int64_t extent
 }
 
 OperandFragment::OperandFragment(Generator &generator, const MatmulOperand &operand,
-                                 const Point &origin, const Share &share)
+                                 const Point &origin, const Share &share, bool onlyFinal)
     : Fragment(generator,
                layOutTile(generator, origin, operand.alongDepth ? share.outer : share.inner,
                           operand.alongDepth ? share.inner : share.outer, operand.vector)),
       b(generator.builder), operand(operand), slow(operand.alongDepth ? share.outer : share.inner),
       fast(operand.alongDepth ? share.inner : share.outer) {
-  fetch(loadsAlong(operand.value, AnyAxis), operand.bypasses);
+  isLastUse = operand.streams;
+  fetchFor(operand.value, operand.bypasses, onlyFinal);
 }
 
 void OperandFragment::writeTo(const kir::ArrayPtr &tile, bool depthIsLast,

@@ -16,11 +16,11 @@ struct Share {
 /// This thread's part when the whole block loads a slice.
 Share shareOfSlice(kir::Builder &b, const MatmulOperand &operand, int64_t extent, int64_t depth);
 
-/// Making one starts the loads; the prologue runs when it is used.
+/// Making one starts the loads, as `fetchFor` does; the prologue runs when it is used.
 class OperandFragment : public Fragment {
 public:
   OperandFragment(Generator &generator, const MatmulOperand &operand, const Point &origin,
-                  const Share &share);
+                  const Share &share, bool onlyFinal = false);
 
   /// The values as `type`. Past the depth they are zero.
   Registers compute(DType type) { return evaluate(operand.value, type, operand.getSource()); }

@@ -2,7 +2,8 @@
 //
 // A block owns a few columns and its threads share out the depth. Nothing is staged: every load
 // goes from global memory to the registers of the thread that multiplies it, many at a time. The
-// warps' partial sums then meet in shared memory, and are added in a fixed order.
+// warps' partial sums then meet in shared memory, and are added in a fixed order. In a chain of
+// kernels, the first weights are loaded while the kernel before is still running.
 
 #include "../Families.h"
 #include "MatmulBuilder.h"
@@ -39,67 +40,80 @@ void combineAndStore(MatmulBuilder &m, const Point &tile, ArrayRef<ArrayPtr> par
   });
 }
 
-/// Leaves in shared memory, as [row], each of the `folds` that the left operands need of the tile's
+/// Leaves in `results`, as [row], each of the `folds` that the left operands need of the tile's
 /// rows. A barrier must follow.
-SmallVector<ArrayPtr> reduceRows(MatmulBuilder &m, const Point &tile, ArrayRef<TermRef> folds) {
-  // Enough loads in flight that a row of 4096 halves waits for memory twice.
-  constexpr int64_t Runs = 8;
+void reduceRows(MatmulBuilder &m, const Point &tile, ArrayRef<TermRef> folds,
+                ArrayRef<ArrayPtr> results) {
   Builder &b = m.b;
-  SmallVector<ArrayPtr> results;
-  for (TermRef fold : folds)
-    results.push_back(b.shared("reduced", fold->type, {m.schedule.tileRows}));
-  b.comment("Reduce the rows, a warp each.");
-  const Expr lane = floorMod(b.thread(), WarpSize),
-             count = minOf(m.group.rows - tile[Axis::Row], m.schedule.tileRows);
-  const int64_t width = m.operands[m.products[0].left].vector;
-  const Spread depth{Axis::Depth, lane * width, Runs, width, WarpSize * width};
-  const int64_t step = WarpSize * depth.size();
-  b.loop("row", floorDiv(b.thread(), WarpSize), count, m.schedule.threads / WarpSize,
-         [&](const Expr &row) {
-           const Generator::Scope scope(m.generator);
-           for (size_t i = 0; i < folds.size(); ++i) {
-             Accumulators total(m.generator, folds[i], {});
-             b.loop("step", 0, ceilDiv(m.group.depth, step), 1, [&](const Expr &number) {
-               Fragment fragment(m.generator,
-                                 layOutTile(m.generator, tile.moved(Axis::Depth, number * step),
-                                            {Axis::Row, row}, depth, width));
-               fragment.fetch(loadsAlong(folds[i]->operands, AnyAxis));
-               total.add(fragment, [](const Element &) { return Index(); });
-             });
-             total.join({WarpSize});
-             total.publish({});
-             b.when(equal(lane, 0), [&] {
-               b.assign({results[i], {row}}, m.generator.evaluate(folds[i]));
-             });
-           }
-         });
-  return results;
+  const MatmulSchedule &s = m.schedule;
+  const int team = s.tileRows == 1 && s.preloads ? s.threads : WarpSize;
+  b.comment(team == WarpSize ? "Reduce the rows, a warp each." : "Reduce the row.");
+  const Expr member = floorMod(b.thread(), team),
+             count = minOf(m.group.rows - tile[Axis::Row], s.tileRows);
+  // A row of 4096 halves then waits for memory twice, unless a warp's registers hold weights.
+  const int64_t width = m.operands[m.products[0].left].vector,
+                runs = std::max((s.preloads && team == WarpSize ? 128 : 256) / team, 2);
+  const Spread depth{Axis::Depth, member * width, runs, width, team * width};
+  const int64_t step = team * depth.size();
+  b.loop("row", floorDiv(b.thread(), team), count, s.threads / team, [&](const Expr &row) {
+    const Generator::Scope scope(m.generator);
+    for (size_t i = 0; i < folds.size(); ++i) {
+      Accumulators total(m.generator, folds[i], {});
+      b.loop("step", 0, ceilDiv(m.group.depth, step), 1, [&](const Expr &number) {
+        Fragment fragment(m.generator,
+                          layOutTile(m.generator, tile.moved(Axis::Depth, number * step),
+                                     {Axis::Row, row}, depth, width));
+        fragment.fetch(loadsAlong(folds[i]->operands, AnyAxis));
+        total.add(fragment, [](const Element &) { return Index(); });
+      });
+      total.join({team, 1, member});
+      total.publish({});
+      b.when(equal(member, 0), [&] {
+        b.assign({results[i], {row}}, m.generator.evaluate(folds[i]));
+      });
+    }
+  });
 }
 
 /// Walks the depth. Each step loads every operand before it computes any.
 void forEachStep(MatmulBuilder &m, const Point &tile, const Spread &rows, const Spread &columns,
                  const Spread &depth, function_ref<void(std::vector<OperandFragment> &)> multiply) {
+  Builder &b = m.b;
+  const bool preloads = m.schedule.preloads;
   const SmallVector<TermRef> folds = m.group.getReductions(Axis::Depth);
-  const SmallVector<ArrayPtr> reduced =
-      folds.empty() ? SmallVector<ArrayPtr>() : reduceRows(m, tile, folds);
+  SmallVector<ArrayPtr> reduced;
+  for (TermRef fold : folds)
+    reduced.push_back(b.shared("reduced", fold->type, {m.schedule.tileRows}));
+  if (!folds.empty() && !preloads)
+    reduceRows(m, tile, folds, reduced);
   labelProducts(m.generator, "Stream the operands through registers.");
-  m.b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
+  b.loop("slice", 0, m.countSlices(), 1, [&](const Expr &slice) {
     std::vector<OperandFragment> fragments;
     for (const MatmulOperand &operand : m.operands) {
       const bool isLeft = operand.outer == Axis::Row;
       fragments.emplace_back(m.generator, operand,
                              tile.moved(Axis::Depth, slice * m.schedule.tileDepth),
-                             Share{isLeft ? rows : columns, depth});
+                             Share{isLeft ? rows : columns, depth}, preloads);
       for (size_t i = 0; isLeft && i < folds.size(); ++i)
         fragments.back().bind(folds[i], [&, i](const Element &) {
           return read({reduced[i], {m.generator.get(Axis::Row) - tile[Axis::Row]}});
         });
     }
     if (m.operands[m.products[0].right].bypasses)
-      m.b.call(Intrinsic::WarpBarrier);
-    // The other warps have their first loads in flight while the rows are reduced.
+      b.call(Intrinsic::WarpBarrier);
+    if (preloads) {
+      b.comment("The plan never writes those. The rest must wait for the kernel before this one.");
+      b.when(equal(slice, 0), [&] {
+        b.call(Intrinsic::AwaitPriorKernel);
+        if (!folds.empty())
+          reduceRows(m, tile, folds, reduced);
+      });
+      for (auto [fragment, operand] : llvm::zip(fragments, m.operands))
+        fragment.fetchFor(operand.value, operand.bypasses);
+    }
+    // The first loads are in flight while the rows are reduced.
     if (!folds.empty())
-      m.b.when(equal(slice, 0), [&] { m.b.call(Intrinsic::BlockBarrier); });
+      b.when(equal(slice, 0), [&] { b.call(Intrinsic::BlockBarrier); });
     multiply(fragments);
   });
 }
@@ -174,10 +188,13 @@ void buildThinMmaLoop(MatmulBuilder &m) {
     // Word `w` of a fragment of `words` comes from the run `outer(w)`.
     auto gather = [&](unsigned o, int64_t words, const Expr &firstRun, const Expr &k) {
       ArrayPtr fragment = b.registers(m.operands[o].name + "_part", type, {words * word});
-      unrolled(b, "w", words, "e", word, [&](const Expr &w, const Expr &e) {
+      const bool hasWords = m.operands[o].alongDepth && fragments[o].layout.lanes.width >= word &&
+                            values[o].isVector();
+      unrolled(b, "w", words, "e", hasWords ? 1 : word, [&](const Expr &w, const Expr &e) {
         const Index from = unflatten(w, {2, words / 2});
-        b.assign({fragment, {w * word + e}},
-                 fragments[o].read(values[o], firstRun + from[1], (k * 2 + from[0]) * word + e));
+        const Value first =
+            fragments[o].read(values[o], firstRun + from[1], (k * 2 + from[0]) * word + e);
+        b.copy({{fragment, {w * word + e}}, first->address, hasWords ? int(word) : 1});
       });
       return Address{fragment, {0}};
     };
@@ -212,23 +229,31 @@ void tcc::prefetchWeights(const MatmulSchedule &schedule, const Expr &block, Gen
   constexpr int64_t LineBytes = 128;
   matmul::MatmulBuilder m(schedule, block, generator);
   const Point tile = m.locateTile(block);
-  for (const MatmulOperand &operand : m.operands) {
-    const TermRef load = operand.getSource();
-    if (operand.outer != Axis::Column || !operand.alongDepth || !load ||
-        schedule.prefetchDepth == 0)
-      continue;
-    const Buffer &buffer = generator.program.buffers[load->buffer];
-    if (buffer.role != Buffer::Input || buffer.overwritten)
-      continue;
-    const int64_t line = LineBytes / byteSize(load->type), lines = schedule.prefetchDepth / line;
-    m.b.loop("line", m.b.thread(), schedule.tileColumns * lines, schedule.threads,
-             [&](const Expr &number) {
-               const Generator::Scope scope(generator);
-               generator.moveTo(tile.moved(Axis::Column, floorDiv(number, lines))
-                                    .moved(Axis::Depth, floorMod(number, lines) * line));
-               m.b.when({generator.isInside(Axis::Column), generator.isInside(Axis::Depth)}, [&] {
-                 m.b.call(kir::Intrinsic::Prefetch, generator.addressOf(load->buffer, load->expr));
-               });
-             });
-  }
+  for (const MatmulOperand &operand : m.operands)
+    for (TermRef load : loadsAlong(operand.value, setOf(Axis::Depth))) {
+      const Buffer &buffer = generator.program.buffers[load->buffer];
+      auto offsetAt = [&](int64_t depth) {
+        const Generator::Scope scope(generator);
+        generator.moveTo(Point().moved(Axis::Depth, depth));
+        return generator.at(load->expr);
+      };
+      if (operand.outer != Axis::Column || !load->variesWith(Axis::Column) || !isPlainLoad(load) ||
+          buffer.role != Buffer::Input || buffer.overwritten)
+        continue;
+      // Packed weights and their scales have fewer elements than there are positions.
+      const int64_t reach = schedule.prefetchDepth,
+                    elements = (offsetAt(reach) - offsetAt(0)).getConstant().value_or(0),
+                    lines = std::min(elements, reach) * byteSize(load->type) / LineBytes;
+      if (lines > 0)
+        m.b.loop(
+            "line", m.b.thread(), schedule.tileColumns * lines, schedule.threads,
+            [&](const Expr &number) {
+              const Generator::Scope scope(generator);
+              generator.moveTo(tile.moved(Axis::Column, floorDiv(number, lines))
+                                   .moved(Axis::Depth, floorMod(number, lines) * (reach / lines)));
+              m.b.when({generator.isInside(Axis::Column), generator.isInside(Axis::Depth)}, [&] {
+                m.b.call(kir::Intrinsic::Prefetch, generator.addressOf(load->buffer, load->expr));
+              });
+            });
+    }
 }

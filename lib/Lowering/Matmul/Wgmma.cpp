@@ -147,14 +147,55 @@ private:
     });
   }
 
+  /// The test without which a tile's product is not used, as that of a matrix which an index out of
+  /// range picks is not. The blocks of a cluster count on each other's steps, and so skip none.
+  TermRef findNeed() const {
+    auto guards = [&](TermRef term, const Product &product) {
+      return term->is(Op::Select) && term->operands[1] == product.term &&
+             m.generator.hasOneUse(product.term) && term->operands[0]->kind == Term::Test &&
+             term->operands[0]->axes == setOf(Axis::Batch);
+    };
+    const SmallVector<TermRef> terms = m.group.getTerms();
+    TermRef test = nullptr;
+    for (const Product &product : m.products) {
+      const auto *user = llvm::find_if(terms, [&](TermRef term) { return guards(term, product); });
+      if (user == terms.end() || (test && test != (*user)->operands[0]))
+        return nullptr;
+      test = (*user)->operands[0];
+    }
+    return s.cluster == 1 && !m.sumOverBatch && !needsFold(test) ? test : nullptr;
+  }
+
+  /// A count of the tiles that were not skipped, if any can be.
+  ArrayPtr countMultiplied() {
+    return findNeed() ? b.registers("multiplied", DType::I32, {}, integer(0)) : nullptr;
+  }
+
+  /// Unless the tile is skipped, runs `body` with the number of those that went through the ring
+  /// before it.
+  void ifMultiplied(const ArrayPtr &count, const Expr &round, const Expr &number,
+                    function_ref<void(const Expr &earlier)> body) {
+    if (!count)
+      return body(round);
+    const Generator::Scope scope(m.generator);
+    m.generator.moveTo(m.locateTile(number, rank));
+    b.when(m.generator.evaluate(findNeed()), [&] {
+      body(b.letIndex("earlier", read({count, {}}), 0, m.walk.countTiles() - 1));
+      update(b, {count, {}}, Op::Add, integer(1));
+    });
+  }
+
   void buildLoader() {
     b.comment(gathers ? "These warps keep the ring of slices full."
                       : "One thread keeps the ring of slices full.");
     claimRegisters(&Registers::loader);
     b.when(gathers ? boolean(true) : allOf(equal(b.thread(), firstLoader)), [&] {
       const Expr loader = letBelow(b, "loader", b.thread() - firstLoader, loaders);
+      const ArrayPtr done = countMultiplied();
       m.walk.forEach(b, [&](const Expr &round, const Expr &number) {
-        loadTile(m.locateTile(number, rank), round, loader);
+        ifMultiplied(done, round, number, [&](const Expr &earlier) {
+          loadTile(m.locateTile(number, rank), earlier, loader);
+        });
       });
       if (gathers) {
         b.call(Intrinsic::AsyncCommit);
@@ -210,27 +251,6 @@ private:
     release(first + m.countSlices() + s.stages - 1);
   }
 
-  /// Starts the loads that a sum over the batch needs beside each product.
-  Fragment fetchScales(const Point &tile, const Expr &warp) {
-    const Expr lane = floorMod(b.thread(), WarpSize);
-    Fragment scales(m.generator, layOutTile(m.generator, tile, accumulatorRows(warp * 16, lane),
-                                            accumulatorColumns(Axis::Column, 0, width, lane), 1));
-    scales.fetch(loadsAlong(m.sumOverBatch->operands, AnyAxis));
-    return scales;
-  }
-
-  void addScaled(const ArrayPtr &sums, const ArrayPtr &products, Fragment &scales) {
-    const TermRef addend = m.sumOverBatch->operands[0];
-    scales.forEach([&](const Element &element) {
-      const Expr i = accumulatorOf(element.row, element.column);
-      m.generator.define(m.products[0].term, read({products, {i}}));
-      if (!addend->is(Op::Mul))
-        return update(b, {sums, {i}}, Op::Add, m.generator.evaluate(addend));
-      const Value factor = m.generator.evaluate(addend->operands[0]);
-      addProduct(b, {sums, {i}}, factor, m.generator.evaluate(addend->operands[1]));
-    });
-  }
-
   /// While one warpgroup adds, the other has the tensor cores.
   void sumTileBySlices(const ArrayPtr &sums, const Expr &warp, const Expr &first, Release release,
                        const Point &tile) {
@@ -240,12 +260,19 @@ private:
       const ArrayPtr ofSlice = b.registers("slice_sums", sumTypeOf(left.array->type), {width / 2});
       std::optional<Fragment> scales;
       if (m.sumOverBatch)
-        scales.emplace(fetchScales(tile.moved(Axis::Batch, slice), warp));
+        scales.emplace(m.fetchScales(tile.moved(Axis::Batch, slice), warp * 16, width));
       multiply(ofSlice, warp, step, 0);
       b.call(Intrinsic::WarpgroupWait, {{ofSlice, {0}}}, {integer(0)});
       release(step);
       if (scales)
-        return addScaled(sums, ofSlice, *scales);
+        return m.addScaled(
+            *scales,
+            [&](const Expr &i) {
+              return Address{sums, {i}};
+            },
+            [&](const Expr &i) {
+              return Address{ofSlice, {i}};
+            });
       b.unrolled("i", width / 2, [&](const Expr &i) {
         update(b, {sums, {i}}, Op::Add, read({ofSlice, {i}}));
       });
@@ -277,14 +304,17 @@ private:
       });
     };
 
+    const ArrayPtr done = countMultiplied();
     m.walk.forEach(b, [&](const Expr &round, const Expr &number) {
       // Sums that end with their tile leave their registers to the epilogue.
       const ArrayPtr sums = lasting ? lasting : makeSums();
-      if (s.promotes)
-        sumTileBySlices(sums, warp, round * m.countSlices(), release,
-                        m.sumOverBatch ? m.locateTile(number, rank) : Point());
-      else
-        sumTile(sums, warp, round * m.countSlices(), release);
+      ifMultiplied(done, round, number, [&](const Expr &earlier) {
+        if (s.promotes)
+          sumTileBySlices(sums, warp, earlier * m.countSlices(), release,
+                          m.sumOverBatch ? m.locateTile(number, rank) : Point());
+        else
+          sumTile(sums, warp, earlier * m.countSlices(), release);
+      });
 
       if (!finished)
         return finishInRegisters(sums, m.locateTile(number, rank), warp * 16, lane);

@@ -18,10 +18,13 @@ namespace {
 constexpr int PanelWidth = 64, WarpgroupRows = 64;
 /// What one instruction sums, and the rows of a warp.
 constexpr int StepKeys = 16;
+/// The largest head of which a warp holds 16 queries and their results in its registers.
+constexpr int WarpHead = 256;
 
-/// For each contraction over the keys, the product whose keys are its values too, and come by TMA.
-/// Empty if one has none.
-SmallVector<size_t, 2> findValuesAmongKeys(const Group &chain, FusedProgram &program) {
+/// For each contraction over the keys, the product whose keys start with its values; or are
+/// just those, and come `byTma`. Empty if one has none.
+SmallVector<size_t, 2> findValuesAmongKeys(const Group &chain, FusedProgram &program,
+                                           bool byTma = true) {
   const SmallVector<TermRef> products = chain.getContractions();
   Index axes = chain.getVariables();
   axes[2] = chain.getVariable(Axis::Depth);
@@ -33,8 +36,9 @@ SmallVector<size_t, 2> findValuesAmongKeys(const Group &chain, FusedProgram &pro
         llvm::find_if(products, [&](TermRef p) { return p->operands[1] == keys; });
     const MatmulOperand operand =
         analyzeOperand(keys, Axis::Key, Axis::Depth, chain, program, VectorBytes);
-    if (product == products.end() || chain.columns != chain.depth || !operand.strided ||
-        !operand.alongDepth)
+    if (product == products.end() || !operand.alongDepth ||
+        !(byTma ? chain.columns == chain.depth && operand.strided
+                : program.sizes.atMost(chain.columns, chain.depth)))
       return {};
     found.push_back(product - products.begin());
   }
@@ -55,7 +59,8 @@ public:
     analyzeOperands();
 
     const bool small = std::max(s.depth, s.columns) <= 128;
-    const bool usesTma = hasWgmma(target) && s.hasStrided(&ScoreProduct::keys) && s.values.strided;
+    const bool usesTma = hasWgmma(target) && std::max(s.depth, s.columns) <= WarpHead &&
+                         s.hasStrided(&ScoreProduct::keys) && s.values.strided;
     if (usesTma && !canHoldQueries() && !s.hasStridedQueries() &&
         !sizes.atMost(group.rows, WarpgroupRows))
       copyQueries();
@@ -72,7 +77,7 @@ public:
     else
       shapeMma(small);
     const bool mayLag = attend->reducer == Reducer::SumExp && attend->operands.size() == 2 &&
-                        !needsTrueMaximum(group);
+                        s.headWarps == 1 && !needsTrueMaximum(group);
     s.lazy = choices.number("lazy", !sizes.atMost(group.rows, StepKeys), 0, mayLag) != 0;
     const bool isNarrow = llvm::all_of(
         group.stores, [](const Store &store) { return isNarrowFloat(store.value->type); });
@@ -191,8 +196,9 @@ private:
     const bool hasPlace = s.loop == MatmulSchedule::Mma && !s.holdQueries && queries.alongDepth &&
                           s.columns <= depth && llvm::is_contained(types, queries.value->type);
     const int resultBytes = hasPlace ? 0 : s.tileRows * (s.columns + 8) * 2;
-    const bool fits = !types.empty() && llvm::count(types, types[0]) == int(types.size()) &&
-                      isHalf(types[0]) && areVectors && group.getTerms(Term::Put).empty() &&
+    const bool fits = s.headWarps == 1 && !types.empty() &&
+                      llvm::count(types, types[0]) == int(types.size()) && isHalf(types[0]) &&
+                      areVectors && group.getTerms(Term::Put).empty() &&
                       room - resultBytes >= 2 * stageBytes;
     s.viaShared = choices.number("stage", !sizes.atMost(group.rows, StepKeys), 0, fits) != 0;
     s.overwritesQueries = s.viaShared && hasPlace;
@@ -277,8 +283,12 @@ private:
 
   void shapeMma(bool small) {
     auto padded = [](int head) {
-      return static_cast<int>(llvm::PowerOf2Ceil(std::max(head, PanelWidth)));
+      return int(head > WarpHead ? llvm::alignTo(head, PanelWidth)
+                                 : llvm::PowerOf2Ceil(std::max(head, PanelWidth)));
     };
+    const int depth = padded(s.depth), columns = padded(s.columns);
+    const bool large = std::max(depth, columns) > WarpHead;
+    s.valuesFrom = findValuesAmongKeys(group, program, /*byTma=*/false);
     // Keys and values that need arithmetic take registers on their way to shared memory.
     auto moves = [](const MatmulOperand &operand) { return operand.isPlain() || operand.chooses; };
     const bool copies = moves(s.values) && llvm::all_of(s.products, [&](const ScoreProduct &each) {
@@ -289,25 +299,40 @@ private:
         small && copies && countProducts() == 1 && s.weightTerms == 1 &&
         !sizes.atMost(group.rows, 64) && !loadsEachScore(attend->operands) &&
         !sizes.atMost(group.batch * group.parts * ceilDiv(group.rows, 128), target.multiprocessors);
-    s.tileRows = choices.powerOfTwo(
-        "tile_rows", tall ? 128 : classOf(group.rows, StepKeys, 64, 64, sizes), StepKeys, 128);
+    s.tileRows =
+        choices.powerOfTwo("tile_rows", tall ? 128 : classOf(group.rows, StepKeys, 64, 64, sizes),
+                           StepKeys, large ? 32 : 128);
+    // One warp would hold all of 16 rows, in so many registers that few blocks fit.
+    const bool streams =
+        s.tileRows == StepKeys && depth > PanelWidth && sizes.atMost(1024, group.keys);
+    s.headWarps = choices.powerOfTwo("head_warps", streams ? 4 : 1, large ? 4 : 1,
+                                     countProducts() == 1 && s.tileRows <= 32 ? 4 : 1);
     s.warpRows =
         choices.powerOfTwo("warp_rows", tall ? 32 : 16, 16, small && s.tileRows > 64 ? 32 : 16);
     s.holdQueries =
         choices.number("hold_queries", s.warpRows == 16 || s.depth + s.columns <= 2 * PanelWidth,
                        s.tileRows < 64 || !small, 1) != 0;
     // Warps that have no rows still help to load.
-    s.threads = std::max(s.tileRows / s.warpRows, 4) * WarpSize;
-    if (2 * PanelWidth * (countProducts() * padded(s.depth) + padded(s.columns)) * 2 >
-        target.sharedPerBlock) {
+    const int threads = s.tileRows / s.warpRows * s.headWarps * WarpSize;
+    s.threads = choices.powerOfTwo("threads", 4 * WarpSize, threads,
+                                   s.headWarps > 1 ? threads : 8 * WarpSize);
+    s.minBlocks = choices.number(
+        "min_blocks", small && s.headWarps > 1 ? 512 / s.threads : 1, 1,
+        std::min(target.threadsPerMultiprocessor / s.threads, target.blocksPerMultiprocessor));
+    for (MatmulOperand *operand : {&s.products[0].keys, &s.values})
+      operand->bypasses = s.headWarps > 1 && s.tileRows == StepKeys;
+    if (2 * PanelWidth * (countProducts() * depth + columns) * 2 > target.sharedPerBlock) {
       for (ScoreProduct &product : s.products)
         readAlongHead(product.keys);
       readAlongHead(s.values);
     }
-    chooseTileKeys((small && getHeldDepth() <= 128 ? 64 : 32) / (copies ? 1 : 2));
-    layOutTiles(padded(s.depth), padded(s.columns), 2,
-                target.sharedPerBlock -
-                    (s.holdQueries ? 0 : countProducts() * s.tileRows * padded(s.depth) * 2));
+    chooseTileKeys(s.headWarps > 1 ? (small ? 2 : 1) * StepKeys
+                                   : (small && getHeldDepth() <= 128 ? 64 : 32) / (copies ? 1 : 2));
+    for (int *head : {&s.depth, &s.columns})
+      *head = int(llvm::alignTo(*head / s.headWarps, StepKeys));
+    layOutTiles(depth, columns, large && copies && !s.valuesFrom.empty() ? 4 : 2,
+                target.sharedPerBlock - (s.headWarps > 1 ? s.threads * s.tileKeys * 2 : 0) -
+                    (s.holdQueries ? 0 : countProducts() * s.tileRows * depth * 2));
   }
 
   Group &group;
@@ -329,11 +354,12 @@ int chooseKeyParts(const Group &group, ScheduleContext &context) {
   int64_t parts = 1;
   if (sizes.atMost(group.rows, 2 * WarpgroupRows) && sizes.atMost(4 * ShortestShare, group.keys)) {
     // Blocks on mma.sync are small, and it takes several to keep a multiprocessor's loads going.
+    const bool large = !sizes.atMost(maxOf(group.depth, group.columns), WarpHead);
     const bool usesTma =
-        context.target.sm == 90 && llvm::all_of(group.getTerms(), [](TermRef term) {
+        context.target.sm == 90 && !large && llvm::all_of(group.getTerms(), [](TermRef term) {
           return !isContraction(term) || isPlainLoad(beforeWidening(term->operands[1]));
         });
-    const int64_t wanted = context.target.multiprocessors * (usesTma ? 1 : 4);
+    const int64_t wanted = context.target.multiprocessors * (usesTma ? 1 : large ? 2 : 4);
     const int64_t tiles = classOf(group.batch, 1, 1024, 1024, sizes);
     const int64_t keys =
         classOf(group.keys, 4 * ShortestShare, MostParts * ShortestShare, 1, sizes);

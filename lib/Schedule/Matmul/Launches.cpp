@@ -1,5 +1,6 @@
 // Thin matmuls of one left operand, such as a token's queries, keys and values, are each too short
 // to be worth a launch. Neighbours among them become one kernel, in which each has its own blocks.
+// And they load their weights before the kernel ahead of them ends, where that is safe.
 
 #include "Preparation.h"
 
@@ -27,7 +28,7 @@ static bool disturbs(const Group &writer, const Group &other, ArrayRef<Buffer> b
 static bool canShare(const ScheduledGroup &a, const ScheduledGroup &b, ArrayRef<Buffer> buffers) {
   const MatmulSchedule *first = asThin(a), *second = asThin(b);
   return first && second && first->threads == second->threads &&
-         a.dependentLaunch == b.dependentLaunch &&
+         a.dependentLaunch == b.dependentLaunch && first->preloads == second->preloads &&
          first->problem.operands[0].value == second->problem.operands[0].value &&
          !disturbs(a.group, b.group, buffers) && !disturbs(b.group, a.group, buffers);
 }
@@ -43,6 +44,27 @@ void shareThinLaunches(ScheduledProgram &program) {
                         });
     kernel = {next.sharesLaunch ? kernel.data() : &next, &next + 1};
   }
+}
+
+// An input that the plan never writes can still be the result of the kernel before the call.
+void allowPreloads(ScheduledProgram &program) {
+  ScheduledGroup *first = nullptr;
+  bool isLater = false, preloads = false;
+  for (ScheduledGroup &next : program.groups) {
+    isLater |= first && !next.sharesLaunch;
+    auto *matmul = std::get_if<MatmulSchedule>(&next.schedule);
+    const Group &group = next.group;
+    if (matmul)
+      preloads |= matmul->preloads &= isLater && next.dependentLaunch;
+    // A launch with nothing to do is skipped.
+    const Expr results = group.batch * group.rows * group.columns;
+    if (!first && !next.sharesLaunch && !next.continuesKernel && group.jobs.empty() &&
+        !(matmul && matmul->library) &&
+        (results.getRange().min > 0 || program.fused.sizes.upperBound(-results) < 0))
+      first = &next;
+  }
+  if (preloads)
+    first->awaitsCaller = true;
 }
 
 } // namespace tcc

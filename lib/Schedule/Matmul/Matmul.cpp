@@ -19,6 +19,9 @@ using Loop = MatmulSchedule::Loop;
 
 namespace {
 
+/// From this depth on, a thin loop asks for its weights early.
+constexpr int64_t EarlyDepth = 1024;
+
 /// A candidate tile, and the clocks that a multiprocessor needs for a slice of it.
 struct TileShape {
   int rows, columns;
@@ -27,9 +30,9 @@ struct TileShape {
 
 class MatmulScheduler {
 public:
-  MatmulScheduler(const Group &group, ScheduleContext &context)
-      : group(group), context(context), choices(context.choices), target(context.target),
-        sizes(context.program.sizes), reduces(group.reduces(Axis::Depth)),
+  MatmulScheduler(const Group &group, ScheduleContext &context, bool isFirst)
+      : isFirst(isFirst), group(group), context(context), choices(context.choices),
+        target(context.target), sizes(context.program.sizes), reduces(group.reduces(Axis::Depth)),
         folds(group.reduces(Axis::Column)), heldRun(folds ? findHeldRun(group, context) : 0) {}
 
   MatmulSchedule run() {
@@ -42,8 +45,10 @@ public:
       sumBytes = std::max(sumBytes, byteSize(product.term->type));
 
     s.loop = chooseLoop();
-    s.promotes = s.problem.sumOverBatch || (isF8(s.problem.operands[0].value->type) &&
-                                            (s.loop == Loop::Wgmma || target.sm == 89));
+    const bool isCoarse = isF8(s.problem.operands[0].value->type),
+               byBlocks = s.problem.sumOverBatch;
+    s.promotes =
+        s.loop == Loop::Wgmma ? isCoarse || byBlocks : isCoarse && target.sm == 89 && !byBlocks;
     switch (s.loop) {
     case Loop::Untiled:
       s.threads = 256;
@@ -83,6 +88,8 @@ private:
     return s.problem.operands[s.problem.products[0].right].alongDepth;
   }
 
+  bool isPacked() const { return s.problem.operands[s.problem.products[0].right].repeats; }
+
   bool fitsWgmma() const {
     const MatmulProblem &problem = s.problem;
     if (!tensorCores || !hasWgmma(target))
@@ -115,16 +122,18 @@ private:
       return Loop::Thin;
     if (!reduces && sizes.atMost(group.rows, ThinRows) && isTooShallowForThin())
       return !streams ? tiled : sizes.atMost(group.rows, 8) ? Loop::ThinMma : Loop::Mma;
-    if (streams && !sizes.atMost(group.depth, 128) && !sizes.atMost(group.rows, 2) &&
-        sizes.atMost(group.rows, ThinRows))
+    // Ordinary cores that unpack the weights have no time to multiply them too.
+    if (streams && !sizes.atMost(group.depth, 128) &&
+        (isPacked() || !sizes.atMost(group.rows, 2)) && sizes.atMost(group.rows, ThinRows))
       return Loop::ThinMma;
     return reduces || sizes.atMost(group.rows, mostStreamedRows(tensorCores)) ? Loop::Thin : tiled;
   }
 
   Loop chooseLoop() {
-    if (s.problem.sumOverBatch)
-      return choices.enumerator("loop", Loop::Wgmma, {"", "", "", "wgmma"});
     auto allowedIf = [](bool allowed, StringRef name) { return allowed ? name : ""; };
+    if (s.problem.sumOverBatch)
+      return choices.enumerator("loop", fitsWgmma() ? Loop::Wgmma : Loop::Mma,
+                                {"", "", "mma", allowedIf(fitsWgmma(), "wgmma")});
     return choices.enumerator(
         "loop", preferLoop(),
         {allowedIf(!reduces && !folds && group.parts == 1, "untiled"),
@@ -141,7 +150,8 @@ private:
 
   /// The candidate whose waves over the GPU take the least time. Among equals, the first.
   void chooseTile(ArrayRef<TileShape> candidates, int least, int mostRows, int mostColumns) {
-    const int64_t batch = estimate(group.batch, 1) * *group.parts.getConstant(),
+    const int64_t batch = (s.problem.sumOverBatch ? 1 : estimate(group.batch, 1)) *
+                          *group.parts.getConstant(),
                   rows = estimate(group.rows, 4096), columns = estimate(group.columns, 4096);
     auto time = [&](const TileShape &tile) {
       const uint64_t tiles = batch * llvm::divideCeil(rows, tile.rows) *
@@ -214,7 +224,8 @@ private:
     });
     s.span = s.warpColumns =
         heldRun ? heldRun
-                : choices.powerOfTwo("warp_columns", s.tileColumns / (copies ? 2 : 4),
+                : choices.powerOfTwo("warp_columns",
+                                     s.tileColumns / (copies && !s.problem.sumOverBatch ? 2 : 4),
                                      std::max(s.tileColumns / 4, 16), 64 / products);
     s.threads = s.tileRows / s.warpRows * (s.tileColumns / s.warpColumns) * WarpSize;
     const int room = target.sharedPerBlock / (sumOfTileExtents() * SliceBytes);
@@ -224,7 +235,7 @@ private:
                                                           : 3,
                               2, std::min(room, 8));
     // Operands that pass through registers leave none for a second set of fragments.
-    s.lags = copies;
+    s.lags = copies && !s.problem.sumOverBatch;
     const DType type = s.problem.operands[0].value->type;
     const bool fits =
         !folds && isHalf(type) && s.problem.handOverType == type && s.problem.storeVector == 8;
@@ -335,39 +346,70 @@ private:
     }
     s.tileColumns = across * s.threadColumns;
     s.unroll = choices.powerOfTwo("unroll", s.tileRows > 2 ? 1 : std::max(4 / run, 2), 1, 16);
+    choosePreload(depth >= EarlyDepth);
     // Where there is more to do than load, a thread takes two slices or more.
-    const int slices = across == 1 && !reduces ? 1 : 2;
+    const int slices = across == 1 && (!reduces || s.preloads) ? 1 : 2;
     const int64_t wanted = depth * across / (slices * run * s.unroll);
     const int most = across == WarpSize && s.tileRows <= 2 ? 1024 : across > 1 ? 512 : 256;
     s.threads = choices.powerOfTwo("threads", std::min<int64_t>(wanted, most), WarpSize, 1024);
     s.tileDepth = s.threads / across * run * s.unroll;
-    allowRegisters(s.tileRows * s.threadColumns * products <= 4 ? 64 : 128);
-    // The first wave can, as far as a third of the L2 cache holds it.
-    const bool hasLines = right.alongDepth && right.getSource() && target.hasDependentLaunch();
-    if (choices.number("prefetch", depth >= 1024, 0, hasLines) == 0)
+    allowRegisters(s.tileRows * s.threadColumns * products > 4 ? 128
+                   : reduces && s.preloads                     ? 80
+                                                               : 64);
+    choosePrefetch(depth >= EarlyDepth, depth);
+  }
+
+  bool canStartEarly() const { return rightRunsAlongDepth() && target.hasDependentLaunch(); }
+
+  void choosePreload(bool pays) {
+    const bool can = canStartEarly() && !isFirst && sizes.atMost(1, group.depth);
+    s.preloads = choices.number("preload", pays, 0, can) != 0;
+    // In a chain of kernels, weights that one block reads would push out what the next kernel
+    // needs.
+    const bool evicts = choices.flag("evict_first", s.preloads && group.batch == 1 &&
+                                                        sizes.atMost(group.rows, s.tileRows));
+    for (MatmulOperand &operand : s.problem.operands)
+      operand.streams = evicts && operand.outer == Axis::Column;
+  }
+
+  /// The first wave can, as far as a third of the L2 cache holds it.
+  void choosePrefetch(bool pays, int64_t depth) {
+    if (choices.number("prefetch", pays && (!s.preloads || depth > s.tileDepth), 0,
+                       canStartEarly()) == 0)
       return;
+    const int64_t bytes = depth * s.tileColumns * products * operandBytes / (isPacked() ? 4 : 1);
     s.prefetchDepth = int(depth);
-    s.prefetchBlocks = int(
-        std::min<int64_t>(target.multiprocessors * s.minBlocks,
-                          target.l2Bytes / 3 / (depth * s.tileColumns * products * operandBytes)));
+    s.prefetchBlocks =
+        int(std::min<int64_t>(target.multiprocessors * s.minBlocks, target.l2Bytes / 3 / bytes));
   }
 
   void shapeThinMma() {
     const int64_t depth = classOf(floorDiv(group.depth, group.parts), 256, 4096, 4096, sizes);
     s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 8, 32, 32, sizes), 8, 32);
-    s.tileColumns = choices.powerOfTwo("tile_columns", s.tileRows > 16 ? 32 : 16, 16, 64);
+    // Packed weights are few bytes beside the rows, which each block reads again.
+    const bool unpacks = isPacked() && products == 1, few = sizes.atMost(group.columns, 8192);
+    s.tileColumns = choices.powerOfTwo("tile_columns",
+                                       s.tileRows > (unpacks && !few ? 8 : 16) ? 32 : 16, 16, 64);
     const int run = std::max(widestVector(), VectorBytes / operandBytes);
     const int vectors =
         (s.tileRows + s.tileColumns * products) / 8 * run * operandBytes / VectorBytes;
-    s.unroll = choices.powerOfTwo("unroll", floorPowerOfTwo(10 / vectors), 1, 8);
+    s.unroll = choices.powerOfTwo(
+        "unroll", unpacks && s.tileRows <= 16 && run <= 16 ? 4 : floorPowerOfTwo(10 / vectors), 1,
+        8);
     // Small blocks spread more evenly, if there are enough of them.
-    const int most = sizes.atMost(group.columns, 8192) ? 256 : 128;
+    const int most = few ? 256 : 128;
     s.threads = choices.powerOfTwo("threads", std::min<int64_t>(depth * 8 / run / s.unroll, most),
                                    WarpSize, 512);
     s.tileDepth = s.threads / 8 * run * s.unroll;
-    allowRegisters(vectors * s.unroll <= 12 ? 80 : 128);
+    allowRegisters(unpacks && s.tileRows == 8 ? 72 : vectors * s.unroll <= 12 ? 80 : 128);
+    // With so few rows it stands in for the other thin loop, in a chain of short kernels.
+    const bool isEarly = unpacks && depth >= EarlyDepth && sizes.atMost(group.rows, 2);
+    choosePreload(isEarly);
+    choosePrefetch(isEarly, classOf(floorDiv(group.depth, group.parts), 256, 16384, 4096, sizes));
   }
 
+  /// Whether no kernel of the plan comes before it.
+  const bool isFirst;
   const Group &group;
   ScheduleContext &context;
   Choices &choices;
@@ -380,6 +422,15 @@ private:
   int products = 0, operandBytes = 0, sumBytes = 0;
   MatmulSchedule s;
 };
+
+/// Whether only matmuls come before it that may share a launch with it.
+bool isInFirstLaunch(const Group &group, ArrayRef<ScheduledGroup> earlier) {
+  return llvm::all_of(earlier, [&](const ScheduledGroup &other) {
+    const auto *s = std::get_if<MatmulSchedule>(&other.schedule);
+    return s && s->loop >= Loop::Thin &&
+           s->problem.operands[0].value == group.getContractions().front()->operands[0];
+  });
+}
 
 bool libraryIsFaster(const Group &group, ScheduleContext &context) {
   auto isLarge = [&](const Expr &extent) { return context.program.sizes.atMost(1024, extent); };
@@ -422,6 +473,8 @@ std::string describe(const MatmulSchedule &s) {
 } // namespace
 
 void scheduleMatmul(Group group, ScheduleContext &context, std::vector<ScheduledGroup> &scheduled) {
+  if (group.rows == 1 || group.columns == 1)
+    skipMaskedLoads(group, *context.program.terms);
   const Group asWritten = std::exchange(group, orientMatmul(group, context.program));
   const bool asked = context.matmul == MatmulProvider::Cublas;
   if (asked || (context.matmul == MatmulProvider::Auto && libraryIsFaster(group, context)))
@@ -443,13 +496,15 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
   SmallVector<Group, 2> combining;
   if (const int parts = chooseDepthParts(group, context); parts > 1)
     combining = {writeOutFolds(splitAxis(group, Axis::Depth, parts, program)[0], program)};
-  MatmulSchedule schedule = MatmulScheduler(group, context).run();
+  MatmulSchedule schedule =
+      MatmulScheduler(group, context, isInFirstLaunch(group, scheduled)).run();
   if (group.reduces(Axis::Column) && !findHeldRun(group, context))
     if (const Expr spans = ceilDiv(group.columns, schedule.span); spans != 1)
       combining = splitAxis(group, Axis::Column, spans, program);
   std::string summary = describe(schedule) + ".";
   const bool sharesMultiprocessors =
-      schedule.loop == Loop::Simt || schedule.loop == Loop::Mma || schedule.loop == Loop::ThinMma;
+      schedule.loop == Loop::Simt || schedule.loop == Loop::Mma ||
+      (schedule.loop == Loop::ThinMma && !schedule.preloads && schedule.prefetchBlocks == 0);
   scheduled.push_back({std::move(group), std::move(schedule), "matmul", std::move(summary),
                        context.choices.takeFields()});
   scheduled.back().dependentLaunch = !sharesMultiprocessors;

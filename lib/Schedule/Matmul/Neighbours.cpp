@@ -109,17 +109,20 @@ private:
     });
   }
 
-  /// Whether each matrix is one slice of bytes for wgmma, as a block with a scale of its own is.
+  /// Whether each matrix is one slice of bytes for the tensor cores, as a block with a scale of its
+  /// own is.
   bool hasSliceForEach(const Group &matmul) const {
-    if (!hasWgmma(context.target) || context.choices.isOverridden("loop") ||
-        !fitsTensorCores(matmul, context) || matmul.getContractions().size() != 1)
+    // With so few, the products are a small part of the bytes, and tiles would leave the GPU idle.
+    constexpr int64_t FewRows = 8;
+    if (context.choices.isOverridden("loop") || !fitsTensorCores(matmul, context) ||
+        matmul.getContractions().size() != 1)
       return false;
     const TermRef product = matmul.getContractions().front();
     const DType type = product->operands[0]->type;
-    return byteSize(type) == 1 && (!isF8(type) || product->approximate) &&
+    return byteSize(type) == 1 &&
+           (!isF8(type) || product->approximate || context.target.sm != 89) &&
            sizes.atMost(matmul.depth, SliceBytes) && sizes.atMost(1, matmul.batch) &&
-           llvm::all_of(analyzeMatmul(matmul, program, VectorBytes).operands,
-                        [](auto &operand) { return operand.strided && operand.alongDepth; });
+           !sizes.atMost(matmul.rows, FewRows) && !sizes.atMost(matmul.columns, FewRows);
   }
 
   /// Makes a batch of any runs that a warp cannot hold.

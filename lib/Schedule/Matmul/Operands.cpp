@@ -21,6 +21,15 @@ static int64_t countSharers(TermRef load, Axis axis) {
   return 1;
 }
 
+/// The same wherever the elements lie: 128 for the scales of groups of that many.
+static int64_t countRepeats(TermRef load, Axis axis) {
+  int64_t least = INT32_MAX;
+  for (const Digit &digit : findDigits(load->expr))
+    if (isPlainLoad(load) && axesIn(digit.variable) == setOf(axis))
+      least = std::min(least, digit.stride.getConstant().value_or(1));
+  return least == INT32_MAX ? 1 : least;
+}
+
 TermRef MatmulOperand::getSource() const {
   TermRef source = value;
   while (source->kind == Term::Cast)
@@ -77,7 +86,7 @@ public:
     TermRef largest = nullptr;
     auto size = [&](TermRef load) {
       return std::pair(load->variesWith(outer) + load->variesWith(inner),
-                       -countSharers(load, outer) * countSharers(load, inner));
+                       -countRepeats(load, outer) * countRepeats(load, inner));
     };
     for (TermRef load : loadsAlong(value, setOf(outer) | setOf(inner)))
       if (!largest || size(load) > size(largest))

@@ -69,6 +69,7 @@ def cases():
         "loop=wgmma blocks=1 tile_rows=192 tile_keys=64",
         "loop=mma tile_rows=128 tile_keys=32 stages=3 stage=0",
         "loop=mma tile_rows=16 split_keys=3 vector=2",
+        "loop=mma tile_rows=32 head_warps=2",
     )
     yield from each(
         [CAUSAL], [whole], "bf16", *(f"{ring} order={o}" for o in ("longest", "paired"))
@@ -80,6 +81,7 @@ def cases():
     yield from each([TRANSPOSED], ["H=1 Q=72 S=200 D=72"], "f16", f"{ring} hold_queries=0")
     yield from each([TRANSPOSED], ["H=1 Q=8 S=72 D=136"], "f16", "--arch=sm_89")
     yield from each([GATHERED], ["H=2 Q=5 S=130 D=32", "H=1 Q=70 S=130 D=32"], "f16", "")
+    yield from each([CAUSAL, WIDENED, TRANSPOSED], ["H=1 Q=20 S=72 D=640"], "f16", "--arch=sm_89")
     heads = [f"H=1 Q=70 S=150 D={size}" for size in (8, 96, 128, 192, 256)]
     yield from each([CAUSAL], heads, "bf16", "", "--arch=sm_80", "--no-specialize")
     yield from each(map(counting, MASKS), ["Q=390 S=390 D=16"], "f16", ring, "loop=mma")

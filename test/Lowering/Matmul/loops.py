@@ -43,6 +43,13 @@ PROLOGUES = [DEQUANTISED, PACKED, REPEATED, RECIPROCAL, JOINED, GATHERED, STRIDE
 NARROWED = "def f(a: T[M, K], b: T[N, K]): return (a @ b.T).to(bf16)"
 SLICED = "def f(a: T[M, K], b: T[K, N]): return a[:, :131] @ b[:131, :67]"
 NORMED = "def f(x: T[M, K], g: T[K], w: T[N, K]): return layer_norm(x, g) @ w.T"
+# Two scales for each 128 of the depth. They are multiplied first only if they are moderate.
+BLOCKS = [
+    f"""def f(x: T[M, 5, 128], xs: f32[M, 5], w: T[N, 5, 128], ws: f32[5]) -> bf16[M, N]:
+    a, b = (xs * {first})[:, None], ws * {second}
+    return sum(einsum("mbk,nbk->mnb", x, w) * a * b, -1)"""
+    for first, second in [(1, 1), (1e-25, 1e25)]
+]
 
 # Warps gather these for wgmma. Some indices are out of range.
 ROWS = """def f(a: T[M, K], g: T[N, K], u: T[N, K]):
@@ -106,6 +113,7 @@ def cases():
     yield from each([SLICED], [ALIGNED], "bf16", ring)
     paired = [f"{ring} cluster=2", f"{ring} {LARGE} cluster=2"]
     yield from each([NARROWED], [ALIGNED], "f8e4m3 f8e5m2", *paired)
+    yield from each(BLOCKS, ["M=70 N=264"], "i8 f8e4m3", "", "--arch=sm_89")
     repacked = f"{ring} repack=1"
     yield from each(everything, [ODD], "bf16", repacked)
     yield from each(LAYOUTS, [ODD], "i8 f8e4m3", repacked)
