@@ -98,6 +98,8 @@ void retire(Warp &warp) {
     warp.fail(fault::Protocol, 0, "ends before waiting for a wgmma");
   if (--block.liveWarps > 0)
     return;
+  if (std::exchange(block.registersOwed, 0) > 0)
+    warp.fail(fault::Deadlock, 0, "the warps take more registers than the others give up");
   for (const auto &entry : block.visitors) {
     const Stamp &visit = entry.second;
     if (llvm::none_of(block.warps, [&](const Warp &host) { return host.follows(visit, 0); }))

@@ -86,6 +86,8 @@ struct ThreadBlock {
   Cluster *cluster;
   int64_t index = 0;
   llvm::MutableArrayRef<Warp> warps;
+  /// Of a thread in each warp together: those taken by `setmaxnreg`, less those given up.
+  int64_t registersOwed = 0;
   int liveWarps = 0;
   std::vector<SharedMemory> shared;
   Barrier barrier;

@@ -294,7 +294,12 @@ void warpgroupWait(Warp &warp, const CallSite &site) {
   warp.release(warp.clock);
 }
 
-void setRegisters(Warp &warp, const CallSite &) { warp.requireAllLanes("setmaxnreg"); }
+void setRegisters(Warp &warp, const CallSite &site) {
+  warp.requireAllLanes("setmaxnreg");
+  // The block has only the registers that it was launched with, an equal multiple of 8 for each.
+  const int64_t atLaunch = std::min(65536 / warp.launch.kernel.threads / 8 * 8, 256);
+  warp.block->registersOwed += site.getConstant(0) - atLaunch;
+}
 
 void touchAccumulators(Warp &warp, const Instruction &instruction) {
   if (!warp.mask)

@@ -95,7 +95,8 @@ def test_a_maximum_that_counts():
     [
         (128, torch.float16, {}),
         (40, torch.bfloat16, {}),
-        (64, torch.float16, {"schedule": {"pair": 0, "stage_keys": 0, "overlap": 0}}),
+        (128, torch.bfloat16, {"schedule": {"tile_rows": 128}}),
+        (64, torch.float16, {"schedule": {"pair": 0, "stage_keys": 0}}),
         (64, torch.bfloat16, {"schedule": {"stages": 2, "tile_keys": 16, "blocks": 1, "stage": 0}}),
         (128, torch.bfloat16, {"arch": "sm_86"}),
         (64, torch.float16, {"arch": "sm_80", "schedule": {"hold_queries": 0}}),

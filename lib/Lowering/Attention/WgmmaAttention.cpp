@@ -73,7 +73,7 @@ private:
   }
 
   /// The loaders give up all but a few registers, where an equal share would be under the limit.
-  int64_t loaderRegisters() const { return warpgroups == 2 && !perKey ? 24 : 32; }
+  int64_t loaderRegisters() const { return warpgroups == 2 ? 24 : 32; }
   int64_t consumerRegisters() const { return (512 - loaderRegisters()) / warpgroups / 8 * 8; }
 
   /// Every station walks the same tiles. `round` counts this block's tiles of rows, and

@@ -233,7 +233,9 @@ private:
     // Of a thread's 240 registers: the sums, the scores, the weights and the queries.
     const int registers = countSums() * (s.columns / 2 + s.tileKeys / 4) +
                           countProducts() * (s.tileKeys / 2 + (s.holdQueries ? s.depth / 4 : 0));
-    s.overlaps = choices.flag("overlap", registers <= 208 || countProducts() == 1);
+    // On an H100 the plain loop gives wrong sums of queries in registers, for no known reason.
+    s.overlaps =
+        choices.number("overlap", registers <= 208 || countProducts() == 1, s.holdQueries, 1) != 0;
     s.turns = choices.number("turns", 1, 0, warpgroups > 1 && s.overlaps) != 0;
     s.valuesFrom = findValuesAmongKeys(group, program);
     // The loaders are four warps, one for each ring.

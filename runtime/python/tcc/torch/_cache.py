@@ -113,10 +113,11 @@ def require_guards_on_sizes() -> None:
 @contextlib.contextmanager
 def caching(options: dict[str, Any]) -> Iterator[None]:
     """For a call of AOTAutograd. An entry holds both passes, so both are translated at once."""
+    settings = {"bundled_autograd_cache": True, "force_non_lazy_backward_lowering": True}
+    if not torch._guards.TracingContext.try_get():  # Only Dynamo's trace has guards to store.
+        settings = {"enable_autograd_cache": False}
     with (
-        torch._functorch.config.patch(
-            bundled_autograd_cache=True, force_non_lazy_backward_lowering=True
-        ),
+        torch._functorch.config.patch(settings),
         mock.patch.object(
             autograd_cache, "autograd_cache_key", functools.partial(_make_key, options)
         ),
