@@ -222,7 +222,7 @@ def test_attention_gives_zero_for_a_row_that_is_masked_out(dtype):
     assert not actual[0][:, :, 3].any() and not left_over(reports)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("kind", ["grouped", "mask", "bias"])
 def test_the_backward_pass_of_attention_is_taken(kind, dtype):
     def f(q, k, v, mask):

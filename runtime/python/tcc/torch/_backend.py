@@ -165,7 +165,8 @@ def _trace(
 
     def compile_forward(forward: Any, _inputs: Any) -> Program:
         # No saved tensor is overwritten, so autograd may allow `retain_graph=True`.
-        if donated := torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs:
+        context = torch._guards.TracingContext.try_get()
+        if donated := context and context.fw_metadata.bw_donated_idxs:
             donated.clear()
         return compiler("forward", forward)
 

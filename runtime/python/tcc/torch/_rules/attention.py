@@ -10,7 +10,7 @@ from tcc._core import Spec
 from tcc._function import Function
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import Value, Writer, rule
-from tcc.torch._types import TX_TYPES, example
+from tcc.torch._types import HALVES, TX_TYPES, example
 
 aten = torch.ops.aten
 
@@ -156,6 +156,8 @@ def _attention_backward(
         (given.get("attn_bias", given.get("attn_mask")), given["out"], given["logsumexp"]), w.value
     )
     _require_fused(w, q, k, v, given["dropout_p"], given["is_causal"])
+    if q.dtype not in HALVES:
+        raise Unsupported("the saved sums fit only the very bits of PyTorch's scores")
     if not _is_small(w, q, k):
         raise Unsupported("PyTorch's kernel has five products, where tcc's have seven")
 
