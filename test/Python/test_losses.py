@@ -58,9 +58,10 @@ def test_a_pair_of_passes_repeats_no_product_unless_f16_would_lose_gradients(dty
     assert tuple(graph.count("contract") for graph in graphs) == products
 
 
-def test_saved_gradients_are_scaled():
-    source = "def f(x, w):\n    return sum(x @ w)"
-    backward = tcc.compile(source, grad="x,w", grad_pass="backward", device="sim")
+@pytest.mark.parametrize("name", ["x", "d_outer"])
+def test_saved_gradients_are_scaled(name):
+    source = f"def f({name}, w):\n    return sum({name} @ w)"
+    backward = tcc.compile(source, grad=f"{name},w", grad_pass="backward", device="sim")
     x, w, saved = np.zeros((2, 3)), np.zeros((3, 4)), {"d0": np.ones((2, 3)), "d1": np.eye(3, 4)}
     for got, unscaled in zip(backward(x, w, np.array(2.5), saved), saved.values(), strict=True):
         np.testing.assert_array_equal(got, 2.5 * unscaled)

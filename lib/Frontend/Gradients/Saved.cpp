@@ -130,13 +130,12 @@ static std::optional<NodeId> load(Graph &graph, const Twine &key, const Node &li
 }
 
 void loadSaved(Graph &graph, const Bindings &bindings) {
-  const auto factor =
-      llvm::find_if(graph.nodes,
-                    [&](const Node &node) {
-                      return node.kind == Node::Input &&
-                             StringRef(graph.buffers[node.buffer].name).startswith("d_out");
-                    }) -
-      graph.nodes.begin();
+  // The loss's gradient comes after the entry's own parameters, whose names may start alike.
+  NodeId factor = 0;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id)
+    if (graph[id].kind == Node::Input &&
+        StringRef(graph.buffers[graph[id].buffer].name).startswith("d_out"))
+      factor = id;
   for (unsigned i = 0; i < graph.results.size(); ++i) {
     Node wide = graph[graph.results[i]];
     const DType type = std::exchange(wide.type, computeType(wide.type));
