@@ -117,6 +117,9 @@ void KernelPrinter::printHeader(StringRef name, bool isListed) {
     out.quote("  map " + tensorMapNames[i] + ": " + listed(map.shape) + " at " +
               pointer(map.origin).text + ", strides " + listed(map.strides) + ", box " +
               listed(Shape(map.box.begin(), map.box.end())));
+    for (const Slide &slide : map.slides)
+      out.quote("    im2col: lower corner " + std::to_string(slide.before) + ", upper corner " +
+                std::to_string(slide.after) + ", element stride " + std::to_string(slide.step));
   }
   out.comment("Launch " + describeLaunch(kernel) + ".");
   if (isListed)

@@ -116,18 +116,30 @@ Code KernelPrinter::warpgroupMma(const Call &call) {
 }
 
 Code KernelPrinter::tensorLoad(const Call &call) {
-  const int rank = call.values.size() - 2;
+  const int taps = kernel.tensorMaps[constantAt(call, 0)].slides.size();
+  const int rank = call.values.size() - 2 - taps;
   const bool multicast = call.values[1]->kind != ValueNode::Constant || constantAt(call, 1) != 0;
-  auto list = [&](function_ref<std::string(int)> item) { return listOf(rank, rank, "", item); };
+  auto list = [](int count, function_ref<std::string(int)> item) {
+    return listOf(count, count, "", item);
+  };
+  auto nameOf = [&](int i) {
+    return i < rank ? "i" + std::to_string(i) : "tap" + std::to_string(i - rank + 1);
+  };
   Helpers::Holes holes = {
-      {"name", (multicast ? "tensorMulticast" : "tensorLoad") + std::to_string(rank) + "d"},
+      {"name", (taps ? "window" : "tensor") + std::string(multicast ? "Multicast" : "Load") +
+                   std::to_string(rank) + "d"},
+      {"what", taps ? "one tap of consecutive windows" : "a box of a tensor"},
       {"rank", std::to_string(rank)},
-      {"parameters", list([](int i) { return "int i" + std::to_string(i); })},
-      {"inputs", list([](int i) { return "\"r\"(i" + std::to_string(i) + ")"; })},
+      {"parameters",
+       list(rank + taps, [&](int i) { return (i < rank ? "int " : "short ") + nameOf(i); })},
+      {"inputs", list(rank + taps,
+                      [&](int i) { return (i < rank ? "\"r\"(" : "\"h\"(") + nameOf(i) + ")"; })},
       // The instruction takes the innermost coordinate first.
-      {"coordinates", list([&](int i) { return operand(2 + rank - i); })},
-      {"multicast", multicast ? ".multicast::cluster" : ""},
-      {"mask", multicast ? ", " + operand(3 + rank) : ""}};
+      {"coordinates", list(rank, [&](int i) { return operand(2 + rank - i); })},
+      {"mode", std::string(taps ? ".im2col" : "") + (multicast ? ".multicast::cluster" : "")},
+      {"more",
+       (taps ? ", {" + list(taps, [&](int i) { return operand(2 + rank + taps - i); }) + "}" : "") +
+           (multicast ? ", " + operand(3 + rank + taps) : "")}};
   SmallVector<Code> arguments = {pointer(call.addresses[0]),
                                  pointer(call.addresses[1]),
                                  {tensorMapNames[constantAt(call, 0)]}};

@@ -201,12 +201,23 @@ Code LauncherPrinter::encode(const kir::TensorMap &map) {
       strides.push_back(print(map.strides[axis] * size));
   }
   const std::string type = size == 4 ? "TFLOAT32" : "UINT" + std::to_string(8 * size);
-  return invoke("encodeTensorMap", {{"queue"},
-                                    {"CU_TENSOR_MAP_DATA_TYPE_" + type},
-                                    addressIn(map.origin.array->buffer, map.origin.index[0] * size),
-                                    braced(shape),
-                                    braced(strides),
-                                    braced(box)});
+  SmallVector<Code> arguments = {{"queue"},
+                                 {"CU_TENSOR_MAP_DATA_TYPE_" + type},
+                                 addressIn(map.origin.array->buffer, map.origin.index[0] * size),
+                                 braced(shape),
+                                 braced(strides),
+                                 braced(box)};
+  if (map.slides.empty())
+    return invoke("encodeTensorMap", arguments);
+  std::vector<Code> before, after, steps = {number(1)};
+  for (const Slide &slide : llvm::reverse(map.slides)) {
+    before.push_back(number(slide.before));
+    after.push_back(number(slide.after));
+    steps.push_back(number(slide.step));
+  }
+  steps.push_back(number(1));
+  arguments.append({braced(before), braced(after), braced(steps)});
+  return invoke("encodeWindowMap", arguments);
 }
 
 Code LauncherPrinter::listJobs(const kir::Kernel &kernel) {

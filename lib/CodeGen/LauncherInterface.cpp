@@ -13,7 +13,8 @@ namespace tcc::cuda {
 /// What the launcher's own code mentions.
 static constexpr const char *TakenNames =
     "workspace stream queue scratch bytes aligned small Queue areSizes areUsable areAligned "
-    "hasRoom listJobs zero getWorkspace encodeTensorMap floorDiv floorMod least greatest size_t "
+    "hasRoom listJobs zero getWorkspace encodeTensorMap encodeWindowMap encodeWith findInDriver "
+    "floorDiv floorMod least greatest size_t "
     "int8_t "
     "uint8_t int16_t uint16_t int32_t uint32_t int64_t uint64_t";
 

@@ -14,6 +14,8 @@ public:
     for (const kir::TensorMap &map : kernel.tensorMaps) {
       addAddress(map.origin);
       add(ArrayRef<Expr>(map.shape), ArrayRef<Expr>(map.strides), ArrayRef<int64_t>(map.box));
+      for (const Slide &slide : map.slides)
+        add(slide.before, slide.after, slide.step);
     }
     kir::walk(kernel.body, [&](const kir::Stmt &stmt) { addStatement(stmt); });
     // Its counters are by the buffers of its jobs, so they are no other kernel's.

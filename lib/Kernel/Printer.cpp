@@ -60,6 +60,8 @@ private:
     printList(os << " shape=", map.shape);
     printList(os << " strides=", map.strides);
     printList(os << " box=", Shape(map.box.begin(), map.box.end()));
+    for (const Slide &slide : map.slides)
+      printList(os << " slide=", {slide.before, slide.after, slide.step});
     os << '\n';
   }
 

@@ -164,7 +164,7 @@ void checkTensorLoad(Signature &signature, const Call &call, const Kernel &kerne
   const TensorMap &map = kernel.tensorMaps[call.values[0]->constant.integer];
   signature.needs(signature.array(0).swizzled && signature.array(0).type == map.origin.array->type,
                   "a swizzled array of the tensor's type");
-  for (size_t axis = 0; axis < map.shape.size(); ++axis)
+  for (size_t axis = 0; axis < map.shape.size() + map.slides.size(); ++axis)
     signature.value(DType::I32);
 }
 

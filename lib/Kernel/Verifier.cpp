@@ -133,7 +133,8 @@ private:
     if (!expect(arrays.contains(array) && array->space == Array::Global &&
                     map.origin.index.size() == 1,
                 name + " is of no parameter") ||
-        !expect(rank >= 2 && rank <= 5 && map.strides.size() == rank && map.box.size() == rank,
+        !expect(rank >= 2 && rank <= 5 && map.strides.size() == rank && map.box.size() == rank &&
+                    (map.slides.empty() || map.slides.size() == rank - 2),
                 name + " has the wrong number of axes"))
       return;
     expect(map.box[rank - 1] * byteSize(array->type) == 128 && map.box[rank - 2] >= 1 &&

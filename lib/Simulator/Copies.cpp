@@ -94,27 +94,43 @@ static const kir::TensorMap &getMap(const Warp &warp, const CallSite &site) {
 SmallVector<BoxRow> getBoxRows(Warp &warp, const CallSite &site, int lane) {
   const Device &device = warp.launch.device;
   const kir::TensorMap &map = getMap(warp, site);
-  auto coordinate = [&](size_t axis) -> int64_t { return valueAt(warp, site, 2 + axis, lane); };
-  const size_t columnAxis = map.shape.size() - 1, rowAxis = columnAxis - 1;
-
-  int64_t offset = device.evaluate(map.origin.index[0]);
-  bool isInside = true;
-  for (size_t axis = 0; axis <= columnAxis; ++axis) {
-    offset += coordinate(axis) * device.evaluate(map.strides[axis]);
-    isInside &= axis >= rowAxis ||
-                (coordinate(axis) >= 0 && coordinate(axis) < device.evaluate(map.shape[axis]));
+  const size_t rank = map.shape.size(), rowAxis = rank - 2;
+  SmallVector<int64_t, 5> at, taps(rank), shape, strides;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    at.push_back(valueAt(warp, site, 2 + axis, lane));
+    shape.push_back(device.evaluate(map.shape[axis]));
+    strides.push_back(device.evaluate(map.strides[axis]));
   }
-  auto clip = [&](int64_t column) {
-    return int(std::clamp<int64_t>(column - coordinate(columnAxis), 0, map.box[columnAxis]));
+  auto endOf = [&](size_t axis) { return shape[axis] + map.slides[axis - 1].after; };
+  for (size_t axis = 1; axis <= map.slides.size(); ++axis) {
+    taps[axis] = valueAt(warp, site, 1 + rank + axis, lane);
+    if (at[axis] < map.slides[axis - 1].before || at[axis] >= endOf(axis) || taps[axis] < 0)
+      warp.fail(fault::OutOfBounds, lane, "loads a window that " + map.name + " does not have");
+  }
+  auto advance = [&] {
+    size_t axis = rowAxis;
+    for (; !map.slides.empty() && axis > 0; --axis) {
+      if ((at[axis] += map.slides[axis - 1].step) < endOf(axis))
+        return;
+      at[axis] = map.slides[axis - 1].before;
+    }
+    ++at[axis];
   };
-  const int first = clip(0), last = clip(device.evaluate(map.shape[columnAxis]));
-  const int64_t height = device.evaluate(map.shape[rowAxis]);
-  const int64_t pitch = device.evaluate(map.strides[rowAxis]);
+  auto clip = [&](int64_t column) {
+    return int(std::clamp<int64_t>(column - at.back(), 0, map.box.back()));
+  };
 
+  const int64_t origin = device.evaluate(map.origin.index[0]) + at.back();
   SmallVector<BoxRow> rows;
-  for (int64_t i = 0, row = coordinate(rowAxis); i < map.box[rowAxis]; ++i, ++row)
-    rows.push_back(
-        {offset + i * pitch, first, isInside && row >= 0 && row < height ? last : first});
+  for (int64_t i = 0; i < map.box[rowAxis]; ++i, advance()) {
+    BoxRow &row = rows.emplace_back(BoxRow{origin, clip(0), clip(shape.back())});
+    for (size_t axis = 0; axis <= rowAxis; ++axis) {
+      const int64_t position = at[axis] + taps[axis];
+      row.offset += position * strides[axis];
+      if (position < 0 || position >= shape[axis])
+        row.last = row.first;
+    }
+  }
   return rows;
 }
 

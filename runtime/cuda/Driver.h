@@ -102,6 +102,9 @@ struct PoolProperties {
   F(cuLaunchKernelEx, const LaunchConfig *, Kernel, void **, void **)                              \
   F(cuTensorMapEncodeTiled, TensorMap *, TensorMapType, unsigned, void *, const uint64_t *,        \
     const uint64_t *, const unsigned *, const unsigned *, int, int, int, int)                      \
+  F(cuTensorMapEncodeIm2col, TensorMap *, TensorMapType, unsigned, void *, const uint64_t *,       \
+    const uint64_t *, const int *, const int *, unsigned, unsigned, const unsigned *, int, int,    \
+    int, int)                                                                                      \
   F(cuMemAlloc, Address *, size_t)                                                                 \
   F(cuMemFree, Address)                                                                            \
   F(cuMemHostRegister, void *, size_t, unsigned)                                                   \

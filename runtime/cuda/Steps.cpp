@@ -86,6 +86,11 @@ LaunchStep::LaunchStep(const kir::Kernel &kernel, cu::Kernel handle, Binder &bin
       if (axis + 1 != map.shape.size())
         prepared.strides.push_back(binder.addSize(map.strides[axis] * size));
     }
+    for (const Slide &slide : llvm::reverse(map.slides)) {
+      prepared.before.push_back(slide.before);
+      prepared.after.push_back(slide.after);
+      prepared.steps[prepared.before.size()] = slide.step;
+    }
   }
 }
 
@@ -115,11 +120,15 @@ void LaunchStep::TensorMap::encode(const Frame &frame, cu::TensorMap &encoded) c
   uint64_t extents[5] = {}, pitches[5] = {};
   llvm::transform(shape, extents, valueOf);
   llvm::transform(strides, pitches, valueOf);
-  constexpr unsigned Steps[] = {1, 1, 1, 1, 1};
-  cu::check(driver().cuTensorMapEncodeTiled(
-                &encoded, type, shape.size(), toPointer(frame.buffers[buffer] + valueOf(offset)),
-                extents, pitches, box.data(), Steps, cu::TensorMap::NoInterleave,
-                cu::TensorMap::Swizzle128, cu::TensorMap::Promote128, cu::TensorMap::FillWithZero),
+  auto encodeWith = [&](auto function, auto... extentsOfBox) {
+    return function(
+        &encoded, type, shape.size(), toPointer(frame.buffers[buffer] + valueOf(offset)), extents,
+        pitches, extentsOfBox..., steps.data(), cu::TensorMap::NoInterleave,
+        cu::TensorMap::Swizzle128, cu::TensorMap::Promote128, cu::TensorMap::FillWithZero);
+  };
+  cu::check(before.empty() ? encodeWith(driver().cuTensorMapEncodeTiled, box.data())
+                           : encodeWith(driver().cuTensorMapEncodeIm2col, before.data(),
+                                        after.data(), box[0], box[1]),
             "encode a tensor map");
 }
 

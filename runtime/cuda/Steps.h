@@ -24,7 +24,8 @@ private:
     Slot offset;
     cu::TensorMapType type;
     SmallVector<Slot, 5> shape, strides;
-    SmallVector<unsigned, 5> box;
+    SmallVector<unsigned, 5> box, steps = {1, 1, 1, 1, 1};
+    SmallVector<int, 3> before, after;
 
     void encode(const Frame &frame, cu::TensorMap &encoded) const;
   };

@@ -86,4 +86,12 @@ unsigned findStatus(ArrayRef<Buffer> buffers);
 
 raw_ostream &operator<<(raw_ostream &os, const Buffer &buffer);
 
+/// How windows slide along one axis of a tensor. They start `step` apart: the first at `before`,
+/// which is negative if the tensor is padded, and the last `after` past the axis's last element.
+struct Slide {
+  int before, after, step;
+
+  Expr countIn(const Expr &extent) const { return floorDiv(extent - 1 + after - before, step) + 1; }
+};
+
 } // namespace tcc

@@ -267,6 +267,8 @@ enum class Intrinsic : uint8_t {
   /// that phase ends. `blocks` is the Constant 0 for this block alone, or a mask of the cluster's
   /// ranks that each get the rows, and the bytes at their own barrier.
   /// F32 elements are rounded to TF32 on the way, ties to even.
+  /// If the map has slides, the coordinates are where the first window starts, and a tap for each
+  /// slide follows them. Each row is then that tap of the next window.
   TensorLoad,
   /// `fence.proxy.async`, sm_90. No barrier orders a TensorLoad after a thread's own accesses to
   /// its rows, unless this comes between those and the barrier. A WarpgroupMma reads what a thread
@@ -343,7 +345,7 @@ struct Description {
 };
 
 /// A strided tensor in global memory, described to the copy engine. The host encodes it for each
-/// launch (tiled, 128-byte swizzle, zero fill). Its Exprs use only the plan's symbols.
+/// launch (128-byte swizzle, zero fill). Its Exprs use only the plan's symbols.
 struct TensorMap {
   std::string name;
   /// The first element, 16-byte aligned, in one of the kernel's Global parameters. Its type is F32,
@@ -355,6 +357,8 @@ struct TensorMap {
   /// What one TensorLoad moves: 128 bytes of the last axis, up to 256 of the one before, 1 of
   /// others.
   SmallVector<int64_t, 4> box;
+  /// For the mode `im2col`: one for each axis but the first and the last.
+  SmallVector<Slide, 3> slides;
 };
 
 /// Independent jobs that share a launch. Each has a range of the blocks, and runs the body as if it

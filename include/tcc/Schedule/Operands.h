@@ -15,6 +15,9 @@ struct StridedView {
   Shape shape, strides;
   /// In the group's axes.
   Index coordinates;
+  /// If given, one for each axis but the first and the last. The operand's slow axis then counts
+  /// the windows, and `coordinates` are a tap for each slide, and a place on the last axis.
+  SmallVector<Slide, 3> slides;
 };
 
 struct MatmulOperand {
@@ -49,6 +52,7 @@ struct MatmulOperand {
   TermRef getSource() const;
   /// Of one that is strided or padded: its load, which may pick its matrix by an index from memory.
   TermRef getLoad() const { return value->kind == Term::Load ? value : value->operands[1]; }
+  bool slides() const { return strided && !strided->slides.empty(); }
   /// Only 16-bit elements can be read across the depth.
   bool suitsWgmma() const {
     return (strided || gathered) && (alongDepth || byteSize(value->type) == 2);

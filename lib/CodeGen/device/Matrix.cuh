@@ -65,11 +65,11 @@ struct alignas(64) TensorMap {
 };
 
 //: tensorLoad
-// Starts to copy a box of a tensor to shared memory. Its bytes then count at the barrier.
+// Starts to copy ${what} to shared memory. Its bytes then count at the barrier.
 __device__ inline void ${name}(void *to, long long *barrier, const TensorMap &map,
     ${parameters}) {
   asm volatile("cp.async.bulk.tensor.${rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               "${multicast} [%0], [%2, {${coordinates}}], [%1]${mask};"
+               "${mode} [%0], [%2, {${coordinates}}], [%1]${more};"
                :: "r"(sharedAddress(to)), "r"(sharedAddress(barrier)), "l"(&map),
                   ${inputs} : "memory");
 }

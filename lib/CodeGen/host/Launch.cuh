@@ -169,35 +169,61 @@ bool hasRoom(const Queue &queue, int threads, int cluster, int sharedBytes) {
   return clusters > 0;
 }
 
-//: encodeTensorMap
-// Axes are innermost first. Strides are in bytes, and leave out the innermost.
-inline CUtensorMap encodeTensorMap(Queue &queue, CUtensorMapDataType type, const void *origin,
-                                   std::initializer_list<int64_t> shape,
-                                   std::initializer_list<int64_t> strides,
-                                   std::initializer_list<cuuint32_t> box) {
-  // Through the runtime, so that the program need not link the driver.
-  static const auto encode = [] {
-    void *address = nullptr;
+//: findInDriver
+// Through the runtime, so that the program need not link the driver.
+inline void *findInDriver(const char *name) {
+  void *address = nullptr;
 #if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &address, 12000, cudaEnableDefault);
+  cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault);
 #else
-    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &address, cudaEnableDefault);
+  cudaGetDriverEntryPoint(name, &address, cudaEnableDefault);
 #endif
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(address);
-  }();
+  return address;
+}
 
+//: encodeWith
+// Axes are innermost first. Strides are in bytes, and leave out the innermost.
+template <typename Encode, typename... Box>
+CUtensorMap encodeWith(Encode encode, Queue &queue, CUtensorMapDataType type, const void *origin,
+                       std::initializer_list<int64_t> shape,
+                       std::initializer_list<int64_t> strides, Box... box) {
   CUtensorMap map = {};
-  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
   if (queue.status == cudaSuccess && !encode)
     queue.status = cudaErrorInsufficientDriver;
   if (queue.status == cudaSuccess &&
       encode(&map, type, cuuint32_t(shape.size()), const_cast<void *>(origin),
              reinterpret_cast<const cuuint64_t *>(shape.begin()),
-             reinterpret_cast<const cuuint64_t *>(strides.begin()), box.begin(), steps,
+             reinterpret_cast<const cuuint64_t *>(strides.begin()), box...,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
     queue.status = cudaErrorInvalidValue;
   return map;
+}
+
+//: encodeTensorMap
+inline CUtensorMap encodeTensorMap(Queue &queue, CUtensorMapDataType type, const void *origin,
+                                   std::initializer_list<int64_t> shape,
+                                   std::initializer_list<int64_t> strides,
+                                   std::initializer_list<cuuint32_t> box) {
+  static const auto encode =
+      reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(findInDriver("cuTensorMapEncodeTiled"));
+  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  return encodeWith(encode, queue, type, origin, shape, strides, box.begin(), steps);
+}
+
+//: encodeWindowMap
+// The windows start from `before` each axis's first element to `after` its last, `steps` apart.
+inline CUtensorMap encodeWindowMap(Queue &queue, CUtensorMapDataType type, const void *origin,
+                                   std::initializer_list<int64_t> shape,
+                                   std::initializer_list<int64_t> strides,
+                                   std::initializer_list<cuuint32_t> box,
+                                   std::initializer_list<int> before,
+                                   std::initializer_list<int> after,
+                                   std::initializer_list<cuuint32_t> steps) {
+  static const auto encode =
+      reinterpret_cast<decltype(&cuTensorMapEncodeIm2col)>(findInDriver("cuTensorMapEncodeIm2col"));
+  return encodeWith(encode, queue, type, origin, shape, strides, before.begin(), after.begin(),
+                    box.begin()[0], box.begin()[1], steps.begin());
 }
 
 //: listJobs

@@ -30,6 +30,20 @@ Address Ring::at(const Expr &stage, const Expr &outer, const Expr &inner) const 
   return {array, {stage, floorDiv(along, panel), row, floorMod(along, panel)}};
 }
 
+/// Where that window starts, at the channel that ends `within`; and then its taps.
+static Index locateWindow(const StridedView &view, Expr window, ArrayRef<Expr> within) {
+  Index at = {within.back()};
+  for (size_t axis = view.slides.size(); axis > 0; --axis) {
+    const Slide &slide = view.slides[axis - 1];
+    const Expr count = slide.countIn(view.shape[axis]);
+    at.insert(at.begin(), floorMod(window, count) * slide.step + slide.before);
+    window = floorDiv(window, count);
+  }
+  at.insert(at.begin(), window);
+  llvm::append_range(at, within.drop_back());
+  return at;
+}
+
 void Ring::loadWithTma(const MatmulOperand &source, const Point &point, int64_t count,
                        const Expr &stage, const Expr &outer, const Address &barrier, int64_t blocks,
                        const Expr &rank, int64_t stride) const {
@@ -48,6 +62,7 @@ void Ring::loadWithTma(const MatmulOperand &source, const Point &point, int64_t 
                 view.shape, view.strides};
   map.box.assign(view.shape.size() - 2, 1);
   map.box.append({rows, width});
+  map.slides = view.slides;
   maps.push_back(std::move(map));
 
   b.unrolled("panel", (transposed ? count : depth) / width, [&](const Expr &panel) {
@@ -56,8 +71,13 @@ void Ring::loadWithTma(const MatmulOperand &source, const Point &point, int64_t 
     const Generator::Scope scope(generator);
     generator.moveTo(point.moved(source.outer, down).moved(source.inner, deep));
     SmallVector<Value> values = {integer(int64_t(maps.size()) - 1), ranks};
+    Index coordinates;
     for (const Expr &coordinate : view.coordinates)
-      values.push_back(integer(generator.at(coordinate, source.getLoad())));
+      coordinates.push_back(generator.at(coordinate, source.getLoad()));
+    if (source.slides())
+      coordinates = locateWindow(view, generator.get(source.getSlowAxis()), coordinates);
+    for (const Expr &coordinate : coordinates)
+      values.push_back(integer(coordinate));
     b.call(Intrinsic::TensorLoad, {at(stage, outer + down, deep), barrier}, values);
   });
 }

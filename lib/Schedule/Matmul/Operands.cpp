@@ -2,6 +2,8 @@
 
 #include "tcc/Schedule/Operands.h"
 
+#include "Slides.h"
+
 #include "tcc/Group/Lanes.h"
 #include "tcc/IR/Digits.h"
 #include "tcc/IR/Target.h"
@@ -101,9 +103,12 @@ public:
       operand.vector = vectorOf(largest->buffer, largest->expr, operand.getFastAxis(), largest);
     }
     if (operand.isPlain() || (findPick(value) && value->operands[2]->isConstant(0)))
-      operand.strided = findStridedView(operand);
+      operand.strided = ifTmaReads(findStridedView(operand), operand);
     operand.chooses =
         operand.vector > 1 && value->kind == Term::Apply && choosesVectors(value, operand);
+    if (!operand.strided && (operand.isPlain() || operand.isPadded()) &&
+        group.getKind() == Group::Matmul)
+      operand.strided = ifTmaReads(findSlidingView(operand, group, program), operand);
     if (operand.vector == 1 && operand.getSource())
       tryUnalignedVectors(operand);
     operand.gathered = !operand.strided && canGather(operand);
@@ -187,15 +192,20 @@ private:
         view.strides.back() != 1 || view.coordinates[axes - 1] != fast ||
         view.coordinates[axes - 2] != slow)
       return std::nullopt;
+    return view;
+  }
+
+  std::optional<StridedView> ifTmaReads(std::optional<StridedView> view,
+                                        const MatmulOperand &operand) {
     // The last axis may end anywhere, but each of its runs starts at a whole vector.
     const int width = VectorBytes / byteSize(operand.value->type);
     auto isAligned = [&](const Expr &offset) { return sizes.divides(width, offset); };
-    if (mostVector < width || buffers[load->buffer].alignment < VectorBytes ||
-        !isAligned(view.origin) ||
-        !llvm::all_of(ArrayRef<Expr>(view.strides).drop_back(), isAligned))
+    if (!view || mostVector < width || buffers[operand.getLoad()->buffer].alignment < VectorBytes ||
+        !isAligned(view->origin) ||
+        !llvm::all_of(ArrayRef<Expr>(view->strides).drop_back(), isAligned))
       return std::nullopt;
     const int64_t mostStride = (int64_t(1) << 40) / byteSize(operand.value->type) - 1;
-    for (auto [extent, stride] : llvm::zip(view.shape, view.strides))
+    for (auto [extent, stride] : llvm::zip(view->shape, view->strides))
       if (!sizes.atMost(1, extent) || !sizes.atMost(extent, INT32_MAX / 2) ||
           !sizes.atMost(1, stride) || !sizes.atMost(stride, mostStride))
         return std::nullopt;
