@@ -117,11 +117,13 @@ std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
     return lists;
   };
   auto emitSource = [&] { return emitCuda(compileLists(Coverage::Typical)); };
+  // With --no-specialize the kernels take any size, but a report is of the call's.
+  auto sizesFor = [&](const Plan &plan) {
+    return plan.symbols.empty() ? SizeValues() : elaborateTypes(call).sizes.examples;
+  };
   auto printReport = [&](void (*print)(const Report &, raw_ostream &)) {
     Plan plan = compilePlan();
-    // With --no-specialize the kernels take any size, but the report is of the call's.
-    SizeValues sizes = plan.symbols.empty() ? SizeValues() : elaborateTypes(call).sizes.examples;
-    print(unwrap(explain(plan, sizes, assemble(plan, counters))), os);
+    print(unwrap(explain(plan, sizesFor(plan), assemble(plan, counters))), os);
     return text;
   };
 
@@ -149,6 +151,10 @@ std::string emit(const Call &call, tcc_output output, CacheCounters &counters) {
     return printReport(printJson);
   case TCC_OUTPUT_ROOFLINE_SVG:
     return printReport(printRoofline);
+  case TCC_OUTPUT_ESTIMATE: {
+    const Plan plan = compilePlan();
+    return std::to_string(unwrap(estimateQuickly(plan, sizesFor(plan))).seconds * 1e6);
+  }
   case TCC_OUTPUT_TUNING: {
     std::vector<TuningEntry> entries;
     for (const Target &target : targets) {

@@ -351,7 +351,10 @@ typedef enum tcc_output {
    * guards. */
   TCC_OUTPUT_SHAPES,
   /* A tuning file of the entries that serve the call; empty if none does. */
-  TCC_OUTPUT_TUNING
+  TCC_OUTPUT_TUNING,
+  /* The microseconds that the cost model expects the call to take, as a decimal number. It is
+   * rougher than the figure of TCC_OUTPUT_EXPLAIN, and much quicker, since it needs no NVRTC. */
+  TCC_OUTPUT_ESTIMATE
 } tcc_output;
 
 /* Prints the program as it would be compiled if `call` were the first. Needs no GPU. Tensor

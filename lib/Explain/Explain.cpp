@@ -244,6 +244,8 @@ Expected<QuickEstimate> estimateQuickly(const Plan &plan, const SizeValues &size
   Expected<Report> report = Explainer(plan, sizes).run(guessed, /*isQuick=*/true);
   if (!report)
     return report.takeError();
+  if (!report->seconds)
+    return llvm::createStringError(std::errc::invalid_argument, "an estimate needs every size");
   return QuickEstimate{*report->seconds, launched};
 }
 

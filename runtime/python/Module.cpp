@@ -117,6 +117,7 @@ void defineFunction(nb::module_ &module) {
       .value("kernel", TCC_OUTPUT_IR_KERNEL)
       .value("explain", TCC_OUTPUT_EXPLAIN)
       .value("explain_json", TCC_OUTPUT_EXPLAIN_JSON)
+      .value("estimate", TCC_OUTPUT_ESTIMATE)
       .value("shapes", TCC_OUTPUT_SHAPES)
       .value("tuning", TCC_OUTPUT_TUNING);
   nb::class_<Options>(module, "Options")

@@ -134,6 +134,7 @@ def test_inspection_needs_no_data():
     pasted = tcc.compile(affine.source, schedule=narrow.ir("scheduled", x))
     assert pasted.ir("kernel", x) == narrow.ir("kernel", x) != affine.ir("kernel", x)
     assert affine.explain_json(x)["min_bytes"] == 2 * 2 * 4096 * 512
+    assert affine.estimate(x) == pytest.approx(affine.explain_json(x)["estimated_us"], rel=0.2)
 
 
 def test_a_new_scalar_compiles_nothing(affine):

@@ -217,6 +217,10 @@ class Function(_core.Function):
     def explain_json(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return json.loads(self._emit(_core.Output.explain_json, args, kwargs))
 
+    def estimate(self, /, *args: Any, **kwargs: Any) -> float:
+        """The microseconds that the cost model expects. Rougher than `explain`, and much quicker."""
+        return float(self._emit(_core.Output.estimate, args, kwargs))
+
     def tuning(self, /, *args: Any, **kwargs: Any) -> str:
         """The tuned schedule that serves this call, as a tuning file; empty if there is none."""
         return self._emit(_core.Output.tuning, args, kwargs)
