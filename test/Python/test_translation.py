@@ -408,6 +408,28 @@ def test_a_convolution_of_patches_is_a_product(order):
     check(lambda *xs: [F.conv2d(*xs, stride=(4, 2))], x.contiguous(memory_format=order), weight)
 
 
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+def test_convolutions_and_their_gradients(order):
+    def f(x, dense, depthwise, bias):
+        return [
+            F.conv2d(x, dense, bias, stride=2, padding=1),
+            F.conv2d(x, depthwise, padding=2, dilation=2, groups=8),
+            F.conv_transpose2d(x, dense, stride=2, output_padding=(1, 0)),
+            F.conv1d(x.flatten(2), dense[..., 0], padding=1),
+        ]
+
+    # Each sum is then exact.
+    shapes = (1, 8, 5, 4), (8, 8, 3, 3), (8, 1, 3, 3), (8,)
+    x, *others = (random(*shape).clamp(-1, 1).round().bfloat16() for shape in shapes)
+    inputs = [each.requires_grad_() for each in (x.contiguous(memory_format=order), *others)]
+    reports = []
+    results = compiled(f, reports)(*inputs), f(*inputs)
+    assert_close(*results, rtol=0, atol=0, check_stride=True)
+    weights = [torch.randint_like(result, -1, 2) for result in results[1]]
+    assert_close(*(torch.autograd.grad(ys, inputs, weights) for ys in results), rtol=0, atol=0)
+    assert not left_over(reports), "\n".join(map(str, reports))
+
+
 def test_a_convolutions_bias():
     shapes = (2, 3, 6), (4, 3, 3), (4,)
     inputs = [random(*shape, dtype=torch.float64, grad=True) for shape in shapes]

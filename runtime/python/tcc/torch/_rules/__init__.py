@@ -8,15 +8,16 @@ import torch
 
 from tcc.torch._rules import (  # noqa: F401
     attention,
+    convolutions,
     dropout,
     indexing,
     lists,
     matmul,
     ordered,
     pointwise,
+    pooling,
     reductions,
     views,
-    windows,
     writes,
 )
 from tcc.torch._types import HALVES
@@ -44,9 +45,9 @@ _DECOMPOSED = """
 _DECOMPOSED_FOR_TRAINING = "_log_softmax _softmax _unsafe_view detach masked_fill transpose"
 
 _OWN = {
-    aten.convolution.default: windows.convolution_and_bias,
-    aten.convolution_backward.default: windows.convolution_backward_and_bias,
-    aten.max_pool2d_with_indices_backward.default: windows.max_pool_backward,
+    aten.convolution.default: convolutions.convolution_and_bias,
+    aten.convolution_backward.default: convolutions.convolution_backward_apart,
+    aten.max_pool2d_with_indices_backward.default: pooling.max_pool_backward,
     aten.nll_loss_backward.default: indexing.nll_loss_backward,
 }
 

@@ -1,4 +1,4 @@
-"""Pooling, and the convolutions that are matrix products."""
+"""Pooling."""
 
 import itertools
 import math
@@ -8,8 +8,7 @@ import torch
 from torch._prims_common import suggest_memory_format
 
 from tcc.torch._sizes import Unsupported
-from tcc.torch._translate import NO_RULE, Value, Writer, aten_name, rule
-from tcc.torch._types import HALVES, example
+from tcc.torch._translate import Value, Writer, aten_name, rule
 
 aten = torch.ops.aten
 
@@ -97,57 +96,3 @@ def max_pool_backward(
         is_chosen = down[:, None] & across & (spread(chosen, back) == own)
         terms.append(torch.where(is_chosen, spread(gradient, back), 0))
     return sum(terms[1:], terms[0]).clone(memory_format=suggest_memory_format(x))
-
-
-@rule(aten.convolution)
-def _convolution(
-    w: Writer,
-    x: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    transposed: bool,
-    _output_padding: Any,
-    groups: int,
-) -> str:
-    """Where no two windows share an element, they are the rows of a matrix."""
-    is_real = w.dtype in HALVES if w.on_gpu else w.dtype.is_floating_point
-    if x.ndim != 4 or transposed or example(groups) != 1 or not is_real:
-        raise Unsupported(NO_RULE)
-    window, steps = ([w.number(n) for n in pair] for pair in (weight.shape[2:], _pair(stride)))
-    channels_are_last = example(x.fake.stride(1)) == 1
-    is_plain = not any(map(example, padding)) and all(example(n) == 1 for n in dilation)
-    batch, channels, *plane = w.shape
-    if is_plain and window == ["1", "1"] and channels_are_last:
-        rows = f"{x.rounded()}[:, :, ::{steps[0]}, ::{steps[1]}].permute(0, 2, 3, 1)"
-    elif is_plain and window == steps != ["1", "1"]:
-        pairs = list(zip(plane, weight.shape[2:]))
-        whole = ", ".join(f":{w.number(count * size)}" for count, size in pairs)
-        split = w.numbers([*x.shape[:2], *pairs[0], *pairs[1]])
-        patches = f"{x.rounded()}[:, :, {whole}].reshape({split})"
-        rows = f"{patches}.permute(0, 2, 4, {'3, 5, 1' if channels_are_last else '1, 3, 5'})"
-    else:
-        raise Unsupported(NO_RULE)
-    columns = f"{weight}{'.permute(0, 2, 3, 1)' * channels_are_last}.flatten(1).T"
-    product = f"{rows}.flatten(3).flatten(0, 2) @ {columns}" + (f" + {bias}" if bias else "")
-    shape = w.numbers([batch, *plane, channels])
-    return f"cast({product}, {w.type}).reshape({shape}).permute(0, 3, 1, 2)"
-
-
-def convolution_and_bias(x: Any, weight: Any, bias: Any, *args: Any) -> Any:
-    """cuDNN's bias is a pass of its own over the result. Apart, it joins the next kernel."""
-    if bias is None or x.ndim != weight.ndim:
-        return NotImplemented
-    result = aten.convolution(x, weight, None, *args)
-    return result + bias.view(-1, *[1] * (x.ndim - 2))
-
-
-def convolution_backward_and_bias(gradient: Any, *args: Any) -> Any:
-    """Likewise for the sum that is its gradient."""
-    *args, (of_input, of_weight, of_bias) = args  # type: ignore[assignment]
-    if not of_bias:
-        return NotImplemented
-    both = aten.convolution_backward(gradient, *args, [of_input, of_weight, False])
-    return *both[:2], gradient.sum([0, *range(2, gradient.ndim)])
