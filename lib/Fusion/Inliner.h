@@ -16,7 +16,8 @@ struct Address {
   Index map;
 
   Expr offsetOf(ArrayRef<Expr> index, const FusedProgram &program) const {
-    return program.buffers[buffer].offsetOf(atIndex(map, index));
+    // The digits of a reshape join up only while they are still in the node's own axes.
+    return atIndex(program.buffers[buffer].offsetOf(map), index);
   }
 };
 

@@ -143,6 +143,11 @@ Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning) {
   }
   for (unsigned before = 0; node.kind == Node::Concat && before < side; ++before)
     use.index[node.axes[0]] += -planning.graph[node.operands[before]].shape[node.axes[0]];
+  // Equal pieces are stored one by one, so each is computed only for its own elements.
+  if (const NodePlan &plan = planning.partition.nodes[id];
+      node.kind == Node::Concat && (plan.isStored || plan.isResult) &&
+      use.count == elementCount(shape) * int64_t(node.operands.size()))
+    use.count = elementCount(shape);
   if (node.kind == Node::Concat || (node.kind == Node::Gather && side == 0))
     use.elements = llvm::hash_combine(use.elements, id, side);
   if (countDivisions(use.index) > MostDivisions)

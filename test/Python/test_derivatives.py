@@ -144,6 +144,15 @@ def test_a_maximum_across_a_scan_is_one_of_its_elements():
     np.testing.assert_allclose(found(x, np.array(1.0)), exact(x, np.array(1.0)), 1e-10, 1e-12)
 
 
+def test_the_gradients_of_slices_are_joined_unless_they_overlap():
+    source = """def f(x, n: int):
+    return grad(lambda x: sum(x[:2] * 2) + sum(x[n:5] * 3) + sum(x[6:] * 5))(x)"""
+    function, x = tcc.compile(source, device="sim"), np.zeros(8)
+    assert list(function(x, 3)) == [2, 2, 0, 3, 3, 0, 5, 5]
+    assert list(function(x, 1)) == [2, 5, 3, 3, 3, 0, 5, 5]
+    assert " add " not in function.ir("graph", x, 3) and " add " in function.ir("graph", x, 1)
+
+
 def test_the_forms_of_a_call():
     source = """
 def cost(w, x, *, power=1):

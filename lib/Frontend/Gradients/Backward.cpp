@@ -54,7 +54,7 @@ public:
         ones.push_back(axis);
     term = b.broadcast(b.unsqueeze(b.reduce(Reducer::Sum, term, ones), ones), shape);
     if (auto [entry, isNew] = gradients.try_emplace(target, term); !isNew)
-      entry->second = b.apply(Op::Add, {entry->second, term});
+      entry->second = addGradients(b, entry->second, term);
   }
 
   void run(const llvm::DenseSet<NodeId> &inputs) {

@@ -55,6 +55,8 @@ Value pullBack(GraphBuilder &b, LibraryCaller library, const Value &inputs, cons
 NodeId transposeView(GraphBuilder &b, LibraryCaller library, NodeId view, NodeId gradient);
 /// The same for a Gather's table.
 NodeId transposeGather(GraphBuilder &b, LibraryCaller library, NodeId gather, NodeId gradient);
+/// Those of slices that lie apart become one concatenation.
+NodeId addGradients(GraphBuilder &b, NodeId x, NodeId y);
 
 // Shifts.cpp
 

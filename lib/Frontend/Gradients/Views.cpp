@@ -23,8 +23,33 @@ static NodeId embed(GraphBuilder &b, NodeId x, unsigned axis, const Expr &start,
   after[axis] = length - start - whole[axis];
   whole[axis] = length;
   if (start == 0 && b.sizes.decide(equal(after[axis], 0)) == true)
-    return b.view(x, whole, axesOf(whole));
+    return whole == b[x].shape ? x : b.view(x, whole, axesOf(whole));
   return b.concat({zeros(b, x, before), x, zeros(b, x, after)}, axis);
+}
+
+NodeId addGradients(GraphBuilder &b, NodeId x, NodeId y) {
+  auto isZeros = [&](NodeId id) {
+    const Node &node = b[b[id].kind == Node::View ? b[id].operands[0] : id];
+    return node.kind == Node::Constant && node.value == Scalar::ofInteger(node.type, 0);
+  };
+  // If the zeros that one begins with cover all that the other has before its last zeros, a join of
+  // the rest needs no addition.
+  for (auto [early, late] : {std::pair(x, y), std::pair(y, x)}) {
+    if (b[early].kind != Node::Concat || b[late].kind != Node::Concat ||
+        b[early].axes != b[late].axes || !isZeros(b[early].operands.back()) ||
+        !isZeros(b[late].operands.front()))
+      continue;
+    const unsigned axis = b[early].axes[0];
+    Shape gap = b[b[late].operands.front()].shape;
+    gap[axis] += b[b[early].operands.back()].shape[axis] - b[early].shape[axis];
+    if (!gap[axis].isNonNegative())
+      continue;
+    SmallVector<NodeId> pieces(b[early].operands.begin(), b[early].operands.end() - 1);
+    pieces.push_back(zeros(b, x, gap));
+    pieces.append(b[late].operands.begin() + 1, b[late].operands.end());
+    return b.concat(pieces, axis);
+  }
+  return b.apply(Op::Add, {x, y});
 }
 
 namespace {
