@@ -87,7 +87,7 @@ bool hasApproximateForm(const Graph &graph, const Node &node) {
 
 void markApproximate(Graph &graph) {
   const std::vector<bool> nonNegative = findNonNegative(graph);
-  std::vector<bool> exact(graph.nodes.size());
+  std::vector<bool> exact(graph.nodes.size()), isMultiplied(graph.nodes.size());
   for (NodeId id : graph.results)
     exact[id] = !isNarrowFloat(graph[id].type);
   for (NodeId id = graph.nodes.size(); id-- > 0;) {
@@ -95,8 +95,13 @@ void markApproximate(Graph &graph) {
     node.approximate =
         node.type == DType::F32 &&
         ((!exact[id] && hasApproximateForm(graph, node)) || isSoftenedRoot(graph, node));
-    // What is rounded for a matmul is a 16-bit result in its own right.
-    if (node.kind == Node::Contract && isNarrowFloat(graph[node.operands[0]].type))
+    // What is rounded for a matmul is a 16-bit result in its own right, whoever else reads it.
+    const bool multiplies =
+        node.kind == Node::Contract && isNarrowFloat(graph[node.operands[0]].type);
+    for (NodeId operand : node.operands)
+      if (multiplies || (node.kind == Node::View && isMultiplied[id]))
+        isMultiplied[operand] = true;
+    if (multiplies || (node.kind == Node::Cast && isMultiplied[id]))
       continue;
     if (exact[id] || needsExactOperands(node) || (hasEdge(node) && !nonNegative[node.operands[0]]))
       for (NodeId operand : node.operands)
