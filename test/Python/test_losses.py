@@ -37,6 +37,21 @@ def test_values(name, most, chunks):
         np.testing.assert_allclose(got, want, 1e-10, 1e-12)
 
 
+@pytest.mark.parametrize(("classes", "most"), [(72, 3000), (4096, 100000)])
+def test_logits_that_are_written_over_are_folded_first(classes, most):
+    random = np.random.default_rng(0)
+    arguments = [random.normal(size=(n, 8)).astype("f4") for n in (40, classes)]
+    arguments.append(random.integers(0, classes, 40))
+    source = """def f(x, w, y):
+    value, slopes = value_and_grad(lambda x, w: cross_entropy(x @ w.T, y), (0, 1))(x, w)
+    return value, *slopes"""
+    function = tcc.compile(source, device="sim", schedule=f"chunk_elements={most} fold_results=1")
+    groups = function.ir("scheduled", *arguments).split("schedule ")
+    assert next(group for group in groups if "sumexp" in group).startswith("matmul")
+    for got, want in zip(function(*arguments), tcc.compile(source)(*arguments), strict=True):
+        np.testing.assert_allclose(got, want, 1e-4, 1e-6)
+
+
 @pytest.mark.parametrize("name", LOSSES)
 def test_memory(name):
     sizes = {"B": 8, "S": 4096, "D": 1024, "V": 128256}

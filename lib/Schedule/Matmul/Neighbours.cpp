@@ -27,10 +27,13 @@ int findHeldRun(const Group &group, ScheduleContext &context) {
 
 namespace {
 
-/// Such a group must keep its place and its threads, or it could read what has been overwritten.
-bool worksInPlace(const Group &group, const FusedProgram &program) {
+/// Whether a load, or else a store, is of memory that the plan writes over. A group with such a
+/// load must keep its place, and one with such a store its threads, or they could read what has
+/// been overwritten.
+bool worksInPlace(const Group &group, const FusedProgram &program, bool loads) {
   return llvm::any_of(accessesAlong(group, 0), [&](const Access &access) {
-    return program.buffers[access.buffer].aliasOf || program.buffers[access.buffer].overwritten;
+    const Buffer &buffer = program.buffers[access.buffer];
+    return buffer.aliasOf || (buffer.overwritten && loads == (access.load != nullptr));
   });
 }
 
@@ -69,18 +72,25 @@ public:
   }
 
   /// Makes `rows` the epilogue of a matmul whose results it loads, if it can. The matmul moves to
-  /// it.
+  /// it, or else it to the matmul.
   void intoEpilogue(Group &rows) {
     for (const Access &access : accessesAlong(rows, RowsAndColumns)) {
       Group &matmul = *users[access.buffer].front();
       if (&matmul == &rows || program.buffers[access.buffer].role < Buffer::Result ||
           matmul.getKind() != Group::Matmul || matmul.reduces(Axis::Depth) ||
-          matmul.reduces(Axis::Column) || matmul.reduces(Axis::Batch) || !canWait(matmul, rows) ||
-          worksInPlace(matmul, program))
+          matmul.reduces(Axis::Column) || matmul.reduces(Axis::Batch) ||
+          worksInPlace(matmul, program, /*loads=*/true))
+        continue;
+      auto writesOver = [&](const Store &store) {
+        return program.buffers[store.buffer].overwritten && users[store.buffer].front() != &matmul;
+      };
+      const bool waits = canWait(matmul, rows);
+      if (llvm::any_of(matmul.stores, writesOver) || (!waits && !canHurry(rows, matmul)))
         continue;
       auto isOnlyForRows = [&](const Store &store) {
         return program.buffers[store.buffer].role == Buffer::Workspace &&
-               users[store.buffer].back() == &rows && users[store.buffer].front() == &matmul;
+               (waits || users[store.buffer].size() == 2) && users[store.buffer].back() == &rows &&
+               users[store.buffer].front() == &matmul;
       };
       // All who see a value must see the same one.
       for (Store &store : matmul.stores)
@@ -96,8 +106,8 @@ public:
         continue;
       for (const Store &store : llvm::make_filter_range(matmul.stores, isOnlyForRows))
         program.buffers[store.buffer].shape = {0};
-      rows = std::move(*merged);
-      return matmul.stores.clear();
+      (waits ? rows : matmul) = std::move(*merged);
+      return (waits ? matmul : rows).stores.clear();
     }
   }
 
@@ -106,6 +116,14 @@ private:
     return llvm::all_of(matmul.stores, [&](const Store &store) {
       return llvm::all_of(users[store.buffer],
                           [&](Group *user) { return user == &matmul || user >= &until; });
+    });
+  }
+
+  /// Whether it needs nothing that is stored after `to`, and no other group would notice the move.
+  bool canHurry(Group &rows, Group &to) const {
+    return llvm::none_of(llvm::make_range(&to + 1, &rows), [&](const Group &between) {
+      return llvm::any_of(between.stores,
+                          [&](const Store &store) { return users[store.buffer].count(&rows); });
     });
   }
 
@@ -132,11 +150,16 @@ private:
     // Each matrix of a batch ends in a partial tile, which a deep product cannot afford too often.
     constexpr int64_t ShortRun = 1023, Shallow = 256;
     constexpr size_t MostTerms = 200;
-    auto runsAcross = [](const Store &s) {
-      return s.columns != 1 && !runsAlong(s.offset, Axis::Column);
+    // The few threads that share a row would waste most of each sector on single elements.
+    auto isScattered = [&](const Store &store) {
+      Group alone = group;
+      alone.stores = {store};
+      return store.columns != 1 && (!runsAlong(store.offset, Axis::Column) ||
+                                    (findStoreVector(alone, program, VectorBytes) < 4 &&
+                                     !context.choices.isOverridden("fold_results")));
     };
     if (!group.reduces(Axis::Column) || group.getTerms().size() > MostTerms ||
-        llvm::any_of(group.stores, runsAcross) || isLongSum(group, sizes))
+        llvm::any_of(group.stores, isScattered) || isLongSum(group, sizes))
       return false;
     const bool batches = run != group.columns && !findHeldRun(group, context);
     if (batches)
@@ -168,9 +191,9 @@ void absorbReductions(ScheduleContext &context) {
   Absorber absorber(context);
   for (Group &rows : program.groups) {
     if (rows.getKind() != Group::Reduction || rows.parts != 1 || rows.getOrdering() ||
-        worksInPlace(rows, program))
+        worksInPlace(rows, program, /*loads=*/false))
       continue;
-    if (absorber.intoPrologues(rows))
+    if (!worksInPlace(rows, program, /*loads=*/true) && absorber.intoPrologues(rows))
       rows.stores.clear();
     else
       absorber.intoEpilogue(rows);
