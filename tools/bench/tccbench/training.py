@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
+import importlib.util
 import re
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -141,6 +143,11 @@ def find_peak(step: Callable[[], Any]) -> float:
     return round((torch.cuda.max_memory_allocated() - before) / 2**20)
 
 
+def time_eagerly_in_turns(steps: list[Callable[[], Any]], calls: int) -> list[float]:
+    rounds = [[time_eagerly(step, calls) for step in steps] for _ in range(3)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 def measure(case: Case, device: str | None, budget_ms: float) -> Row:
     where = "cpu" if device else "cuda"
     arguments: list[Any] = []
@@ -154,7 +161,8 @@ def measure(case: Case, device: str | None, budget_ms: float) -> Row:
     source = f"def f({', '.join('xyz'[: len(arguments)])}):\n    {case.body}\n"
     formulas: dict[str, Formula] = {"tcc": tcc.compile(source, device="sim")}
     for name, load in case.peers.items():
-        if not device or name == "eager":
+        is_there = name != "liger" or importlib.util.find_spec("liger_kernel")
+        if is_there and (not device or name == "eager"):
             formulas[name] = load()
     g = torch.randn_like(formulas["tcc"](*arguments).detach())
 
@@ -171,7 +179,7 @@ def measure(case: Case, device: str | None, budget_ms: float) -> Row:
         return row
     row |= {f"{name}_mib": find_peak(step) for name, step in steps.items()}
     if case.times_both_passes:
-        times = [time_eagerly(step, 3) for step in steps.values()]
+        times = time_eagerly_in_turns(list(steps.values()), 2)
     else:
         times = timing.time_in_turns([timing.record(step, 1) for step in steps.values()], budget_ms)
         row["copy_us"] = timing.time_copy(2 * sum(x.nbytes for x in leaves) + g.nbytes, budget_ms)
@@ -221,9 +229,10 @@ def train_gpt2(device: str | None) -> Row:
     batches = torch.randint(len(rows), (count, batch), generator=torch.manual_seed(0))
     for name, train in trainers.items():
         row[f"{name}_loss"] = torch.stack([train(rows[i]) for i in batches])[-10:].mean().item()
-    for name in [] if device else ["tcc", "compile"]:
-        step = functools.partial(trainers[name], rows[batches[0]])
-        row |= {f"{name}_us": time_eagerly(step, 10), f"{name}_mib": find_peak(step)}
+    if not device:
+        steps = {name: partial(trainers[name], rows[batches[0]]) for name in ("tcc", "compile")}
+        for (name, step), time in zip(steps.items(), time_eagerly_in_turns([*steps.values()], 5)):
+            row |= {f"{name}_us": time, f"{name}_mib": find_peak(step)}
     return row | {"error": abs(row["tcc_loss"] / row["compile_loss"] - 1)}
 
 
