@@ -32,10 +32,6 @@ void lowerBlock(const Group &group, const MatmulSchedule &schedule, const Expr &
 void lowerBlock(const Group &group, const AttentionSchedule &schedule, const Expr &block,
                 Generator &generator);
 
-/// Starts to bring into the L2 cache what block `block` of a thin loop will read of its right
-/// operands, if the program never writes those.
-void prefetchWeights(const MatmulSchedule &schedule, const Expr &block, Generator &generator);
-
 /// Whether some index of the group may not fit in 32 bits. Guards the answer if it is no.
 bool needsWideIndices(const Group &group, Sizes &sizes);
 

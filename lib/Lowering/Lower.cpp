@@ -59,41 +59,24 @@ static kir::Kernel lowerKernel(ArrayRef<ScheduledGroup> groups, ScheduledProgram
   for (const ScheduledGroup &scheduled : groups)
     grid += countBlocks(scheduled);
   kir::Builder b = startKernel(groups, grid, program.fused);
-  auto inOwnBlocks = [&](function_ref<void(const ScheduledGroup &, const Expr &)> body) {
+  Expr first;
+  for (const ScheduledGroup &scheduled : groups) {
+    const Expr count = countBlocks(scheduled);
     if (groups.size() == 1)
-      return body(groups[0], b.block());
-    Expr first;
-    for (const ScheduledGroup &scheduled : groups) {
-      const Expr count = countBlocks(scheduled);
-      b.when({lessOrEqual(first, b.block()), less(b.block(), first + count)},
-             [&] { body(scheduled, letBelow(b, "own_block", b.block() - first, count)); });
-      first += count;
-    }
-  };
-  const auto *matmul = std::get_if<MatmulSchedule>(&groups[0].schedule);
-  const bool prefetches = groups[0].dependentLaunch && matmul && matmul->prefetchBlocks != 0;
-  // Such a loop waits by itself.
-  const bool preloads = matmul && matmul->preloads;
-  const Intrinsic wait =
-      groups[0].awaitsCaller ? Intrinsic::AwaitCaller : Intrinsic::AwaitPriorKernel;
-  if (prefetches) {
-    b.comment("Ask for the weights while the kernel before this one ends.");
-    b.when(less(b.block(), matmul->prefetchBlocks), [&] {
-      inOwnBlocks([&](const ScheduledGroup &scheduled, const Expr &block) {
-        Generator generator(program.fused, scheduled.group, b);
-        prefetchWeights(std::get<MatmulSchedule>(scheduled.schedule), block, generator);
+      lowerBlock(scheduled, b.block(), b, program.fused);
+    else
+      b.when({lessOrEqual(first, b.block()), less(b.block(), first + count)}, [&] {
+        lowerBlock(scheduled, letBelow(b, "own_block", b.block() - first, count), b, program.fused);
       });
-    });
-    if (!preloads)
-      b.call(wait);
+    first += count;
   }
-  inOwnBlocks([&](const ScheduledGroup &scheduled, const Expr &block) {
-    lowerBlock(scheduled, block, b, program.fused);
-  });
   kir::Kernel kernel = b.finish();
   kernel.dependentLaunch = groups[0].dependentLaunch;
-  if (kernel.dependentLaunch && !prefetches && !preloads)
-    awaitPriorKernel(kernel, wait);
+  // A loop that loads early waits by itself.
+  if (const auto *matmul = std::get_if<MatmulSchedule>(&groups[0].schedule);
+      kernel.dependentLaunch && !(matmul && matmul->preloads))
+    awaitPriorKernel(kernel,
+                     groups[0].awaitsCaller ? Intrinsic::AwaitCaller : Intrinsic::AwaitPriorKernel);
   return kernel;
 }
 

@@ -251,3 +251,14 @@ def test_one_function_serves_many_sizes_under_autograd():
         want = F.max_pool2d(F.conv2d(x, w, None, 2, 1).relu(), 3, 2, 1, ceil_mode=True)
         assert_exact(got, want)
         assert_exact(*[torch.autograd.grad(y.sum(), (x, w)) for y in (got, want)])
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_a_nan_reaches_only_the_windows_that_hold_it(parts):
+    x = torch.ones(1, 8, 8, 64, dtype=torch.bfloat16).permute(0, 3, 1, 2)
+    weight = torch.ones(64, 3, 3, 64, dtype=torch.bfloat16).permute(0, 3, 1, 2)
+    x[0, :, 5, 3] = math.nan
+    schedule = {"loop": "wgmma", "split_depth": parts}
+    f = tx("x, w", "conv2d(x, w, padding=1)", arch="sm_90", schedule=schedule)
+    got = f(x.to(DEVICE), weight.to(DEVICE)).cpu()
+    assert_exact(got, F.conv2d(x.double(), weight.double(), padding=1).bfloat16())

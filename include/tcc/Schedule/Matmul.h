@@ -52,10 +52,8 @@ struct MatmulSchedule {
   /// Whether ordinary cores add up the sums of each slice (Wgmma) or instruction, in full
   /// precision.
   bool promotes = false;
-  /// Of the thin loops: so much of the depth of so many blocks' weights is asked for before the
-  /// prior kernel ends.
-  int prefetchBlocks = 0, prefetchDepth = 0;
-  /// Whether they also load their first slice before that, as far as the plan never writes it.
+  /// Of the thin loops: whether they load their first slice before the prior kernel ends, as far as
+  /// the plan never writes it.
   bool preloads = false;
   /// Of a persistent grid; 0 if each tile has a block of its own.
   int mostBlocks = 0;

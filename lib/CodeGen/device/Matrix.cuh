@@ -9,7 +9,7 @@
 template <int Bytes>
 __device__ void asyncCopy(void *to, const void *from, int valid) {
   if (Bytes == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
                  :: "r"(sharedAddress(to)), "l"(from), "r"(valid) : "memory");
   else
     asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"

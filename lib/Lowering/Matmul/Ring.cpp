@@ -30,17 +30,32 @@ Address Ring::at(const Expr &stage, const Expr &outer, const Expr &inner) const 
   return {array, {stage, floorDiv(along, panel), row, floorMod(along, panel)}};
 }
 
-/// Where that window starts, at the channel that ends `within`; and then its taps.
-static Index locateWindow(const StridedView &view, Expr window, ArrayRef<Expr> within) {
-  Index at = {within.back()};
+/// The coordinates of the box at the generator's point.
+static Index locateBox(Generator &generator, const MatmulOperand &source) {
+  const StridedView &view = *source.strided;
+  Expr pastEnd = 0;
+  if (source.slides()) {
+    // Past the last tap there must be zeros, and not the elements that lie there.
+    const Axis fast = source.getFastAxis();
+    const Expr position = generator.get(fast), &extent = generator.group.getExtent(fast);
+    pastEnd = floorDiv(position, extent);
+    generator.bind(fast, floorMod(position, extent));
+  }
+  Index at;
+  for (const Expr &coordinate : view.coordinates)
+    at.push_back(generator.at(coordinate, source.getLoad()));
+  if (!source.slides())
+    return at;
+
+  std::rotate(at.begin(), at.end() - 1, at.end());
+  Expr window = generator.get(source.getSlowAxis());
   for (size_t axis = view.slides.size(); axis > 0; --axis) {
     const Slide &slide = view.slides[axis - 1];
     const Expr count = slide.countIn(view.shape[axis]);
     at.insert(at.begin(), floorMod(window, count) * slide.step + slide.before);
     window = floorDiv(window, count);
   }
-  at.insert(at.begin(), window);
-  llvm::append_range(at, within.drop_back());
+  at.insert(at.begin(), window + pastEnd * view.shape[0]);
   return at;
 }
 
@@ -71,12 +86,7 @@ void Ring::loadWithTma(const MatmulOperand &source, const Point &point, int64_t 
     const Generator::Scope scope(generator);
     generator.moveTo(point.moved(source.outer, down).moved(source.inner, deep));
     SmallVector<Value> values = {integer(int64_t(maps.size()) - 1), ranks};
-    Index coordinates;
-    for (const Expr &coordinate : view.coordinates)
-      coordinates.push_back(generator.at(coordinate, source.getLoad()));
-    if (source.slides())
-      coordinates = locateWindow(view, generator.get(source.getSlowAxis()), coordinates);
-    for (const Expr &coordinate : coordinates)
+    for (const Expr &coordinate : locateBox(generator, source))
       values.push_back(integer(coordinate));
     b.call(Intrinsic::TensorLoad, {at(stage, outer + down, deep), barrier}, values);
   });

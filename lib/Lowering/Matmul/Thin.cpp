@@ -222,38 +222,3 @@ void buildThinMmaLoop(MatmulBuilder &m) {
 }
 
 } // namespace tcc::matmul
-
-// A prefetch is only a hint to the cache through which all writes go, so it may come before the
-// wait for the kernel that still runs, whatever that one writes.
-void tcc::prefetchWeights(const MatmulSchedule &schedule, const Expr &block, Generator &generator) {
-  constexpr int64_t LineBytes = 128;
-  matmul::MatmulBuilder m(schedule, block, generator);
-  const Point tile = m.locateTile(block);
-  for (const MatmulOperand &operand : m.operands)
-    for (TermRef load : loadsAlong(operand.value, setOf(Axis::Depth))) {
-      const Buffer &buffer = generator.program.buffers[load->buffer];
-      auto offsetAt = [&](int64_t depth) {
-        const Generator::Scope scope(generator);
-        generator.moveTo(Point().moved(Axis::Depth, depth));
-        return generator.at(load->expr);
-      };
-      if (operand.outer != Axis::Column || !load->variesWith(Axis::Column) || !isPlainLoad(load) ||
-          buffer.role != Buffer::Input || buffer.overwritten)
-        continue;
-      // Packed weights and their scales have fewer elements than there are positions.
-      const int64_t reach = schedule.prefetchDepth,
-                    elements = (offsetAt(reach) - offsetAt(0)).getConstant().value_or(0),
-                    lines = std::min(elements, reach) * byteSize(load->type) / LineBytes;
-      if (lines > 0)
-        m.b.loop(
-            "line", m.b.thread(), schedule.tileColumns * lines, schedule.threads,
-            [&](const Expr &number) {
-              const Generator::Scope scope(generator);
-              generator.moveTo(tile.moved(Axis::Column, floorDiv(number, lines))
-                                   .moved(Axis::Depth, floorMod(number, lines) * (reach / lines)));
-              m.b.when({generator.isInside(Axis::Column), generator.isInside(Axis::Depth)}, [&] {
-                m.b.call(kir::Intrinsic::Prefetch, generator.addressOf(load->buffer, load->expr));
-              });
-            });
-    }
-}

@@ -236,7 +236,8 @@ private:
     // On an H100 the plain loop gives wrong sums of queries in registers, for no known reason.
     s.overlaps =
         choices.number("overlap", registers <= 208 || countProducts() == 1, s.holdQueries, 1) != 0;
-    s.turns = choices.number("turns", 1, 0, warpgroups > 1 && s.overlaps) != 0;
+    s.turns = choices.number("turns", countProducts() == 1 || s.depth > PanelWidth, 0,
+                             warpgroups > 1 && s.overlaps) != 0;
     s.valuesFrom = findValuesAmongKeys(group, program);
     // The loaders are four warps, one for each ring.
     constexpr size_t MostPerKey = 4;

@@ -34,28 +34,33 @@ static int64_t preferredWgmmaParts(const Group &group, const MatmulProblem &prob
   };
   const SmallVector<TermRef> products = group.getContractions();
   const int64_t count = int64_t(products.size()), bytes = byteSize(products[0]->operands[0]->type);
+  auto finely = [&](const Expr &extent, int64_t most) {
+    int64_t bound = classOf(extent, 64, most, most, sizes);
+    for (const int64_t step = bound / 8, least = bound / 2;
+         step >= 32 && bound - step > least && sizes.atMost(extent, bound - step);)
+      bound -= step;
+    return bound;
+  };
+  WgmmaProblem typical = describeForWgmma(group, problem, sizes);
+  typical.batch = middle(group.batch, 1, 128);
+  typical.rows = middle(group.rows, 64, 16384);
   // The columns seldom change from call to call, so their classes can be finer.
-  int64_t columns = classOf(group.columns, 64, 32768, 32768, sizes);
-  for (const int64_t step = columns / 8, least = columns / 2;
-       step >= 32 && columns - step > least && sizes.atMost(group.columns, columns - step);)
-    columns -= step;
-  WgmmaProblem typical{.batch = middle(group.batch, 1, 128),
-                       .rows = middle(group.rows, 64, 16384),
-                       .columns = columns * count,
-                       .slices = middle(group.depth, 256, 65536) * bytes / SliceBytes,
-                       .fewestColumns = 64 * int(count),
-                       .allowsThreePanels =
-                           count == 1 && (onlyMovesSums(group) || problem.gathers(Axis::Row) ||
-                                          problem.gathers(Axis::Column)),
-                       .gathersLeft = problem.gathers(Axis::Row),
-                       .gathersRight = problem.gathers(Axis::Column)};
+  typical.columns = finely(group.columns, 32768) * count;
+  typical.slices = middle(group.depth, 256, 65536) * bytes / SliceBytes;
+  // These are known only where a size is a constant, which must not change the bits.
+  typical.left.pitch = typical.right.pitch = 0;
   // In the gradient of a convolution's weight only the depth changes, and one wave takes it all.
   if (llvm::any_of(problem.operands, [&](const MatmulOperand &operand) {
-        return operand.gathered && !operand.alongDepth && readsWindows(operand.value, sizes);
+        return !operand.alongDepth && readsWindows(operand.value, sizes);
       })) {
     typical.rows = *sizes.pin(group.rows);
     typical.columns = *sizes.pin(group.columns) * count;
     typical.slices = middle(group.depth, 256, 1 << 20) * bytes / SliceBytes;
+    return chooseWgmmaParts(typical, context.target);
+  }
+  // With a few deep tiles, a poor split can cost half as much again, which is worth more classes.
+  if (typical.slices >= 96 && typical.batch * typical.rows * typical.columns <= 1 << 21) {
+    typical.rows = finely(group.rows, 16384);
     return chooseWgmmaParts(typical, context.target);
   }
   WgmmaProblem tallest = typical;
@@ -89,6 +94,11 @@ static int64_t preferredDepthParts(const Group &group, ScheduleContext &context)
   };
   const int64_t tiles =
       count(group.batch, 1) * count(group.rows, 128) * count(group.columns, tileColumns);
+  // Two blocks of `mma` share a multiprocessor, and three parts spread more evenly than one.
+  if (tensorCores && !thin && !slides && tiles * 4 > context.target.multiprocessors &&
+      tiles <= 2 * context.target.multiprocessors &&
+      depth >= (2 * tiles <= context.target.multiprocessors ? 8 : 32) * leastDepth)
+    return 3;
   int64_t parts = 1;
   while ((slides ? 1 : 2) * parts * tiles <= context.target.multiprocessors &&
          2 * parts * leastDepth <= depth)

@@ -19,7 +19,7 @@ using Loop = MatmulSchedule::Loop;
 
 namespace {
 
-/// From this depth on, a thin loop asks for its weights early.
+/// From this depth on, a thin loop loads its weights early.
 constexpr int64_t EarlyDepth = 1024;
 
 /// A candidate tile, and the clocks that a multiprocessor needs for a slice of it.
@@ -211,7 +211,7 @@ private:
   }
 
   void shapeMma() {
-    const TileShape tiles[] = {{128, 128, 1024}, {128, 64, 640}, {64, 128, 640}, {64, 64, 420}};
+    const TileShape tiles[] = {{128, 128, 1024}, {128, 64, 720}, {64, 128, 720}, {64, 64, 460}};
     chooseTile(tiles, 64, 256, 256 / products);
     s.tileDepth = SliceBytes / operandBytes;
     // A warp that holds a whole run has room for fewer rows.
@@ -244,58 +244,54 @@ private:
   }
 
   void shapeWgmma() {
-    // A fold leaves little to store, so it needs no other warps, and no room for a finished tile.
-    // Nor do partial sums of windows, of which a block has one tile, and had better have a wide
-    // one.
-    const bool gathers = s.problem.gathers(Axis::Row) || s.problem.gathers(Axis::Column);
-    const bool inRegisters =
-        choices.flag("in_registers", folds ? group.needsOneSweep() : gathers && group.parts != 1);
-    s.handsOver = !inRegisters;
-    const int handOverBytes = inRegisters && !s.promotes ? 0 : byteSize(s.problem.handOverType);
     s.tileDepth = SliceBytes / operandBytes;
+    const bool gathers = s.problem.gathers(Axis::Row) || s.problem.gathers(Axis::Column);
     // Two warps can move a tile. They also leave registers for the widest instruction.
     const bool moves = !folds && s.problem.storeVector > 1 && onlyMovesSums(group);
     const bool mayBeTall = !folds && !s.promotes;
-    auto pitchOf = [&](unsigned operand) {
-      const std::optional<StridedView> &view = s.problem.operands[operand].strided;
-      return folds || !view ? 0 : view->strides.end()[-2].getConstant().value_or(0) * operandBytes;
-    };
     const int64_t batch = estimate(group.batch, 1),
                   slices = int64_t(llvm::divideCeil(estimate(group.depth, 4096), s.tileDepth));
-    const WgmmaShape best =
-        chooseWgmmaShape({.batch = s.problem.sumOverBatch ? 1 : batch,
-                          .rows = estimate(group.rows, 4096),
-                          .columns = estimate(group.columns, 4096) * products,
-                          .slices = s.problem.sumOverBatch ? batch : slices,
-                          .parts = *group.parts.getConstant(),
-                          .leftPitch = pitchOf(s.problem.products[0].left),
-                          .rightPitch = pitchOf(s.problem.products[0].right),
-                          .handOverBytes = handOverBytes,
-                          .fewestColumns = std::max(64, heldRun) * products,
-                          .allowsThreePanels = (moves || gathers) && mayBeTall && products == 1,
-                          .gathersLeft = s.problem.gathers(Axis::Row),
-                          .gathersRight = s.problem.gathers(Axis::Column)},
-                         target);
+    WgmmaProblem problem = describeForWgmma(group, s.problem, sizes);
+    problem.batch = s.problem.sumOverBatch ? 1 : batch;
+    problem.rows = estimate(group.rows, 4096);
+    problem.columns = estimate(group.columns, 4096) * products;
+    problem.slices = s.problem.sumOverBatch ? batch : slices;
+    problem.parts = *group.parts.getConstant();
+    problem.fewestColumns = std::max(64, heldRun) * products;
+    problem.isLight &= mayBeTall;
+    problem.promotes = s.promotes;
+    // A fold leaves little to store, so it needs no other warps, and no room for a finished tile.
+    // Without that room, wide sums that are only stored can have a wider tile.
+    const bool inRegisters = choices.flag(
+        "in_registers", folds ? group.needsOneSweep() : moves && paysInRegisters(problem, target));
+    problem.inRegisters = inRegisters;
+    s.handsOver = !inRegisters;
+    const int handOverBytes = inRegisters && !s.promotes ? 0 : problem.handOverBytes;
+    const WgmmaShape best = chooseWgmmaShape(problem, target);
     s.tileRows = choices.multipleOf(64, "tile_rows", best.rows, mayBeTall ? 192 : 128);
     s.tileColumns = choices.multipleOf(
-        std::max(64, heldRun), "tile_columns", best.columns / products,
+        problem.cutsPanels ? 32 : std::max(64, heldRun), "tile_columns", best.columns / products,
         std::max((s.tileRows > 128 ? 256 : 512) / std::max(handOverBytes, 2) / products, 64));
-    s.cluster = choices.powerOfTwo("cluster", best.clusterRows * best.clusterColumns, 1,
-                                   std::min(target.maxCluster, 8));
+    // A grid that is given may have no room for the model's cluster.
+    const int cluster = choices.isOverridden("blocks") ? 1 : best.clusterRows * best.clusterColumns;
+    s.cluster = choices.powerOfTwo("cluster", cluster, 1, std::min(target.maxCluster, 8));
     s.clusterColumns = choices.powerOfTwo("cluster_columns", best.clusterColumns, 1, s.cluster);
     const int finished = s.tileRows * (s.tileColumns * products + 8) * handOverBytes;
     const int room = (target.sharedPerBlock - finished - 256) / (sumOfTileExtents() * SliceBytes);
     s.stages = choices.number("stages", 8, 2, std::min(room, 16));
     s.span = heldRun ? heldRun : s.tileColumns;
     // They can also fold one, in the time that a deep product takes.
-    const bool isLight = moves || (folds && sizes.atMost(2048, group.depth));
-    // Short vectors take more instructions.
-    const int fewest = folds || s.problem.storeVector * handOverBytes >= VectorBytes ? 2 : 4;
+    const bool isLight =
+        moves || (folds ? sizes.atMost(2048, group.depth) : problem.isLight && s.tileRows > 128);
+    // Short vectors take more instructions. And two would leave only two to gather windows.
+    const bool gathersWindows = gathers && (problem.left.isWindows || problem.right.isWindows);
+    const bool hasVectors = folds || s.problem.storeVector * handOverBytes >= VectorBytes;
+    const int fewest = hasVectors && !gathersWindows ? 2 : 4;
     // With more warps, three panels would be multiplied in two halves, or those that gather would
     // lack registers.
     const bool isLarge = s.tileRows * s.tileColumns * products > 128 * 128;
     const bool isCrowded =
-        s.tileColumns == 192 ||
+        (s.tileColumns > 128 && s.tileColumns < 256) ||
         (gathers && (isLarge || s.promotes || s.tileColumns * products > 128 || s.tileRows > 128));
     s.storeWarps = inRegisters ? 0
                                : choices.powerOfTwo("store_warps", isLight && isLarge ? fewest : 8,
@@ -356,13 +352,11 @@ private:
     allowRegisters(s.tileRows * s.threadColumns * products > 4 ? 128
                    : reduces && s.preloads                     ? 80
                                                                : 64);
-    choosePrefetch(depth >= EarlyDepth, depth);
   }
 
-  bool canStartEarly() const { return rightRunsAlongDepth() && target.hasDependentLaunch(); }
-
   void choosePreload(bool pays) {
-    const bool can = canStartEarly() && !isFirst && sizes.atMost(1, group.depth);
+    const bool can = rightRunsAlongDepth() && target.hasDependentLaunch() && !isFirst &&
+                     sizes.atMost(1, group.depth);
     s.preloads = choices.number("preload", pays, 0, can) != 0;
     // In a chain of kernels, weights that one block reads would push out what the next kernel
     // needs.
@@ -370,17 +364,6 @@ private:
                                                         sizes.atMost(group.rows, s.tileRows));
     for (MatmulOperand &operand : s.problem.operands)
       operand.streams = evicts && operand.outer == Axis::Column;
-  }
-
-  /// The first wave can, as far as a third of the L2 cache holds it.
-  void choosePrefetch(bool pays, int64_t depth) {
-    if (choices.number("prefetch", pays && (!s.preloads || depth > s.tileDepth), 0,
-                       canStartEarly()) == 0)
-      return;
-    const int64_t bytes = depth * s.tileColumns * products * operandBytes / (isPacked() ? 4 : 1);
-    s.prefetchDepth = int(depth);
-    s.prefetchBlocks =
-        int(std::min<int64_t>(target.multiprocessors * s.minBlocks, target.l2Bytes / 3 / bytes));
   }
 
   void shapeThinMma() {
@@ -403,9 +386,7 @@ private:
     s.tileDepth = s.threads / 8 * run * s.unroll;
     allowRegisters(unpacks && s.tileRows == 8 ? 72 : vectors * s.unroll <= 12 ? 80 : 128);
     // With so few rows it stands in for the other thin loop, in a chain of short kernels.
-    const bool isEarly = unpacks && depth >= EarlyDepth && sizes.atMost(group.rows, 2);
-    choosePreload(isEarly);
-    choosePrefetch(isEarly, classOf(floorDiv(group.depth, group.parts), 256, 16384, 4096, sizes));
+    choosePreload(unpacks && depth >= EarlyDepth && sizes.atMost(group.rows, 2));
   }
 
   /// Whether no kernel of the plan comes before it.
@@ -502,9 +483,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
     if (const Expr spans = ceilDiv(group.columns, schedule.span); spans != 1)
       combining = splitAxis(group, Axis::Column, spans, program);
   std::string summary = describe(schedule) + ".";
-  const bool sharesMultiprocessors =
-      schedule.loop == Loop::Simt || schedule.loop == Loop::Mma ||
-      (schedule.loop == Loop::ThinMma && !schedule.preloads && schedule.prefetchBlocks == 0);
+  const bool sharesMultiprocessors = schedule.loop == Loop::Simt || schedule.loop == Loop::Mma ||
+                                     (schedule.loop == Loop::ThinMma && !schedule.preloads);
   scheduled.push_back({std::move(group), std::move(schedule), "matmul", std::move(summary),
                        context.choices.takeFields()});
   scheduled.back().dependentLaunch = !sharesMultiprocessors;

@@ -45,6 +45,10 @@ static bool dividesRows(const Group &group) {
 static bool paysToExchange(const Group &group, Sizes &sizes) {
   if (sizes.atMost(group.rows, ThinRows))
     return group.columns == 1 && group.rows != 1;
+  // A thin loop would load each tap by itself.
+  if (!sizes.atMost(group.columns, 8) &&
+      readsWindows(group.getContractions().front()->operands[0], sizes))
+    return storesByColumns(group);
   // Where the results are a large share of the bytes, they had better be stored along their rows.
   if (sizes.atMost(group.columns, ThinRows) &&
       (sizes.atMost(group.columns, 16) || !sizes.atMost(group.depth, 64)))

@@ -56,14 +56,6 @@ ROWS = """def f(a: T[M, K], g: T[N, K], u: T[N, K]):
     a = a[arange(M) * 7 % (M + 2)]
     return (a @ g.T) + (a @ u.T)"""
 COLUMNS = "def f(a: T[M, K], w: T[N, K]): return a @ w[arange(N) * 5 % N].T"
-WINDOWS = """def f(x: T[2, M, M, K], w: T[N, 3, 3, K]):
-    return conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), None, S, 1).permute(0, 2, 3, 1)"""
-WINDOWS_BACK = (
-    WINDOWS.replace("def f", "def h")
-    + """
-def f(x: T[2, M, M, K], w: T[N, 3, 3, K], g: T[2, (M - 1) // S + 1, (M - 1) // S + 1, N]):
-    return vjp(h, x, w)[1](g)"""
-)
 
 ODD, ALIGNED, WIDE = "M=67 N=131 K=135", "M=136 N=144 K=272", "M=264 N=272 K=272"
 FEW = ["M=1 N=40 K=1040", "M=13 N=37 K=1033"]
@@ -120,10 +112,6 @@ def cases():
     yield from each([ROWS, COLUMNS], [ALIGNED], "bf16 i8", f"{ring} cluster=2")
     yield from each([JOINED], [ALIGNED], "f16", ring)
     yield from each([ROWS], [WIDE], "bf16", f"{ring} {LARGE}", f"{ring} {LARGE} store_warps=2")
-    for stride, sizes in (1, "M=9 N=64 K=64"), (2, "M=12 N=72 K=40"), (1, "M=8 N=40 K=4"):
-        programs = [f"S = {stride}\n{program}" for program in (WINDOWS, WINDOWS_BACK)]
-        halves = f"{ring} split_depth=2 cluster=2 cluster_columns=2 tile_columns=192"
-        yield from each(programs, [sizes], "bf16", halves, f"{ring} tile_rows=192 cluster=1")
     # Parts of which the last is short, or empty.
     for loop in ["simt", "mma", "wgmma", "thin", "thin_mma"]:
         splits = [f"loop={loop} split_depth={parts}" for parts in (3, 16)]
