@@ -201,7 +201,8 @@ void checkLimits(Chain &chain, const Graph &graph, bool showsF32, Sizes &sizes,
         sizes.atMost(head, LargestHead) || (chain.isSoftmax() && sizes.atMost(head, SharedHead) &&
                                             sizes.atMost(group.rows, FewQueries));
     if (!sizes.atMost(SmallestHead, head) || !fits)
-      return chain.refuse("the head size " + printed(head) + " is not between 8 and 256");
+      return chain.refuse("the head size " + printed(head) + " is not between 8 and 256" +
+                          (chain.isSoftmax() ? ", or 640 with up to 128 queries" : ""));
   }
   // A second product takes as much room again for its queries, keys and scores.
   if (const NodeId second = chain.products.back();

@@ -103,6 +103,12 @@ Node makeReduce(const Graph &graph, const Node &like, NodeId operand, ArrayRef<u
   return reduce;
 }
 
+NodeId addCast(Graph &graph, NodeId id, DType type) {
+  Node node = makeNode(Node::Cast, graph[id], id);
+  node.type = type;
+  return graph[id].type == type ? id : graph.add(std::move(node));
+}
+
 Node makeConstant(const Scalar &value, Location location) {
   Node node{Node::Constant, value.type};
   node.value = value;

@@ -189,12 +189,6 @@ private:
     return graph.add(std::move(node));
   }
 
-  NodeId cast(NodeId id, DType type) {
-    Node node = makeNode(Node::Cast, graph[id], id);
-    node.type = type;
-    return graph[id].type == type ? id : graph.add(std::move(node));
-  }
-
   NodeId write(NodeId base, NodeId values, Op op, Index map) {
     Node node = makeNode(Node::Scatter, graph[base], {base, values});
     std::tie(node.op, node.map) = std::tie(op, map);
@@ -215,10 +209,10 @@ private:
     if (isFirst)
       room->second = graph.add(makeView(graph, graph.add(makeConstant(Scalar{type}, node.location)),
                                         {longest, ceilDiv(columns, Line) * Line}, {}));
-    room->second = write(room->second, cast(id, type), Op::Select, map);
+    room->second = write(room->second, addCast(graph, id, type), Op::Select, map);
     // What the first chunk leaves out is never read.
     graph.nodes[room->second].covers = isFirst;
-    return cast(graph.add(makeView(graph, room->second, node.shape, map)), node.type);
+    return addCast(graph, graph.add(makeView(graph, room->second, node.shape, map)), node.type);
   }
 
   void addChunk(int64_t number, ArrayRef<NodeId> nodes) {

@@ -34,5 +34,7 @@ Node makeView(const Graph &graph, NodeId operand, Shape shape, Index map);
 /// `like`'s reducer and location, over `axes` of `operand`.
 Node makeReduce(const Graph &graph, const Node &like, NodeId operand, ArrayRef<unsigned> axes);
 Node makeConstant(const Scalar &value, Location location);
+/// `id` itself if it has the type already.
+NodeId addCast(Graph &graph, NodeId id, DType type);
 
 } // namespace tcc

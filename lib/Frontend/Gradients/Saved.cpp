@@ -28,12 +28,6 @@ static Node unnumbered(Node node) {
   return node;
 }
 
-static NodeId cast(Graph &graph, NodeId id, DType type) {
-  Node node = makeNode(Node::Cast, graph[id], id);
-  node.type = type;
-  return graph[id].type == type ? id : graph.add(std::move(node));
-}
-
 /// Sets `repeatsProduct` if a value is too large to save.
 static std::vector<bool> chooseSaved(Graph &graph, ArrayRef<NodeId> gradients,
                                      bool &repeatsProduct) {
@@ -102,7 +96,7 @@ void returnSaved(Graph &graph, size_t gradients, std::vector<Part> &parts) {
       continue;
     // Both passes then see the same value.
     const DType type = node.mayRoundTo.value_or(node.type);
-    id = cast(graph, saved.emplace_back(cast(graph, id, type)), node.type);
+    id = addCast(graph, saved.emplace_back(addCast(graph, id, type)), node.type);
     const std::string key = std::to_string(numberOf(node));
     graph.buffers.push_back(Buffer::dense("saved." + key, Buffer::Result, type, node.shape));
     parts.push_back({"1." + key, Part::Leaf});
@@ -126,7 +120,7 @@ static std::optional<NodeId> load(Graph &graph, const Twine &key, const Node &li
   input.buffer = std::min(findStatus(graph.buffers), graph.resultBuffer(0));
   graph.buffers.insert(graph.buffers.begin() + input.buffer,
                        Buffer::dense(name, Buffer::Input, input.type, like.shape));
-  return cast(graph, graph.add(std::move(input)), like.type);
+  return addCast(graph, graph.add(std::move(input)), like.type);
 }
 
 void loadSaved(Graph &graph, const Bindings &bindings) {
@@ -140,10 +134,10 @@ void loadSaved(Graph &graph, const Bindings &bindings) {
     Node wide = graph[graph.results[i]];
     const DType type = std::exchange(wide.type, computeType(wide.type));
     if (const std::optional<NodeId> saved = load(graph, "d" + Twine(i), wide, bindings))
-      graph.results[i] =
-          cast(graph,
-               graph.add(makeElementwise(Op::Mul, wide, {*saved, cast(graph, factor, wide.type)})),
-               type);
+      graph.results[i] = addCast(
+          graph,
+          graph.add(makeElementwise(Op::Mul, wide, {*saved, addCast(graph, factor, wide.type)})),
+          type);
   }
   rewriteGraph(graph, [&](const Node &node, NodeId) {
     const std::optional<NodeId> value =
