@@ -58,11 +58,21 @@ def check(pick, name, tensors, exact=True, options=None, **settings):
     return compare([x.cpu() for x in got], [x.to(dtype) for x in want])
 
 
-def some_convolution(pick, transposed):
-    rank, dtype = pick.choice([1, 2, 2, 3]), pick.choice(TYPES)
-    groups, inputs, outputs = pick.choice(
-        [(1, 3, 5), (1, 8, 40), (1, 16, 8), (1, 1, 9), (2, 8, 3), (3, 2, 2), (8, 1, 1), (3, 1, 2)]
-    )
+CHANNELS = [
+    (1, 3, 5),
+    (1, 8, 40),
+    (1, 16, 8),
+    (1, 1, 9),
+    (2, 8, 3),
+    (3, 2, 2),
+    (8, 1, 1),
+    (3, 1, 2),
+]
+
+
+def some_convolution(pick, transposed, types=TYPES, channels=CHANNELS):
+    rank, dtype = pick.choice([1, 2, 2, 3]), pick.choice(types)
+    groups, inputs, outputs = pick.choice(channels)
     sizes = some(pick, rank, *[1, 2, 3, 3, 4, 7][: 7 - rank])
     settings = {
         "stride": some(pick, rank, 1, 1, 2, 2, 3),
@@ -97,6 +107,22 @@ def test_convolution(pick, transposed):
     if tensors[0].dtype == torch.bfloat16:
         tensors = tensors[:2]
     check(pick, name, tensors, **settings)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_a_convolution_of_whole_slices(pick):
+    """TMA loads its windows, if the channels are last."""
+    channels = [(1, 64, 64), (1, 64, 40), (2, 64, 64)]
+    name, tensors, settings = some_convolution(pick, pick.random() < 0.3, [torch.float16], channels)
+    axis = int(tensors[0].ndim == tensors[1].ndim)
+    x = tensors[0].movedim(axis, -1).contiguous().movedim(-1, axis)
+    check(
+        pick,
+        name,
+        [x, *tensors[1:]],
+        options={"arch": "sm_90", "schedule": {"repack": 1}},
+        **settings,
+    )
 
 
 def some_pool(pick, kind):
