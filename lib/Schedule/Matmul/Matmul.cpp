@@ -237,8 +237,10 @@ private:
     // Operands that pass through registers leave none for a second set of fragments.
     s.lags = copies && !s.problem.sumOverBatch;
     const DType type = s.problem.operands[0].value->type;
-    const bool fits =
-        !folds && isHalf(type) && s.problem.handOverType == type && s.problem.storeVector == 8;
+    // Each warp then needs 16 rows of a ring.
+    const bool fits = !folds && isHalf(type) && s.problem.handOverType == type &&
+                      s.problem.storeVector == 8 &&
+                      s.threads / WarpSize * 16 <= s.stages * std::max(s.tileRows, s.tileColumns);
     s.handsOver = choices.number("in_registers", !fits, !fits, 1) == 0;
     s.minBlocks = 1;
   }

@@ -112,6 +112,10 @@ def cases():
     yield from each([ROWS, COLUMNS], [ALIGNED], "bf16 i8", f"{ring} cluster=2")
     yield from each([JOINED], [ALIGNED], "f16", ring)
     yield from each([ROWS], [WIDE], "bf16", f"{ring} {LARGE}", f"{ring} {LARGE} store_warps=2")
+    crowded = "loop=mma tile_rows=64 tile_columns=64 warp_rows=16 warp_columns=16 stages=2"
+    yield from each([LINEAR], [ALIGNED], "bf16", crowded)
+    cut = [f"{ring} tile_rows=128 tile_columns={columns} cluster=2" for columns in (96, 160, 224)]
+    yield from each([LINEAR], [WIDE], "bf16", *cut, f"{cut[1]} split_depth=2 in_registers=1")
     # Parts of which the last is short, or empty.
     for loop in ["simt", "mma", "wgmma", "thin", "thin_mma"]:
         splits = [f"loop={loop} split_depth={parts}" for parts in (3, 16)]
