@@ -173,9 +173,14 @@ void Elaborator::executeAssert(const Statement &statement) {
       message += (message.empty() ? "" : ": ") +
                  format(*statement.expressions[1], /*isMessage=*/true).substr(0, 200);
     moveTo(statement.location);
-    if (!onSizes || !b.sizes.need(*onSizes, message))
-      fail(message);
-    return true;
+    if (onSizes && b.sizes.need(*onSizes, message))
+      return true;
+    // The message may speak of sizes by names that the user has never seen.
+    SmallVector<std::string> values;
+    for (const auto &[name, value] : b.graph.sizes.examples)
+      if (inLibrary() && onSizes && (onSizes->lhs - onSizes->rhs).uses(Expr::symbol(name)))
+        values.push_back(name + " = " + std::to_string(value));
+    fail(values.empty() ? message : message + " (" + llvm::join(values, ", ") + ")");
   };
   // Each part of `0 < N <= 8192 and N % 8 == 0` is asserted, and so needs no value yet.
   for (SmallVector<const Expression *> rest = {statement.expressions[0]}; !rest.empty();) {

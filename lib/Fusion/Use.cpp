@@ -8,6 +8,9 @@
 
 namespace tcc {
 
+/// The price of an operand that cannot be copied straight to shared memory.
+constexpr double Staging = 16;
+
 Expr Use::getFastAxis() const {
   const auto last = llvm::find_if(llvm::reverse(axes), [](const Expr &at) { return at != 0; });
   return last == axes.rend() ? 0 : *last;
@@ -41,9 +44,8 @@ Use useOfStore(NodeId id, const Planning &planning, const Recipes &recipes) {
 }
 
 Use useOfFolded(NodeId fold, unsigned side, const Planning &planning, const Recipes &recipes) {
-  // A tile's side, and the price of an operand that cannot be copied straight to shared memory.
+  // A tile's side.
   constexpr int64_t Tile = 64;
-  constexpr double Staging = 16;
   const auto &[graph, partition, sizes, target, options] = planning;
   const Node &node = graph[fold];
   const NodePlan &plan = partition.nodes[fold];
@@ -132,6 +134,9 @@ Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning) {
   if (shape.empty() || (side == 0 && !node.map.empty() && node.kind != Node::Put)) {
     use.index = shape.empty() ? Index() : atIndex(node.map, use.index);
     use.slides |= node.slides();
+    // However narrow the other operand is, windows are too many to pass through registers.
+    if (use.feedsMatrix && node.slides() && byteSize(node.type) <= 2)
+      use.penalty = Staging;
     use.isWhole &= planning.graph.rearranges(node);
     if (!use.isWhole)
       use.elements = llvm::hash_combine_range(use.index.begin(), use.index.end());

@@ -22,13 +22,37 @@ struct Widened {
   double factor = 1;
 };
 
+std::optional<Widened> findWidened(Graph &graph, NodeId id, int depth = 0);
+
+/// Of one piece among zeros, as the padding of a convolution makes.
+std::optional<Widened> findPadded(Graph &graph, Node concat, int depth) {
+  auto isZeros = [&](NodeId id) {
+    Scalar c;
+    return match(graph, id, view(constant(c))) && c == Scalar::ofReal(DType::F32, 0);
+  };
+  if (llvm::count_if(concat.operands, isZeros) + 1 != int(concat.operands.size()))
+    return std::nullopt;
+  const std::optional<Widened> inner =
+      findWidened(graph, *llvm::find_if_not(concat.operands, isZeros), depth + 1);
+  if (!inner)
+    return std::nullopt;
+  concat.type = graph[inner->narrow].type;
+  const NodeId zero = graph.add(makeConstant(Scalar::ofReal(concat.type, 0), concat.location));
+  for (NodeId &piece : concat.operands)
+    piece =
+        isZeros(piece) ? graph.add(makeView(graph, zero, graph[piece].shape, {})) : inner->narrow;
+  return Widened{graph.add(std::move(concat)), inner->factor};
+}
+
 /// Adds the narrow views that it needs, which are dead if nothing comes of them.
-std::optional<Widened> findWidened(Graph &graph, NodeId id, int depth = 0) {
+std::optional<Widened> findWidened(Graph &graph, NodeId id, int depth) {
   constexpr int Deepest = 16;
   Capture x;
   Scalar c = Scalar::ofReal(DType::F32, -1);
   if (match(graph, id, cast(x)) && isHalf(graph[x].type))
     return Widened{x};
+  if (depth < Deepest && graph[id].kind == Node::Concat)
+    return findPadded(graph, graph[id], depth);
   if (depth == Deepest || !match(graph, id, view(x) | -x | x * constant(c) | x / constant(c)))
     return std::nullopt;
   std::optional<Widened> inner = findWidened(graph, x, depth + 1);

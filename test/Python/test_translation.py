@@ -6,8 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from on_torch import DEVICE, compiled, left_over, random
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
+
+from tcc.torch._backend import compile_graph
 
 
 @pytest.fixture(autouse=True)
@@ -388,6 +392,19 @@ def test_other_poolings():
     check(f, random(2, 3, 7, 8))
 
 
+def test_borders():
+    def f(x):
+        return [
+            F.pad(x, (2, 1, 0, 3), "reflect"),
+            F.pad(x, (1, -1, 2, 2), "replicate"),
+            F.pad(x[0], (3, 0), "reflect"),
+            F.pad(x, (1, 1, 0, 1, 1, 0), "replicate"),
+            torch.true_divide(x, 3),
+        ]
+
+    check_gradients(f, random(2, 3, 5, 4, grad=True))
+
+
 def test_a_pooling_whose_rows_are_256_apart():
     check_gradients(lambda x: [F.max_pool2d(x, 2)], random(1, 2, 256, grad=True))
 
@@ -428,6 +445,18 @@ def test_convolutions_and_their_gradients(order):
     weights = [torch.randint_like(result, -1, 2) for result in results[1]]
     assert_close(*(torch.autograd.grad(ys, inputs, weights) for ys in results), rtol=0, atol=0)
     assert not left_over(reports), "\n".join(map(str, reports))
+
+
+@pytest.mark.parametrize(("groups", "is_taken"), [(1, True), (32, False), (128, True)])
+def test_a_large_convolution_goes_to_whoever_is_quicker(groups, is_taken):
+    def f(x, weight):
+        return [torch.ops.aten.convolution(x, weight, None, [1], [1], [1], False, [0], groups)]
+
+    with FakeTensorMode():
+        shapes = (32, 128, 56, 56), (128, 128 // groups, 3, 3)
+        inputs = [torch.empty(shape, dtype=torch.bfloat16, device=DEVICE) for shape in shapes]
+        graph = make_fx(f, tracing_mode="fake")(*inputs)
+    assert bool(compile_graph("inference", graph).report.left) != is_taken
 
 
 def test_a_convolutions_bias():

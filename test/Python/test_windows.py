@@ -231,6 +231,11 @@ def test_a_write_goes_through_windows_that_are_apart():
         tx("x", "x.unfold(0, 3, 2)[1:] = 1", "None")(x)
 
 
+def test_an_error_gives_the_sizes_of_the_call():
+    with pytest.raises(tcc.CompileError, match=r"does not fit .* \(w_size2 = 3, x_size2 = 5\)"):
+        tx("x, w", "conv2d(x, w, dilation=4)")(torch.ones(1, 2, 5, 5), torch.ones(2, 2, 3, 3))
+
+
 def test_integers():
     x = torch.randint(-128, 128, (2, 16, 9, 9), dtype=torch.int8)
     w = torch.randint(-128, 128, (40, 16, 3, 3), dtype=torch.int8)

@@ -32,10 +32,12 @@ def _estimate_library(x: Shape, w: Shape, y: Shape, is_transposed: bool) -> floa
     moved = 2 * (math.prod(x) + math.prod(w) + math.prod(y))
     if w[1] == 1 and x[1] > 1:
         return 4 + max(moved / 2.1e6, windows * taps * w[0] / 7e6) * (1 + 0.6 * is_transposed)
-    # Its tiles are 32 channels deep, and each tap is read from the L2 cache.
-    depth, groups = max(w[1], 32), x[1] // w[1]
-    products = windows * taps * depth * max(w[0], 32 * groups)
-    return 6 + max(moved / 2.6e6, windows * taps * depth * groups / 3.2e6, products / 3.1e8)
+    # Its tiles are 32 channels deep, and each tap is read from the L2 cache. Groups that do not divide
+    # such a tile get a far slower kernel.
+    groups = x[1] // w[1]
+    products = windows * taps * max(w[1], 32) * max(w[0], 32 * groups)
+    products *= 20 if groups > 1 and w[1] < 32 and 32 % w[1] else 1
+    return 6 + max(moved / 2.6e6, windows * taps * max(x[1], 32) / 3.2e6, products / 3.1e8)
 
 
 @functools.cache

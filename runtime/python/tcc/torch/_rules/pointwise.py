@@ -134,7 +134,7 @@ def _copy_sign(w: Writer, a: Any, b: Any) -> str:
     return _arithmetic(w, "copysign({}, {})", a, b)
 
 
-@rule(aten.div, prims.div)
+@rule(aten.div, aten.true_divide, prims.div)
 def _divide(w: Writer, a: Any, b: Any, *, rounding_mode: str | None = None) -> str:
     if rounding_mode is None and w.dtype.is_floating_point:
         return _arithmetic(w, "{} / {}", a, b)

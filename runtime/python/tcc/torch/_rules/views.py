@@ -150,6 +150,25 @@ def _pad(w: Writer, x: Value, widths: list[Any], value: Any = 0) -> str:
     return f"pad({x}, {w.numbers(widths)}, {w.number(filler)})"
 
 
+_BORDERS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)]
+
+
+def _extend(w: Writer, x: str, widths: list[Any]) -> str:
+    mode = "reflect" if aten_name(w.node).startswith("reflection") else "replicate"
+    return f'pad({x}, {w.numbers(widths)}, "{mode}")'
+
+
+@rule(*(getattr(aten, name) for name in _BORDERS))
+def _border(w: Writer, x: Value, widths: list[Any]) -> str:
+    return _extend(w, str(x), widths)
+
+
+@rule(*(getattr(aten, f"{name}_backward") for name in _BORDERS))
+def _border_backward(w: Writer, gradient: Value, _x: Value, widths: list[Any]) -> str:
+    like = f"zeros({w.numbers(w.shape)}, {w.type})"
+    return f"vjp(lambda x: {_extend(w, 'x', widths)}, {like})[1]({gradient})[0]"
+
+
 @rule(aten.tril, aten.triu)
 def _triangle(w: Writer, x: Value, diagonal: Any = 0) -> str:
     return f"{w.node.target.overloadpacket.__name__}({x}, {w.number(diagonal)})"
