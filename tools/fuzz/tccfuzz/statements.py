@@ -5,6 +5,7 @@ They use only what TX and NumPy spell alike, on small integers, so NumPy itself 
 
 from __future__ import annotations
 
+import re
 from random import Random
 from typing import Any
 
@@ -36,7 +37,9 @@ SOURCES = [
 
 def execute(lines: list[str], variables: dict[str, Any]) -> None:
     # As in TX, only a matrix has a `.T`.
-    exec("\n".join(lines).replace(".T", ".transpose(1, 0)"), {}, variables)
+    text = "\n".join(lines).replace(".T", ".transpose(1, 0)")
+    # NumPy may overwrite a vector before it has read it, if the target has another stride.
+    exec(re.sub(r"\] = (.*)", r"] = copy(\1)", text), {"copy": np.copy}, variables)
 
 
 class Statements:
