@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,6 +11,9 @@ from tcc.torch._translate import Value, Writer, rule
 from tcc.torch._types import HALVES, example
 
 aten = torch.ops.aten
+
+# Up to this many results, the partial sums of groups stay in the L2 cache.
+_MOST_PARTIAL_SUMS = 1 << 21
 
 
 def _multiply(w: Writer, a: Value, b: Value) -> str:
@@ -60,5 +64,7 @@ def _grouped_product(
     if a.ndim == 3:
         return _rounded(w, f"ragged_dot({b}.T, {a}.mT, {sizes}, dtype={w.type}).T")
     # Groups along the depth make the gradient of the matrices.
+    if w.on_gpu and math.prod(map(example, w.shape)) > _MOST_PARTIAL_SUMS:
+        raise Unsupported("tcc would store two partial sums for each element, and PyTorch none")
     matrices = f"zeros(({ends}.shape[0], {a}.shape[0], {b}.shape[1]), {w.type})"
     return f"vjp(lambda each: ragged_dot({a}.T, each, {sizes}), {matrices})[1]({b})[0]"
