@@ -155,9 +155,9 @@ Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning) {
     use.count = elementCount(shape);
   if (node.kind == Node::Concat || (node.kind == Node::Gather && side == 0))
     use.elements = llvm::hash_combine(use.elements, id, side);
-  // That of a matmul's windows is long, but must last until their padding.
-  const bool isOfWindows = use.feedsMatrix && use.slides &&
-                           (node.kind == Node::Concat || use.axes == axesOf(node.shape));
+  // That of a matmul's windows is long, but must last until their padding and their channels.
+  const bool isOfWindows =
+      use.feedsMatrix && use.slides && (node.slides() || countDivisions(node.map) == 0);
   if (!isOfWindows && countDivisions(use.index) > MostDivisions)
     use.index = use.axes = axesOf(shape);
   return use;

@@ -59,7 +59,7 @@ static int64_t preferredWgmmaParts(const Group &group, const MatmulProblem &prob
     return chooseWgmmaParts(typical, context.target);
   }
   // With a few deep tiles, a poor split can cost half as much again, which is worth more classes.
-  if (typical.slices >= 96 && typical.batch * typical.rows * typical.columns <= 1 << 21) {
+  if (typical.slices >= 96 && typical.batch * typical.rows * typical.columns <= 1 << 22) {
     typical.rows = finely(group.rows, 16384);
     return chooseWgmmaParts(typical, context.target);
   }

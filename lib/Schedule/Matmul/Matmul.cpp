@@ -118,6 +118,10 @@ private:
     const Loop tiled = fitsWgmma() ? Loop::Wgmma : tensorCores ? Loop::Mma : Loop::Simt;
     if (folds)
       return tiled;
+    // A slice that is mostly past the depth takes TMA longer than a whole one.
+    if (tiled == Loop::Wgmma && !sizes.atMost(group.rows, ThinRows) &&
+        sizes.atMost(group.depth * operandBytes, SliceBytes / 2))
+      return Loop::Mma;
     if (isLongSum(group, sizes))
       return Loop::Thin;
     if (!reduces && sizes.atMost(group.rows, ThinRows) && isTooShallowForThin())

@@ -46,8 +46,8 @@ static bool paysToExchange(const Group &group, Sizes &sizes) {
   if (sizes.atMost(group.rows, ThinRows))
     return group.columns == 1 && group.rows != 1;
   // A thin loop would load each tap by itself.
-  if (!sizes.atMost(group.columns, 8) &&
-      readsWindows(group.getContractions().front()->operands[0], sizes))
+  if (const TermRef left = group.getContractions().front()->operands[0];
+      (isHalf(left->type) || !sizes.atMost(group.columns, 8)) && readsWindows(left, sizes))
     return storesByColumns(group);
   // Where the results are a large share of the bytes, they had better be stored along their rows.
   if (sizes.atMost(group.columns, ThinRows) &&

@@ -58,11 +58,10 @@ static double timeOf(const WgmmaShape &shape, const WgmmaProblem &problem, const
                        up(problem.columns, int64_t(shape.columns) * shape.clusterColumns);
   const double waves = std::max(std::ceil(tiles / countResidentBlocks(cluster, target)), 1.0);
   // Over many waves the multiprocessors that large clusters leave idle cost more than they save.
-  if (cluster > 2 && waves > 8 && problem.slices >= 16)
-    return INFINITY;
-  // Nor does a short kernel with whole lines repay their slower start.
+  // Whole lines need none, and a short kernel of those does not repay the slower start of any.
   const bool hasWholeLines = (problem.left.pitch | problem.right.pitch) % 128 == 0;
-  if (cluster > 1 && waves == 1 && problem.slices <= 16 && hasWholeLines)
+  if ((cluster > 2 && (hasWholeLines || (waves > 4 && problem.slices >= 16))) ||
+      (cluster > 1 && hasWholeLines && waves == 1 && problem.slices <= 16))
     return INFINITY;
   const double size = shape.rows * shape.columns / (128.0 * 256);
 
@@ -89,7 +88,7 @@ static double timeOf(const WgmmaShape &shape, const WgmmaProblem &problem, const
                        (problem.inRegisters ? 0 : 1.1 * store) +
                        (problem.parts > 1 ? 2.1e-6 * results : 0);
   // The blocks of a cluster wait for each other.
-  return total * (1 + (hasWholeLines && cluster > 2 ? 0.04 : 0.01) * llvm::Log2_32(cluster));
+  return total * (1 + 0.01 * llvm::Log2_32(cluster));
 }
 
 WgmmaShape chooseWgmmaShape(const WgmmaProblem &problem, const Target &target) {

@@ -44,7 +44,8 @@ def _estimate_library(x: Shape, w: Shape, y: Shape, is_transposed: bool) -> floa
 def _is_quicker(text: str, dtype: str, x: Shape, w: Shape, y: Shape, limit: float) -> bool:
     """Both convert other layouts, so the cost model is asked about channels that are last. It is asked
     for the card whose cuDNN was measured."""
-    source = f"def f(x, w, g): return moveaxis({text}, 1, -1)"
+    parameters = ", ".join(f"{name}: {dtype}{list(shape)}" for name, shape in zip("xwg", (x, w, y)))
+    source = f"def f({parameters}): return moveaxis({text}, 1, -1)"
     try:
         specs = (_channels_last(dtype, shape) for shape in (x, w, y))
         return Function(source, options={"arch": "sm_90"}).estimate(*specs) < limit
