@@ -27,13 +27,13 @@ def _channels_last(dtype: str, shape: Shape) -> Spec:
 
 
 def _estimate_library(x: Shape, w: Shape, y: Shape, is_transposed: bool) -> float:
-    """cuDNN's microseconds on an H100, for windows of `x` or their transpose. It fits 90 timings."""
+    """cuDNN's microseconds on an H100, fitted to 90 timings. `x` has the windows."""
     windows, taps = y[0] * math.prod(y[2:]), math.prod(w[2:])
     moved = 2 * (math.prod(x) + math.prod(w) + math.prod(y))
     if w[1] == 1 and x[1] > 1:
         return 4 + max(moved / 2.1e6, windows * taps * w[0] / 7e6) * (1 + 0.6 * is_transposed)
-    # Its tiles are 32 channels deep, and each tap is read from the L2 cache. Groups that do not divide
-    # such a tile get a far slower kernel.
+    # Its tiles are 32 channels deep, and each tap is read from the L2 cache. Groups that do not
+    # divide such a tile get a far slower kernel.
     groups = x[1] // w[1]
     products = windows * taps * max(w[1], 32) * max(w[0], 32 * groups)
     products *= 20 if groups > 1 and w[1] < 32 and 32 % w[1] else 1
@@ -42,8 +42,7 @@ def _estimate_library(x: Shape, w: Shape, y: Shape, is_transposed: bool) -> floa
 
 @functools.cache
 def _is_quicker(text: str, dtype: str, x: Shape, w: Shape, y: Shape, limit: float) -> bool:
-    """Both convert other layouts, so the cost model is asked about channels that are last. It is asked
-    for the card whose cuDNN was measured."""
+    """Asks the cost model, about an H100 too. Both would convert channels that are not last."""
     parameters = ", ".join(f"{name}: {dtype}{list(shape)}" for name, shape in zip("xwg", (x, w, y)))
     source = f"def f({parameters}): return moveaxis({text}, 1, -1)"
     try:
@@ -68,8 +67,8 @@ def _convolve(w: Writer, which: int, x: Value, weight: Value, g: Value | None, *
         raise Unsupported("it is empty")
     ends = shapes[::-1] if is_transposed else shapes
     limit = _estimate_library(ends[0], ends[1], ends[2], which == int(not is_transposed))
-    # cuDNN would also end the region. And about half of its results would cost another pass, for work
-    # that tcc does in the epilogue.
+    # cuDNN would also end the region. And about every other result of its would cost a pass more,
+    # for work that tcc does in the epilogue.
     limit += 5 + (2 * math.prod(map(example, w.shape)) / 3e6 if which < 2 else 0)
     text = _PASSES[which].format(f=f, x="x", w="w", g="g")
     if not _is_quicker(text, w.type, *shapes, limit):
