@@ -218,7 +218,7 @@ class Function(_core.Function):
         return json.loads(self._emit(_core.Output.explain_json, args, kwargs))
 
     def estimate(self, /, *args: Any, **kwargs: Any) -> float:
-        """The microseconds that the cost model expects. Rougher than `explain`, and much quicker."""
+        """The microseconds that the cost model expects: rougher than `explain`, and quicker."""
         return float(self._emit(_core.Output.estimate, args, kwargs))
 
     def tuning(self, /, *args: Any, **kwargs: Any) -> str:

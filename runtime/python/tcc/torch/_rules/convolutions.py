@@ -21,7 +21,7 @@ _PASSES = ("{f}({x}, {w})", *(f"vjp({{f}}, {{x}}, {{w}})[1]({{g}})[{i}]" for i i
 
 
 def _channels_last(dtype: str, shape: Shape) -> Spec:
-    first, channels, *plane = shape
+    _, channels, *plane = shape
     strides = [channels * math.prod(plane[axis:]) for axis in range(len(plane) + 1)]
     return Spec(dtype, shape, [strides[0], 1, *strides[1:]])
 
