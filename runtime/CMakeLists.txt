@@ -10,6 +10,8 @@ target_compile_definitions(TccRuntime PRIVATE TCC_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE cuda/Library.cpp PROPERTY COMPILE_DEFINITIONS TCC_CUDA_ROOT="${TCC_CUDA_ROOT}")
 target_link_libraries(TccRuntime PUBLIC
   TccCompiler TccExplain TccInterpreter TccSimulator Threads::Threads ${CMAKE_DL_LIBS})
+# Cached plans are keyed by this digest of the code.
+target_link_options(TccRuntime PUBLIC LINKER:--build-id)
 
 add_library(tccrt SHARED)
 add_library(Tcc::runtime ALIAS tccrt)

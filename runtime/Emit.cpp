@@ -29,9 +29,11 @@ static std::vector<Observed> assemble(const Plan &plan, CacheCounters &counters)
   // Kernels that are alike need the same, so only the first of each kind is compiled.
   const std::vector<size_t> firsts = findFirstAlike(plan);
   std::vector<CudaSource> sources;
-  for (const auto &source : llvm::enumerate(emitEachKernel(plan)))
-    if (firsts[source.index()] == source.index())
-      sources.push_back(source.value());
+  const SmallVector<const kir::Kernel *> kernels = plan.getKernels();
+  const std::vector<std::string> names = getKernelNames(plan);
+  for (size_t i = 0; i < kernels.size(); ++i)
+    if (firsts[i] == i)
+      sources.push_back(emitAlone(plan, *kernels[i], names[i]));
   std::vector<Observed> observed;
   try {
     const std::vector<Cubin> cubins = compileCubins(sources, counters);

@@ -4,7 +4,6 @@
 
 #include "Failure.h"
 #include "cuda/CudaExecutable.h"
-#include "cuda/Tuner.h"
 
 namespace tcc::rt {
 
@@ -78,12 +77,9 @@ Function::Shared Function::specialize(Purpose purpose, const Call &call, Frame &
   } else if (purpose.kind != Purpose::Describe) {
     definition.requireOneTarget();
     history.bakeSteadySizes(graph);
-    if (purpose.kind == Purpose::Simulate)
-      executable = buildForSimulator(call, numbers, std::move(graph));
-    else
-      executable = std::make_unique<CudaExecutable>(
-          call.definition, loadTuned(call, numbers, graph, *purpose.context, counters),
-          *purpose.context);
+    executable = purpose.kind == Purpose::Simulate
+                     ? buildForSimulator(call, numbers, std::move(graph))
+                     : buildForGpu(call, numbers, std::move(graph), *purpose.context, counters);
   }
   executable->getBinder().requireSizes(call, frame);
 

@@ -130,14 +130,8 @@ std::vector<std::string> getKernelNames(const Plan &plan) {
   return names;
 }
 
-std::vector<CudaSource> emitEachKernel(const Plan &plan) {
-  const SmallVector<const kir::Kernel *> kernels = plan.getKernels();
-  const std::vector<std::string> names = getKernelNames(plan);
-  std::vector<CudaSource> sources;
-  sources.reserve(kernels.size());
-  for (auto [kernel, name] : llvm::zip(kernels, names))
-    sources.push_back(emitKernels(plan, plan.target.sm, NamedKernel{&plan, kernel, name}));
-  return sources;
+CudaSource emitAlone(const Plan &plan, const kir::Kernel &kernel, const std::string &name) {
+  return emitKernels(plan, plan.target.sm, NamedKernel{&plan, &kernel, name});
 }
 
 std::string fingerprint(const Plan &plan, const kir::Kernel &kernel) {

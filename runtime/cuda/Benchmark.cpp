@@ -149,7 +149,8 @@ BenchmarkText benchmark(const Call &call, CacheCounters &counters, CancelCheck c
   std::optional<SlowWork> compiling(check);
   NumberProgram numbers;
   Graph graph = specializeFirstCall(call, &numbers);
-  LoadedPlan loaded = loadTuned(call, numbers, graph, scope.get(), counters);
+  const CompileOptions options = getTunedOptions(call, numbers, graph, scope.get(), counters);
+  LoadedPlan loaded = compileAndLoad(call, graph, options, scope.get(), counters);
   compiling.reset();
 
   Stopwatch stopwatch;

@@ -20,13 +20,12 @@ Context::Context(unsigned long long id, int ordinal)
     : id(id), ordinal(ordinal), target(describeGpu(ordinal)),
       readsHostMemory(hasFeature(ordinal, cu::DeviceAttribute::UsesHostPageTables)) {}
 
-std::vector<LoadedKernel> Context::load(ArrayRef<CudaSource> sources, ArrayRef<std::string> keys,
-                                        CacheCounters &counters) {
+std::vector<LoadedKernel> Context::load(const KernelCode &code, CacheCounters &counters) {
   std::vector<std::string> missingKeys;
   std::vector<CudaSource> missing;
-  for (auto [source, key] : llvm::zip(sources, keys)) {
+  for (const auto &[key, source] : code.sources) {
     std::lock_guard lock(mutex);
-    if (kernels.count(key) == 0 && !llvm::is_contained(missingKeys, key)) {
+    if (kernels.count(key) == 0) {
       missing.push_back(source);
       missingKeys.push_back(key);
     }
@@ -49,8 +48,8 @@ std::vector<LoadedKernel> Context::load(ArrayRef<CudaSource> sources, ArrayRef<s
     kernels[key] = kernel;
   }
   std::vector<LoadedKernel> loaded;
-  loaded.reserve(keys.size());
-  for (const std::string &key : keys)
+  loaded.reserve(code.keys.size());
+  for (const std::string &key : code.keys)
     loaded.push_back(kernels[key]);
   return loaded;
 }

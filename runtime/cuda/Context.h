@@ -17,6 +17,12 @@ struct LoadedKernel {
   std::optional<int> registers, spillBytes;
 };
 
+struct KernelCode {
+  /// For each kernel. Those that differ only in names have the same.
+  std::vector<std::string> keys;
+  std::map<std::string, CudaSource> sources;
+};
+
 /// Lives as long as the process, and so do its kernels: a CUDA graph may outlive the function that
 /// it captured. Its methods need the context to be current.
 class Context {
@@ -30,9 +36,8 @@ public:
   const bool readsHostMemory;
   Cublas cublas;
 
-  /// The one kernel of each source. Compiles and loads those whose keys are new to the context.
-  std::vector<LoadedKernel> load(ArrayRef<CudaSource> sources, ArrayRef<std::string> keys,
-                                 CacheCounters &counters);
+  /// The kernel of each key. Compiles and loads those that are new to the context.
+  std::vector<LoadedKernel> load(const KernelCode &code, CacheCounters &counters);
 
   /// Memory that is ready in the order of `stream`.
   cu::Address allocate(size_t bytes, cu::Stream stream);

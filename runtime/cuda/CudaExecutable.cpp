@@ -3,6 +3,8 @@
 #include "cuda/CudaExecutable.h"
 
 #include "Failure.h"
+#include "cuda/PlanCache.h"
+#include "cuda/Tuner.h"
 
 #include "llvm/ADT/ScopeExit.h"
 
@@ -169,6 +171,14 @@ void CudaExecutable::runAllocating(const Call &call, Frame &frame, Loans &loans)
         loans.giveBack(frame.buffers[buffer]);
     }
   }
+}
+
+std::unique_ptr<Executable> buildForGpu(const Call &call, const NumberProgram &numbers, Graph graph,
+                                        Context &context, CacheCounters &counters) {
+  const cu::RelaxedCapture relaxed;
+  const CompileOptions options = getTunedOptions(call, numbers, graph, context, counters);
+  return std::make_unique<CudaExecutable>(
+      call.definition, loadThroughCache(call, graph, options, context, counters), context);
 }
 
 } // namespace tcc::rt

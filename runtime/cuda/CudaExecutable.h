@@ -53,4 +53,7 @@ private:
   Slot temporaryBytes = 0, workspaceBytes = 0;
 };
 
+std::unique_ptr<Executable> buildForGpu(const Call &call, const NumberProgram &numbers, Graph graph,
+                                        Context &context, CacheCounters &counters);
+
 } // namespace tcc::rt

@@ -45,20 +45,27 @@ CompileOptions getOptionsFor(const Definition &definition, const Target &gpu) {
   return options;
 }
 
-std::vector<LoadedKernel> loadKernels(ArrayRef<const Plan *> plans, Context &context,
-                                      CacheCounters &counters) {
-  std::vector<CudaSource> sources;
-  std::vector<std::string> keys;
-  for (const Plan *plan : plans) {
-    llvm::append_range(sources, emitEachKernel(*plan));
-    for (const kir::Kernel *kernel : plan->getKernels()) {
-      CudaSource &source = sources[keys.size()];
+KernelCode emitFor(const Context &context, ArrayRef<const Plan *> plans) {
+  KernelCode code;
+  const std::string arch = "sm_" + std::to_string(context.target.sm);
+  for (const Plan *plan : plans)
+    for (auto [kernel, name] : llvm::zip(plan->getKernels(), getKernelNames(*plan))) {
+      code.keys.push_back(makeCacheKey({fingerprint(*plan, *kernel)}));
+      const auto [entry, isNew] = code.sources.try_emplace(code.keys.back());
+      if (!isNew)
+        continue;
+      entry->second = emitAlone(*plan, *kernel, name);
       if (plan->target.sm != context.target.sm)
-        source.arch = "sm_" + std::to_string(context.target.sm);
-      keys.push_back(makeCacheKey({source.arch, fingerprint(*plan, *kernel)}));
+        entry->second.arch = arch;
     }
-  }
-  return context.load(sources, keys, counters);
+  return code;
+}
+
+LoadedPlan load(Plan plan, Context &context, CacheCounters &counters) {
+  LoadedPlan loaded = {std::move(plan)};
+  loaded.code = emitFor(context, &loaded.plan);
+  loaded.kernels = context.load(loaded.code, counters);
+  return loaded;
 }
 
 const kir::Kernel *configureKernels(const Call &call, const LoadedPlan &loaded, Context &context) {
@@ -80,9 +87,9 @@ const kir::Kernel *configureKernels(const Call &call, const LoadedPlan &loaded, 
 LoadedPlan compileAndLoad(const Call &call, const Graph &graph, CompileOptions options,
                           Context &context, CacheCounters &counters) {
   // A GPU that is partitioned or shared may have less room than its attributes say.
-  while (true) {
-    LoadedPlan loaded = {unwrap(compile(graph, options))};
-    loaded.kernels = loadKernels(&loaded.plan, context, counters);
+  for (bool hasRetreated = false;; hasRetreated = true) {
+    LoadedPlan loaded = load(unwrap(compile(graph, options)), context, counters);
+    loaded.hasRetreated = hasRetreated;
     const kir::Kernel *tooLarge = configureKernels(call, loaded, context);
     if (!tooLarge)
       return loaded;

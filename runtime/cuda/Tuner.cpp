@@ -76,7 +76,7 @@ void ifPossible(function_ref<void()> attempt) {
 }
 
 std::optional<LoadedPlan> Tuner::load(const Plan &plan) {
-  LoadedPlan loaded = {plan, loadKernels(&plan, context, counters)};
+  LoadedPlan loaded = rt::load(plan, context, counters);
   return configureKernels(call, loaded, context) ? std::nullopt : std::optional(std::move(loaded));
 }
 
@@ -127,7 +127,7 @@ std::vector<std::string> Tuner::tuneGroup(unsigned group, ArrayRef<size_t> stand
     SmallVector<const Plan *> plans;
     for (const Candidate &candidate : round)
       plans.push_back(&candidate.plan);
-    ifPossible([&] { loadKernels(plans, context, counters); });
+    ifPossible([&] { context.load(emitFor(context, plans), counters); });
     const Deadline end = std::max(deadline, Deadline::clock::now() + SearchTime / 5);
     for (Candidate &candidate : round) {
       pollCaller();
@@ -217,9 +217,8 @@ TuningEntry measure(const Call &call, const NumberProgram &numbers, Graph graph,
 
 } // namespace
 
-LoadedPlan loadTuned(const Call &call, const NumberProgram &numbers, Graph &graph, Context &context,
-                     CacheCounters &counters) {
-  cu::RelaxedCapture relaxed;
+CompileOptions getTunedOptions(const Call &call, const NumberProgram &numbers, Graph &graph,
+                               Context &context, CacheCounters &counters) {
   Tuning &tuning = *call.definition.tuning;
   CompileOptions options = getOptionsFor(call.definition, context.target);
   auto isMissing = [&] {
@@ -235,7 +234,7 @@ LoadedPlan loadTuned(const Call &call, const NumberProgram &numbers, Graph &grap
       tuning.add(measure(call, numbers, graph, options, context, counters));
   }
   tuning.apply(call, numbers, graph, options);
-  return compileAndLoad(call, graph, options, context, counters);
+  return options;
 }
 
 } // namespace tcc::rt

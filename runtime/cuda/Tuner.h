@@ -6,9 +6,9 @@
 
 namespace tcc::rt {
 
-/// Compiles and loads the graph with the schedule of its entry, if it has one or is to get one. The
-/// graph may gain guards and lose symbols. The memory of the call's tensors is never touched.
-LoadedPlan loadTuned(const Call &call, const NumberProgram &numbers, Graph &graph, Context &context,
-                     CacheCounters &counters);
+/// The options to compile the graph with: the schedule of its entry, if it has one or is to get
+/// one. The graph may gain guards and lose symbols. The call's tensors are never touched.
+CompileOptions getTunedOptions(const Call &call, const NumberProgram &numbers, Graph &graph,
+                               Context &context, CacheCounters &counters);
 
 } // namespace tcc::rt

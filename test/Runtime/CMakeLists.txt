@@ -21,7 +21,7 @@ target_include_directories(TccMockDriver SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIR
 set_target_properties(TccMockDriver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/mock)
-tcc_add_runtime_test(tcc-mock-driver-tests DriverTest.cpp TuningTest.cpp)
+tcc_add_runtime_test(tcc-mock-driver-tests DriverTest.cpp PlanCacheTest.cpp TuningTest.cpp)
 target_link_libraries(tcc-mock-driver-tests PRIVATE TccMockDriver)
 
 tcc_add_runtime_test(tcc-gpu-tests GpuTest.cpp)

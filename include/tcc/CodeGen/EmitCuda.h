@@ -25,11 +25,11 @@ inline Condition isSmall(const Buffer &buffer) {
 /// The lists are of one program, for different architectures, the oldest first.
 CudaSource emitCuda(ArrayRef<PlanList> lists);
 
-/// Each kernel as a file of its own, so that they can be compiled side by side.
-std::vector<CudaSource> emitEachKernel(const Plan &plan);
-
-/// The names that both of those give the kernels of a plan that stands alone.
+/// The names of the kernels of a plan that stands alone.
 std::vector<std::string> getKernelNames(const Plan &plan);
+
+/// One of those as a file of its own, so that they can be compiled side by side.
+CudaSource emitAlone(const Plan &plan, const kir::Kernel &kernel, const std::string &name);
 
 /// A text that two kernels share only if they differ in nothing but names and comments, as those
 /// of a model's layers do.
