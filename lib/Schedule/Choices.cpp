@@ -30,7 +30,7 @@ static constexpr StringRef GroupFields[] = {
     "blocks", "repack", "as_sums", "in_registers", "preload", "evict_first",
     // Attention.
     "tile_keys", "split_keys", "order", "hold_queries", "turns", "lazy", "sum_rounded",
-    "scan_mask", "bound_scores", "pair", "overlap", "stage_keys", "head_warps",
+    "scan_mask", "bound_scores", "pair", "overlap", "stage_keys", "head_warps", "keep_bytes",
     // clang-format on
 };
 

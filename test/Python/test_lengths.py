@@ -125,6 +125,37 @@ def f(q: T[B, H, 1, D], k: C[P, L, G, D], v, table: i32[B, N], n: i32[B]):
 
 
 @pytest.mark.parametrize(
+    ("cache", "scales", "head", "schedule"),
+    [
+        (ml_dtypes.float8_e4m3fn, "G, 1, 1", 128, {}),
+        (ml_dtypes.float8_e4m3fn, "G, 1, D", 80, {"head_warps": 1, "stages": 3}),
+        (ml_dtypes.float8_e5m2, "1", 256, {"split_keys": 3}),
+        (np.int8, "G, 1, D", 48, {"tile_keys": 16}),
+        (np.uint8, "G, 1, 1", 132, {"head_warps": 2}),
+        (np.int8, "G, S, 1", 64, {}),
+    ],
+    ids=str,
+)
+def test_quantised_cache(cache, scales, head, schedule):
+    source = f"""{ATTEND}
+def f(q: T[B, H, 1, D], k: C[B, G, S, D], v, scale: f32[{scales}], n: i32[B, 1, 1, 1]):
+    k, v = [(x.float() - 1) * scale for x in (k, v)]
+    return attend(q, k, v, arange(S) < n)"""
+    f = tcc.compile(source, device="sim", arch="sm_90", schedule=schedule)
+    (q,), (k, v) = draw(BF16, (2, 4, 1, head)), draw(float, *[(2, 2, 100, head)] * 2)
+    k, v = (abs(x * 3).astype(cache) for x in (k, v))
+    scale = 0.5 ** (1 + abs(draw(int, eval(scales, {"G": 2, "S": 100, "D": head}))[0]))
+    n = np.array([37, 100], np.int32).reshape(2, 1, 1, 1)
+    visible = np.arange(100) < n
+    wanted = expect(q, *((x.astype(float) - 1) * scale for x in (k, v)), visible)
+    if np.dtype(cache).kind not in "iu":
+        k, v = (spoil(x, ~visible.mT) for x in (k, v))
+    arguments = q, k, v, scale.astype(np.float32), n
+    assert ("keep_bytes=1" in f.ir("scheduled", *arguments)) == ("S" not in scales)
+    compare(f(*arguments), wanted)
+
+
+@pytest.mark.parametrize(
     "options",
     [{"device": "cpu"}, {"schedule": {"fuse_attention": 0}}]
     + [{"schedule": {"loop": loop, "scan_mask": n}} for loop in ("mma", "wgmma") for n in (0, 1)],

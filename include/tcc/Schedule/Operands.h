@@ -44,7 +44,11 @@ struct MatmulOperand {
   bool bypasses = false;
   /// Whether no other block reads what those bring, so that the L2 cache need not keep it.
   bool streams = false;
+  /// If given, shared memory holds these instead, and a warp makes its fragments of them.
+  std::shared_ptr<const MatmulOperand> bytes;
 
+  /// Whether it needs no arithmetic, and so can be copied.
+  bool isMoved() const { return chooses || (isPlain() && aligned); }
   bool isPlain() const;
   /// Whether it is a load where a test of its position holds, alike for a whole vector, and else 0.
   bool isPadded() const;

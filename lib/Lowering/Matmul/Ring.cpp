@@ -11,12 +11,19 @@ Ring::Ring(Generator &generator, const MatmulOperand &operand, int64_t extent, i
     : operand(operand), extent(extent), depth(depth),
       transposed(!operand.alongDepth && byteSize(operand.value->type) == 2), generator(generator),
       b(generator.builder) {
+  const int64_t rows = transposed ? depth : extent, length = transposed ? extent : depth;
+  if (operand.bytes) {
+    // The padding spreads the rows of a fragment over the banks.
+    array = b.shared(operand.name + "_tile", operand.bytes->value->type, {stages, rows, length},
+                     VectorBytes);
+    generator.hoist(operand.value, setOf(operand.outer) | setOf(operand.inner));
+    return;
+  }
   const int64_t panel = 128 / byteSize(operand.value->type);
-  const int64_t panels = (transposed ? extent : depth) / panel;
   Array wanted{operand.name + "_tile", Array::Shared, operand.value->type, {stages}};
-  if (transposed || panels > 1)
-    wanted.shape.push_back(panels);
-  wanted.shape.append({transposed ? depth : extent, panel});
+  if (transposed || length > panel)
+    wanted.shape.push_back(length / panel);
+  wanted.shape.append({rows, panel});
   wanted.alignment = 1024;
   wanted.swizzled = true;
   array = b.getKernel().shared.emplace_back(std::make_shared<Array>(std::move(wanted)));
@@ -110,13 +117,23 @@ void Ring::copyChosen(const Address &into, TermRef value, int width) const {
   }
 }
 
+/// Reads the indices with no test, at a key that exists, so that the keys of a page share a load.
+void Ring::lookUpPages(const MatmulOperand &source) const {
+  const Expr key = generator.get(Axis::Key);
+  if (source.getSlowAxis() != Axis::Key || generator.group.keys.getConstant().value_or(0) == 0)
+    return;
+  generator.bind(Axis::Key, floorMod(key, generator.group.keys));
+  generator.hoist(source.getLookups(), setOf(source.getFastAxis()));
+  generator.bind(Axis::Key, key);
+}
+
 std::optional<OperandFragment> Ring::startLoading(const Point &origin, const Expr &stage) const {
-  const Share share = shareOfSlice(b, operand, extent, depth);
-  const int width = operand.alongDepth ? share.inner.width : share.outer.width;
-  const bool moves = operand.chooses || (operand.isPlain() && operand.aligned);
-  if (!moves || operand.alongDepth == transposed || width * byteSize(array->type) < 4)
-    return OperandFragment(generator, operand, origin, share);
-  copy(operand, origin, share, stage);
+  const MatmulOperand &source = operand.bytes ? *operand.bytes : operand;
+  const Share share = shareOfSlice(b, source, extent, depth);
+  const int width = source.alongDepth ? share.inner.width : share.outer.width;
+  if (!source.isMoved() || source.alongDepth == transposed || width * byteSize(array->type) < 4)
+    return OperandFragment(generator, source, origin, share);
+  copy(source, origin, share, stage);
   return std::nullopt;
 }
 
@@ -133,6 +150,8 @@ void Ring::copy(const MatmulOperand &source, const Point &origin, const Share &s
     generator.moveTo(origin.moved(source.outer, outer).moved(source.inner, k));
     if (recall)
       recall(i);
+    else
+      lookUpPages(source);
     Value inside = allOf({generator.isInside(source.outer), generator.isInside(source.inner)});
     if (source.isPadded())
       inside = kir::apply(Op::And, {inside, generator.evaluate(value->operands[0])});
@@ -154,6 +173,8 @@ void Ring::finishLoading(std::optional<OperandFragment> &fragment, const Expr &s
 
 void Ring::readFragment(const Address &into, const Expr &stage, const Expr &first,
                         const Expr &inner, const Expr &lane) const {
+  if (operand.bytes)
+    return makeFragment(into, stage, first, inner, lane);
   const bool isLeft = operand.outer == Axis::Row;
   const Index digits = unflatten(lane, {2, 2, 8});
   const Expr outer = first + digits[isLeft] * 8 + (transposed ? 0 : digits[2]);
@@ -162,10 +183,36 @@ void Ring::readFragment(const Address &into, const Expr &stage, const Expr &firs
   b.call(Intrinsic::LoadMatrices, {into, at(stage, outer, k)}, {boolean(transposed)});
 }
 
+/// Of a right operand. Only its bytes vary along the slow axis, and those are zero past its end.
+void Ring::makeFragment(const Address &into, const Expr &stage, const Expr &first,
+                        const Expr &inner, const Expr &lane) const {
+  const Spread outers = accumulatorRows(first, lane),
+               inners = accumulatorColumns(operand.inner, inner, 16, lane);
+  // Pairs of bytes share their load, if they are neighbours, and both of their conversions.
+  const ArrayPtr bytes = b.registers("bytes", array->type, {8});
+  const int width = transposed ? 1 : 2;
+  unrolled(b, "i", 2, "e", 4 / width, [&](const Expr &i, const Expr &e) {
+    b.copy({{bytes, {i * 4 + e * width}}, at(stage, outers.at(i), inners.at(e * width)), width});
+  });
+  const TermRef source = operand.bytes->value, wide = operand.value->operands[0] == source
+                                                          ? source
+                                                          : beforeRounding(operand.value);
+  const ArrayPtr exact = b.registers("exact", DType::F32, {8}, zeroOf(DType::F32));
+  unrolled(b, "i", 2, "e", 4, [&](const Expr &i, const Expr &e) {
+    const Generator::Scope scope(generator);
+    generator.bind(operand.getFastAxis(), transposed ? outers.at(i) : inners.at(e));
+    generator.define(source, read({bytes, {i * 4 + e}}));
+    b.when(generator.isInside(operand.getFastAxis()), [&] {
+      b.assign({exact, {i * 4 + e}}, convert(generator.evaluate(wide), DType::F32));
+    });
+  });
+  b.copy({into, {exact, {0}}, 8});
+}
+
 ArrayPtr Ring::declareFragments(ArrayRef<int64_t> count, Value fill) const {
   auto shape = llvm::to_vector(count);
-  shape.push_back(VectorBytes / byteSize(array->type));
-  return b.registers(operand.name + "_part", array->type, shape, std::move(fill));
+  shape.push_back(VectorBytes / byteSize(operand.value->type));
+  return b.registers(operand.name + "_part", operand.value->type, shape, std::move(fill));
 }
 
 } // namespace tcc::matmul

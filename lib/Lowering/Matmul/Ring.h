@@ -55,6 +55,9 @@ public:
 
 private:
   void copyChosen(const kir::Address &into, TermRef value, int width) const;
+  void lookUpPages(const MatmulOperand &source) const;
+  void makeFragment(const kir::Address &into, const Expr &stage, const Expr &first,
+                    const Expr &inner, const Expr &lane) const;
 
   Generator &generator;
   kir::Builder &b;

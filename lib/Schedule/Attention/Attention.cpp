@@ -2,6 +2,7 @@
 // the sums, so they look only at size classes.
 
 #include "../Families.h"
+#include "KeysAndValues.h"
 #include "Scores.h"
 
 #include "tcc/Group/Rewriter.h"
@@ -20,30 +21,6 @@ constexpr int PanelWidth = 64, WarpgroupRows = 64;
 constexpr int StepKeys = 16;
 /// The largest head of which a warp holds 16 queries and their results in its registers.
 constexpr int WarpHead = 256;
-
-/// For each contraction over the keys, the product whose keys start with its values; or are
-/// just those, and come `byTma`. Empty if one has none.
-SmallVector<size_t, 2> findValuesAmongKeys(const Group &chain, FusedProgram &program,
-                                           bool byTma = true) {
-  const SmallVector<TermRef> products = chain.getContractions();
-  Index axes = chain.getVariables();
-  axes[2] = chain.getVariable(Axis::Depth);
-  axes.push_back(chain.getVariable(Axis::Key));
-  SmallVector<size_t, 2> found;
-  for (TermRef sum : chain.getContractions(Axis::Key)) {
-    const TermRef keys = Rewriter(*program.terms, axes).rewrite(sum->operands[1]);
-    const auto *product =
-        llvm::find_if(products, [&](TermRef p) { return p->operands[1] == keys; });
-    const MatmulOperand operand =
-        analyzeOperand(keys, Axis::Key, Axis::Depth, chain, program, VectorBytes);
-    if (product == products.end() || !operand.alongDepth ||
-        !(byTma ? chain.columns == chain.depth && operand.strided
-                : program.sizes.atMost(chain.columns, chain.depth)))
-      return {};
-    found.push_back(product - products.begin());
-  }
-  return found;
-}
 
 class AttentionScheduler {
 public:
@@ -284,6 +261,18 @@ private:
       operand = {operand.value, operand.outer, operand.inner, operand.name, !operand.alongDepth};
   }
 
+  /// Where each key goes to one warp only, that warp can as well convert it.
+  bool keepBytes() {
+    const auto keys = findBytes(s.products[0].keys, group, program, vector),
+               values = findBytes(s.values, group, program, vector);
+    if (choices.number("keep_bytes", sizes.atMost(group.rows, StepKeys), 0,
+                       keys && values && s.valuesFrom.empty()) == 0)
+      return false;
+    s.products[0].keys.bytes = keys;
+    s.values.bytes = values;
+    return true;
+  }
+
   void shapeMma(bool small) {
     auto padded = [](int head) {
       return int(head > WarpHead ? llvm::alignTo(head, PanelWidth)
@@ -293,7 +282,8 @@ private:
     const bool large = std::max(depth, columns) > WarpHead;
     s.valuesFrom = findValuesAmongKeys(group, program, /*byTma=*/false);
     // Keys and values that need arithmetic take registers on their way to shared memory.
-    auto moves = [](const MatmulOperand &operand) { return operand.isPlain() || operand.chooses; };
+    auto moves = [](const MatmulOperand &one) { return one.isPlain() || one.chooses || one.bytes; };
+    const bool converts = keepBytes();
     const bool copies = moves(s.values) && llvm::all_of(s.products, [&](const ScoreProduct &each) {
                           return moves(each.keys);
                         });
@@ -308,7 +298,10 @@ private:
     // One warp would hold all of 16 rows, in so many registers that few blocks fit.
     const bool streams =
         s.tileRows == StepKeys && depth > PanelWidth && sizes.atMost(1024, group.keys);
-    s.headWarps = choices.powerOfTwo("head_warps", streams ? 4 : 1, large ? 4 : 1,
+    // Each of those repeats the softmax, which warps that convert have no time for on a full GPU.
+    const bool isFull = !sizes.atMost(group.batch * group.parts, 4 * target.multiprocessors);
+    const int sharers = converts ? depth / (isFull ? 64 : 32) : streams ? 4 : 1;
+    s.headWarps = choices.powerOfTwo("head_warps", sharers, large ? 4 : 1,
                                      countProducts() == 1 && s.tileRows <= 32 ? 4 : 1);
     s.warpRows =
         choices.powerOfTwo("warp_rows", tall ? 32 : 16, 16, small && s.tileRows > 64 ? 32 : 16);
@@ -317,7 +310,7 @@ private:
                        s.tileRows < 64 || !small, 1) != 0;
     // Warps that have no rows still help to load.
     const int threads = s.tileRows / s.warpRows * s.headWarps * WarpSize;
-    s.threads = choices.powerOfTwo("threads", 4 * WarpSize, threads,
+    s.threads = choices.powerOfTwo("threads", converts ? threads : 4 * WarpSize, threads,
                                    s.headWarps > 1 ? threads : 8 * WarpSize);
     s.minBlocks = choices.number(
         "min_blocks", small && s.headWarps > 1 ? 512 / s.threads : 1, 1,
@@ -362,7 +355,11 @@ int chooseKeyParts(const Group &group, ScheduleContext &context) {
         context.target.sm == 90 && !large && llvm::all_of(group.getTerms(), [](TermRef term) {
           return !isContraction(term) || isPlainLoad(beforeWidening(term->operands[1]));
         });
-    const int64_t wanted = context.target.multiprocessors * (usesTma ? 1 : large ? 2 : 4);
+    const bool converts = findQuantised(group.getContractions(Axis::Key).front()->operands[1]);
+    const int64_t wanted = context.target.multiprocessors * (usesTma    ? 1
+                                                             : large    ? 2
+                                                             : converts ? 8
+                                                                        : 4);
     const int64_t tiles = classOf(group.batch, 1, 1024, 1024, sizes);
     const int64_t keys =
         classOf(group.keys, 4 * ShortestShare, MostParts * ShortestShare, 1, sizes);

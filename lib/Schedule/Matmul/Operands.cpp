@@ -119,8 +119,7 @@ private:
   /// Only TMA rounds to TF32. An index from memory must be known before the loop over the depth.
   bool canGather(const MatmulOperand &operand) {
     const int bytes = byteSize(operand.value->type);
-    return (operand.chooses || (operand.isPlain() && operand.aligned)) && bytes <= 2 &&
-           operand.vector * bytes >= VectorBytes / 2 &&
+    return operand.isMoved() && bytes <= 2 && operand.vector * bytes >= VectorBytes / 2 &&
            sizes.knows(group.getExtent(operand.outer) * group.getExtent(operand.inner)) &&
            sizes.atMost(1, group.getExtent(operand.inner)) &&
            llvm::none_of(operand.getLookups(),
