@@ -242,36 +242,52 @@ SmallVector<kir::ArrayPtr> Fragment::computeShares(const LaneShares &shares) {
 bool Fragment::isReady(TermRef access) const {
   return llvm::all_of(
       collect(ArrayRef<TermRef>(access->operands).drop_front(access->kind == Term::Put), isFold),
-      [&](TermRef t) { return !isFold(t) || generator.isDefined(t); });
+      [&](TermRef t) {
+        return !isFold(t) || generator.isDefined(t) ||
+               (bound.count(t) != 0 && !t->variesWith(layout.lanes.axis));
+      });
 }
 
-kir::Copy Fragment::makeCopy(const Store &store, const kir::ArrayPtr &from, const Window &window) {
+kir::Copy Fragment::makeCopy(const Store &store, const kir::Address &from, const Window &window) {
   return {generator.addressOf(store),
-          {from, {0}},
+          from,
           layout.lanes.width,
           analysis.isAligned(store.buffer, store.offset),
           window.first,
           window.last};
 }
 
-Fragment::Output Fragment::beginStore(const Store &store, const Window &window) {
-  const Pattern pattern = !store.isPut()         ? analysis.patternOf(store.offset)
-                          : isReady(store.value) ? analysis.patternOf(store.value)
-                                                 : Pattern::Scattered;
-  if (store.accumulates || pattern != Pattern::Consecutive)
-    return {&store, store.value};
+bool Fragment::isOneVector(const Store &store) const {
+  return !store.accumulates &&
+         (store.isPut()
+              ? isReady(store.value) && analysis.patternOf(store.value) == Pattern::Consecutive
+              : analysis.patternOf(store.offset) == Pattern::Consecutive);
+}
+
+/// No two elements have one target, which the assembler cannot know: it would wait for each load
+/// before the next.
+void Fragment::fetchOld(const Store &store) {
   const Buffer &buffer = generator.program.buffers[store.buffer];
-  const int64_t width = layout.lanes.width;
-  Output output{&store, beforeRounding(store.isPut() ? store.value->operands[0] : store.value)};
-  output.vector = builder.registers(buffer.name + "_reg", output.value->type, {width});
-  // This finds the place before any lane is written.
-  const Value happens = generator.happens(store);
-  if (store.combines()) {
-    output.old = builder.registers(buffer.name + "_old", buffer.type, {width}, zeroOf(buffer.type));
-    kir::Copy copy = makeCopy(store, output.old, window);
+  const Registers values = old[&store] =
+      declare(buffer.name + "_old", buffer.type, {nullptr, Pattern::Consecutive, true, true},
+              zeroOf(buffer.type));
+  forEachSlot([&](const Element &slot, const Window &window) {
+    define(held, slot, /*onlyUniform=*/true);
+    const Value happens = generator.happens(store);
+    kir::Copy copy = makeCopy(store, values.at(slot), window);
     std::swap(copy.target, copy.source);
     builder.when(happens, [&] { builder.copy(copy); });
-  }
+  });
+}
+
+Fragment::Output Fragment::beginStore(const Store &store) {
+  if (!isOneVector(store))
+    return {&store, store.value};
+  Output output{&store, beforeRounding(store.isPut() ? store.value->operands[0] : store.value)};
+  output.vector = builder.registers(generator.program.buffers[store.buffer].name + "_reg",
+                                    output.value->type, {layout.lanes.width});
+  // This finds the place before any lane is written.
+  generator.happens(store);
   return output;
 }
 
@@ -284,6 +300,9 @@ void Fragment::computeSlot(const Element &slot, const Window &window, ArrayRef<T
   for (TermRef load : loads) {
     Registers shape = classify(load);
     masked |= !load->operands.empty();
+    // The assembler cannot see that the lanes of a gathered vector have one index.
+    if (shape.pattern == Pattern::Consecutive && !needsFold(load))
+      generator.hoist(load->operands, 0);
     if (held.count(load) != 0)
       continue;
     if (shape.isVector() && isReady(load)) {
@@ -302,7 +321,7 @@ void Fragment::computeSlot(const Element &slot, const Window &window, ArrayRef<T
         analysis.isUniform(store.value))
       generator.store(store, generator.evaluate(store.value));
     else
-      masked |= !outputs.emplace_back(beginStore(store, window)).vector;
+      masked |= !outputs.emplace_back(beginStore(store)).vector;
   }
 
   const SmallVector<kir::ArrayPtr> common = computeShares(shares);
@@ -320,7 +339,7 @@ void Fragment::computeSlot(const Element &slot, const Window &window, ArrayRef<T
     for (auto [output, value] : llvm::zip(outputs, values)) {
       if (output.vector)
         builder.assign({output.vector, {at.lane}},
-                       Generator::combine(*output.store, {output.old, {at.lane}}, value));
+                       Generator::combine(*output.store, old.lookup(output.store).at(at), value));
       else if (redirect)
         builder.assign(redirect(output.store->buffer), value);
       else
@@ -330,8 +349,9 @@ void Fragment::computeSlot(const Element &slot, const Window &window, ArrayRef<T
 
   for (const Output &output : outputs)
     if (output.vector)
-      builder.when(generator.happens(*output.store),
-                   [&] { builder.copy(makeCopy(*output.store, output.vector, window)); });
+      builder.when(generator.happens(*output.store), [&] {
+        builder.copy(makeCopy(*output.store, {output.vector, {0}}, window));
+      });
 }
 
 void Fragment::compute(ArrayRef<TermRef> roots, ArrayRef<Store> stores, Visitor visit) {
@@ -344,6 +364,9 @@ void Fragment::compute(ArrayRef<TermRef> roots, ArrayRef<Store> stores, Visitor 
   // Up to this many elements, registers are cheaper than unpacking them twice.
   constexpr int FewElements = 16;
   bool repacks = std::exchange(used, true) && layout.slots * layout.lanes.width > FewElements;
+  for (const Store &store : stores)
+    if (store.combines() && isOneVector(store))
+      fetchOld(store);
   forEachSlot([&](const Element &slot, const Window &window) {
     for (const auto &[load, vector] : held)
       if (repacks && vector.pattern == Pattern::Consecutive && byteSize(load->type) < 4 &&

@@ -75,11 +75,11 @@ public:
 private:
   using Loaded = llvm::MapVector<TermRef, Registers>;
   using SlotVisitor = function_ref<void(const Element &, const Window &)>;
-  /// A store of one slot. If that is one vector, the registers of its new and any old elements.
+  /// A store of one slot. If that is one vector, the registers of its elements.
   struct Output {
     const Store *store;
     TermRef value;
-    kir::ArrayPtr vector = nullptr, old = nullptr;
+    kir::ArrayPtr vector = nullptr;
   };
 
   // Taps.cpp
@@ -97,8 +97,10 @@ private:
                   bool once = false);
   SmallVector<kir::ArrayPtr> computeShares(const LaneShares &shares);
   bool isReady(TermRef access) const;
-  kir::Copy makeCopy(const Store &store, const kir::ArrayPtr &from, const Window &window);
-  Output beginStore(const Store &store, const Window &window);
+  kir::Copy makeCopy(const Store &store, const kir::Address &from, const Window &window);
+  bool isOneVector(const Store &store) const;
+  void fetchOld(const Store &store);
+  Output beginStore(const Store &store);
   void computeSlot(const Element &slot, const Window &window, ArrayRef<TermRef> loads,
                    const LaneShares &shares, ArrayRef<Store> stores, Visitor visit);
 
@@ -107,6 +109,8 @@ private:
   LaneAnalysis analysis;
   Loaded held;
   llvm::MapVector<TermRef, Reader> bound;
+  /// What the targets held before, of the stores that combine.
+  llvm::DenseMap<const Store *, Registers> old;
   /// Whether `compute` has run.
   bool used = false;
 };

@@ -13,7 +13,7 @@ namespace tcc {
 static constexpr int64_t BusyThreads = 512;
 
 static int64_t classOfRows(const Group &group, ScheduleContext &context) {
-  return classOf(group.rows, 1, 1 << 18, 1 << 18, context.program.sizes);
+  return classOf(group.rows, 1, 1 << 19, 1 << 18, context.program.sizes);
 }
 
 /// Neighbouring threads take neighbouring rows.
