@@ -75,7 +75,7 @@ public:
     isSoftmax &= !maxima.empty() && !findAll(region, isExp).empty();
     chain.scores = isSoftmax ? graph[maxima.back()].operands[0] : weights;
     if (isSoftmax)
-      chain.products = {findAll(findRegion(graph, chain.scores), isProduct).back()};
+      chain.products = {findProduct(findAll(findRegion(graph, chain.scores), isProduct))};
     else
       region = direct;
     if (chain.products.empty() || chain.products.size() > 2)
@@ -96,6 +96,19 @@ private:
                               function_ref<bool(const Node &)> matches) const {
     return llvm::to_vector(
         llvm::make_filter_range(among, [&](NodeId id) { return matches(graph[id]); }));
+  }
+
+  /// The last that the scores take element by element. A product that they gather from, as one of
+  /// relative positions, is only something to load.
+  NodeId findProduct(ArrayRef<NodeId> products) const {
+    llvm::DenseSet<NodeId> taken = {chain.scores};
+    for (NodeId id : llvm::reverse(region))
+      if (const Node &node = graph[id];
+          taken.contains(id) && (node.keepsIndex() || node.kind == Node::View))
+        taken.insert(node.operands.begin(), node.operands.end());
+      else if (taken.contains(id) && llvm::is_contained(products, id))
+        return id;
+    return products.back();
   }
 
   void measure() {

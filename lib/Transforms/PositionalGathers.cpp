@@ -10,7 +10,7 @@
 namespace tcc {
 namespace {
 
-/// The I64 nodes whose elements are sums of multiples of their own indices.
+/// The I64 nodes whose elements are sums of multiples of their own indices, or a digit of one.
 class Positions {
 public:
   explicit Positions(const Graph &graph) : graph(graph) {}
@@ -24,7 +24,11 @@ public:
     const Expr value = compute(graph[id]);
     bool isLinear = value.isValid();
     value.walk([&](const AtomRef &atom) { isLinear &= atom->isLeaf(); });
-    if (isLinear)
+    // Such as `i // 4` or `i % 4`, which repeat as `repeat_interleave` and `tile` do.
+    const Atom *atom = value.getAtom();
+    const bool isDigit = atom && (atom->kind == Atom::Div || atom->kind == Atom::Mod) &&
+                         atom->lhs.getAtom() && atom->lhs.getAtom()->isLeaf();
+    if (isLinear || isDigit)
       known[id] = value;
   }
 
@@ -39,6 +43,11 @@ private:
       return node.op == Op::Add ? of(x) + of(y) : of(x) - of(y);
     if (Scalar c; match(graph, node, x * constant(c)))
       return of(x) * c.integer;
+    Scalar divisor;
+    if (match(graph, node, elementwise(Op::FloorDiv, x, constant(divisor))) && divisor.integer > 0)
+      return floorDiv(of(x), divisor.integer);
+    if (match(graph, node, elementwise(Op::Mod, x, constant(divisor))) && divisor.integer > 0)
+      return floorMod(of(x), divisor.integer);
     // A negative index counts from the end.
     if (match(graph, node, elementwise(Op::Select, elementwise(Op::Lt, a, b), x, y)) &&
         (of(a) - of(b)).isValid() && (of(a) - of(b)).isNonNegative())

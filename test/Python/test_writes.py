@@ -42,6 +42,23 @@ def test_an_index_from_a_read_out_of_range_hides_no_other_write():
     assert result.tolist() == [3] + [0] * 31
 
 
+@pytest.mark.parametrize("specialize", [True, False])
+@pytest.mark.parametrize("way", ["set", "add", "multiply", "max", "min"])
+def test_no_indices(way, specialize):
+    source = f"def f(x: f32[M], ids: i64[N], v: f32[N]): return x.at[ids].{way}(v)"
+    f, x = tcc.compile(source, device="sim", specialize=specialize), np.arange(5, dtype=np.float32)
+    assert f(x, np.zeros(0, np.int64), x[:0]).tolist() == x.tolist()
+
+
+def test_very_long_rows_are_added_in_one_scan():
+    f = tcc.compile("def f(x, ids, v): return x.at[ids].add(v)", device="sim")
+    ids, rng = np.array([2, 0, 2, 2, 1, 0, 2, 2, 0]), np.random.default_rng(0)
+    v = rng.integers(-9, 9, (9, 2**18 + 4)).astype(np.float32)
+    expected = v[:4].copy()
+    np.add.at(expected, ids, v)
+    assert np.array_equal(f(v[:4], ids, v), expected)
+
+
 def test_arrays_that_cannot_be_written(put):
     x, ids = np.zeros(4), np.array([1])
     x.flags.writeable = False

@@ -105,9 +105,10 @@ Value test(const Call &call, Reducer reducer) {
   return Tensor{Reduction(call).run(reducer, DType::Bool), DType::Bool};
 }
 
-Value peak(const Call &call) {
+/// Of nothing, it is the type's lowest or highest value.
+Value extremeOrIdentity(const Call &call, Reducer reducer) {
   Reduction reduction(call);
-  return Tensor{reduction.run(Reducer::Max, reduction.x.type), reduction.x.type};
+  return Tensor{reduction.run(reducer, reduction.x.type), reduction.x.type};
 }
 
 Value count(const Call &call) {
@@ -131,7 +132,8 @@ void addReductions(Builtins &builtins) {
   builtins["argmin"] = [](const Call &call) { return position(call, Reducer::ArgMin); };
   builtins["any"] = [](const Call &call) { return test(call, Reducer::Max); };
   builtins["all"] = [](const Call &call) { return test(call, Reducer::Min); };
-  builtins["_highest"] = peak;
+  builtins["_highest"] = [](const Call &call) { return extremeOrIdentity(call, Reducer::Max); };
+  builtins["_smallest"] = [](const Call &call) { return extremeOrIdentity(call, Reducer::Min); };
   builtins["_count"] = count;
 }
 
