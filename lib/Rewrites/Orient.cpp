@@ -6,6 +6,37 @@
 
 namespace tcc {
 
+std::optional<Group> followOffset(Group pointwise, const Expr &offset, TermPool &terms) {
+  const Expr column = pointwise.getVariable(Axis::Column);
+  SmallVector<Digit> digits = findDigits(offset);
+  llvm::erase_if(digits, [&](const Digit &digit) { return digit.variable != column; });
+  // Any order is right if the digits make up the whole column.
+  Expr covered = 1;
+  for (size_t i = 0; i < digits.size(); ++i) {
+    const Digit *next = llvm::find_if(digits, [&](const Digit &d) { return d.stride == covered; });
+    if (next == digits.end())
+      return std::nullopt;
+    covered *= next->extent;
+  }
+  if (covered != pointwise.columns)
+    return std::nullopt;
+
+  Expr position = 0, stride = 1;
+  while (!digits.empty()) {
+    const Digit *least = digits.begin();
+    for (const Digit &digit : digits)
+      least =
+          (least->weight - digit.weight).isNonNegative() || exactDiv(least->weight, digit.weight)
+              ? &digit
+              : least;
+    position += floorMod(floorDiv(column, stride), least->extent) * least->stride;
+    stride *= least->extent;
+    digits.erase(least);
+  }
+  restate(pointwise, 1, 1, Expr(pointwise.columns), position, terms);
+  return pointwise;
+}
+
 /// With each `neighbours` matrices of the batch as one, if those share their right operands.
 static std::optional<Group> stackMatrices(const Group &group, const Expr &neighbours,
                                           TermPool &terms) {

@@ -21,7 +21,7 @@ static constexpr StringRef GroupFields[] = {
     "vector", "threads", "unroll", "threads_per_row", "resident", "cluster", "peel", "loose_guards", "stack_rows", "stack_planes",
     "stage",
     "block_reduce", "min_blocks", "split", "combine", "lanes", "tiled", "tile", "pad",
-    "bypass", "prefetch", "keep_exp", "write_out", "stack_phases", "look_back",
+    "bypass", "prefetch", "keep_exp", "write_out", "stack_phases", "look_back", "reorder",
     // Histogram.
     "private_bins", "copies",
     // Matmul.

@@ -21,6 +21,8 @@ void scheduleGroup(Group group, ScheduleContext &context, std::vector<ScheduledG
 std::optional<Group> writeOutWindows(const Group &reduction, ScheduleContext &context);
 /// Makes a stencil read transposed copies of its weights where that pays. Returns what makes them.
 SmallVector<Group, 0> turnWeights(Group &pointwise, ScheduleContext &context);
+/// With its elements in the order in which most of its memory lies.
+Group orderElements(Group pointwise, ScheduleContext &context);
 ScheduledGroup schedulePointwise(Group group, ScheduleContext &context);
 /// Nothing unless the group adds many integers to a small table.
 std::optional<ScheduledGroup> scheduleHistogram(const Group &group, ScheduleContext &context);

@@ -101,6 +101,7 @@ static void scheduleByKind(Group group, ScheduleContext &context,
     return scheduleAttention(std::move(group), context, scheduled);
   if (std::optional<ScheduledGroup> histogram = scheduleHistogram(group, context))
     return scheduled.push_back(std::move(*histogram));
+  group = orderElements(std::move(group), context);
   for (Group &copy : turnWeights(group, context))
     scheduleGroup(std::move(copy), context, scheduled);
   std::optional<ScheduledGroup> transpose = scheduleTranspose(group, context);

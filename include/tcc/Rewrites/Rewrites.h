@@ -6,8 +6,10 @@
 
 namespace tcc {
 
-// Orient.cpp: what a contraction's axes stand for.
+// Orient.cpp: what a group's axes stand for.
 
+/// With its elements in the order in which `offset` has them in memory, if that takes each once.
+std::optional<Group> followOffset(Group pointwise, const Expr &offset, TermPool &terms);
 /// The batch as more rows, if it shares its right operands.
 std::optional<Group> foldBatch(const Group &matmul, TermPool &terms);
 /// Each run of `length` columns as a matrix of the batch.

@@ -46,7 +46,7 @@ static int64_t preferredWgmmaParts(const Group &group, const MatmulProblem &prob
   typical.rows = middle(group.rows, 64, 16384);
   // The columns seldom change from call to call, so their classes can be finer.
   typical.columns = finely(group.columns, 32768) * count;
-  typical.slices = middle(group.depth, 256, 65536) * bytes / SliceBytes;
+  typical.slices = middle(group.depth, 256, 1 << 20) * bytes / SliceBytes;
   // These are known only where a size is a constant, which must not change the bits.
   typical.left.pitch = typical.right.pitch = 0;
   // In the gradient of a convolution's weight only the depth changes, and one wave takes it all.
@@ -55,7 +55,6 @@ static int64_t preferredWgmmaParts(const Group &group, const MatmulProblem &prob
       })) {
     typical.rows = *sizes.pin(group.rows);
     typical.columns = *sizes.pin(group.columns) * count;
-    typical.slices = middle(group.depth, 256, 1 << 20) * bytes / SliceBytes;
     return chooseWgmmaParts(typical, context.target);
   }
   // With a few deep tiles, a poor split can cost half as much again, which is worth more classes.
@@ -79,9 +78,12 @@ static int64_t preferredDepthParts(const Group &group, ScheduleContext &context)
   // Windows that `wgmma` cannot read run on `mma`, where several blocks share a multiprocessor.
   const bool slides = llvm::any_of(group.getContractions().front()->operands,
                                    [&](TermRef value) { return readsWindows(value, sizes); });
+  constexpr int64_t VeryDeep = 1 << 16;
+  const bool isVeryDeep = !thin && sizes.atMost(VeryDeep, group.depth);
   if (!thin && context.target.sm == 90 && tensorCores)
     if (const MatmulProblem problem = analyzeMatmul(group, context.program, VectorBytes);
-        !slides || llvm::all_of(problem.operands, std::mem_fn(&MatmulOperand::suitsWgmma)))
+        !(slides || isVeryDeep) ||
+        llvm::all_of(problem.operands, std::mem_fn(&MatmulOperand::suitsWgmma)))
       return preferredWgmmaParts(group, problem, context);
   const int64_t leastDepth = !thin ? 256 : across ? 2048 : 8192;
   // A thin block takes a line of an operand that lies across the depth.
@@ -94,6 +96,10 @@ static int64_t preferredDepthParts(const Group &group, ScheduleContext &context)
   };
   const int64_t tiles =
       count(group.batch, 1) * count(group.rows, 128) * count(group.columns, tileColumns);
+  // A few such tiles wait for memory, and it takes several on each multiprocessor to keep it busy.
+  if (isVeryDeep && 4 * tiles <= context.target.multiprocessors)
+    return std::min<int64_t>(floorPowerOfTwo(2 * context.target.multiprocessors / tiles),
+                             classOf(group.depth, VeryDeep, 1 << 19, 1, sizes) / 2048);
   // Two blocks of `mma` share a multiprocessor, and three parts spread more evenly than one.
   if (tensorCores && !thin && !slides && tiles * 4 > context.target.multiprocessors &&
       tiles <= 2 * context.target.multiprocessors &&
@@ -116,7 +122,7 @@ int chooseDepthParts(const Group &group, ScheduleContext &context) {
   int64_t preferred = preferredDepthParts(group, context);
   if (isLongSum(group, sizes) && (preferred > 1 || !sizes.atMost(group.rows, ThinRows)))
     preferred = std::max(preferred, PartialSums);
-  return context.choices.number("split_depth", preferred, 1, 64);
+  return context.choices.number("split_depth", preferred, 1, 256);
 }
 
 } // namespace tcc

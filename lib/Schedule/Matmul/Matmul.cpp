@@ -481,8 +481,11 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
     scheduleGroup(std::move(copy), context, scheduled);
   FusedProgram &program = context.program;
   SmallVector<Group, 2> combining;
-  if (const int parts = chooseDepthParts(group, context); parts > 1)
-    combining = {writeOutFolds(splitAxis(group, Axis::Depth, parts, program)[0], program)};
+  if (const int parts = chooseDepthParts(group, context); parts > 1) {
+    combining = splitAxis(group, Axis::Depth, parts, program);
+    if (parts <= 64)
+      combining = {writeOutFolds(combining[0], program)};
+  }
   MatmulSchedule schedule =
       MatmulScheduler(group, context, isInFirstLaunch(group, scheduled)).run();
   if (group.reduces(Axis::Column) && !findHeldRun(group, context))

@@ -129,7 +129,9 @@ bool paysInRegisters(WgmmaProblem problem, const Target &target) {
 int64_t chooseWgmmaParts(ArrayRef<WgmmaProblem> problems, const Target &target) {
   // A split needs workspace, and has to be clearly better.
   constexpr double Margin = 0.9;
-  constexpr int64_t FewestSlices = 3, MostParts = 64;
+  constexpr int64_t FewestSlices = 3;
+  // Past 64 parts, their sum is a reduction, which takes a very long depth to pay for.
+  const int64_t mostParts = problems[0].slices > 1024 ? target.multiprocessors : 64;
   auto meanTime = [&](int64_t parts) {
     double product = 1;
     for (WgmmaProblem problem : problems) {
@@ -145,7 +147,7 @@ int64_t chooseWgmmaParts(ArrayRef<WgmmaProblem> problems, const Target &target) 
   };
   int64_t best = 1;
   double least = meanTime(1) * Margin;
-  for (int64_t parts = 2; parts <= std::min(problems[0].slices / FewestSlices, MostParts);
+  for (int64_t parts = 2; parts <= std::min(problems[0].slices / FewestSlices, mostParts);
        parts += problems.size() == 1 ? 1 : std::max<int64_t>(parts / 4, 1))
     if (double time = meanTime(parts); time < least) {
       least = time;

@@ -130,9 +130,9 @@ static void stackTile(Group &group, const Expr &pitch, bool isLarge, ScheduleCon
 static void shareTaps(Group &group, ScheduleContext &context) {
   constexpr int64_t FewestElements = 1 << 20;
   FusedProgram &program = context.program;
-  const Store &store = group.stores.front();
-  const bool mayStack =
-      group.stores.size() == 1 && !program.buffers[store.buffer].aliasOf && !store.changes;
+  const bool mayStack = group.stores.size() <= 3 && llvm::none_of(group.stores, [&](auto &store) {
+                          return program.buffers[store.buffer].aliasOf || store.changes;
+                        });
   auto isLarge = [&] { return program.sizes.atMost(FewestElements, group.columns); };
   if (mayStack && findPhases(group, program.sizes) &&
       context.choices.flag("stack_phases", isLarge())) {
@@ -175,6 +175,19 @@ static bool hasManyOddTaps(const Group &group, ArrayRef<Access> accesses, int wi
          size_t(llvm::count_if(accesses, isOdd)) > MostOddTaps * group.stores.size();
 }
 
+/// Whether vectors would straddle the short rows of a store, and be written lane by lane. A warp
+/// then writes a part of each sector at a time, where single elements would fill them.
+static bool storesOddRows(const Group &group, int width, FusedProgram &program) {
+  Group exposed = group;
+  exposeOddRows(exposed, width, program);
+  const LaneAnalysis lanes({Axis::Column, width}, program);
+  return exposed.rows == 1 && program.sizes.knows(group.columns) &&
+         llvm::any_of(group.stores, [&](const Store &store) {
+           return !store.isPut() && runsAlong(store.offset, Axis::Column) &&
+                  lanes.patternOf(store.offset) != Pattern::Consecutive;
+         });
+}
+
 ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
   FusedProgram &program = context.program;
   Choices &choices = context.choices;
@@ -196,6 +209,8 @@ ScheduledGroup schedulePointwise(Group group, ScheduleContext &context) {
     widest /= 2;
   if (hasManyOddTaps(group, accesses, widest, program))
     widest = 1;
+  while (widest > 1 && storesOddRows(group, widest, program))
+    widest /= 2;
   PointwiseSchedule schedule{};
   schedule.vector = choices.powerOfTwo(
       "vector", isLong ? std::min(widest, std::max(shares.run, 2)) : widest, 1, 16);

@@ -1,12 +1,43 @@
-// Finds the two axes on which a pointwise group's reads and writes disagree, and tiles them.
+// Where a pointwise group's reads and writes disagree on the fast axis: follows the most of them,
+// or finds the two axes and tiles them.
 
 #include "../Families.h"
 #include "../Vectors.h"
 #include "tcc/Group/Rewriter.h"
 
 #include "tcc/IR/Digits.h"
+#include "tcc/Rewrites/Rewrites.h"
 
 namespace tcc {
+
+/// A store that is scattered writes parts of sectors, which costs as much as several such loads.
+constexpr int LoadsPerStore = 5;
+
+static int countScattered(const Group &group) {
+  int count = 0;
+  for (const Access &access : withoutBroadcasts(accessesAlong(group, setOf(Axis::Column))))
+    if (!runsAlong(access.offset, Axis::Column))
+      count += access.load ? 1 : LoadsPerStore;
+  return count;
+}
+
+Group orderElements(Group pointwise, ScheduleContext &context) {
+  const SmallVector<Access> accesses =
+      withoutBroadcasts(accessesAlong(pointwise, setOf(Axis::Column)));
+  Group best = pointwise;
+  for (const bool isLoad : {false, true}) {
+    const Access *first = llvm::find_if(accesses, [&](const Access &access) {
+      return (access.load != nullptr) == isLoad && !runsAlong(access.offset, Axis::Column);
+    });
+    if (first == accesses.end() || !pointwise.jobs.empty())
+      continue;
+    if (const auto other = followOffset(pointwise, first->offset, *context.program.terms);
+        other && countScattered(*other) < countScattered(best))
+      best = *other;
+  }
+  const bool gains = countScattered(best) < countScattered(pointwise);
+  return gains && context.choices.flag("reorder", true) ? best : pointwise;
+}
 
 static bool isTransposed(const Expr &offset) {
   return (axesIn(offset) & setOf(Axis::Column)) != 0 && !runsAlong(offset, Axis::Column) &&
@@ -57,7 +88,9 @@ std::optional<ScheduledGroup> scheduleTranspose(const Group &flat, ScheduleConte
   FusedProgram &program = context.program;
   Choices &choices = context.choices;
   std::optional<Group> group = findTiles(flat, program);
-  if (!group)
+  auto crosses = [](TermRef load) { return isTransposed(load->expr); };
+  // The taps of a stencil would each need a tile.
+  if (!group || llvm::count_if(group->getTerms(Term::Load), crosses) > 16)
     return std::nullopt;
 
   // More tiles than this would leave too few blocks on a multiprocessor.
