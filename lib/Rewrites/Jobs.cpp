@@ -1,8 +1,9 @@
 // An optimizer does the same to each of hundreds of tensors, most of them too small to be worth a
 // launch or a compilation. Such groups become jobs of one.
 //
-// Groups only move within a run of pointwise ones that store no workspace. Nothing is allocated
-// during such a run, so no order of it needs more memory than another.
+// Large groups only move within a run of pointwise ones that store no workspace. Nothing is
+// allocated during such a run, so no order of it needs more memory than another. Small ones, such
+// as those that prepare each layer's norm, also move to the start or to the end of the plan.
 
 #include "tcc/Rewrites/Rewrites.h"
 
@@ -107,19 +108,14 @@ Group generalize(const Group &first, std::vector<Job> jobs, FusedProgram &progra
   return group;
 }
 
-/// For each group, the longest chain of those that it must follow.
-std::vector<unsigned> findLevels(ArrayRef<Group> run, const FusedProgram &program) {
-  struct FirstFree {
-    unsigned forReads = 0, forWrites = 0;
-  };
-  llvm::DenseMap<unsigned, FirstFree> memories;
-  auto memoryOf = [&](const Access &access) -> FirstFree & {
-    return memories[program.buffers[access.buffer].aliasOf.value_or(access.buffer)];
-  };
-  std::vector<unsigned> levels;
-  for (const Group &group : run) {
+/// Gives each of a sequence of groups a level above those of the earlier ones that it must follow.
+class Levels {
+public:
+  explicit Levels(const FusedProgram &program) : program(program) {}
+
+  unsigned add(const Group &group) {
     const SmallVector<Access> accesses = accessesAlong(group, 0);
-    unsigned &level = levels.emplace_back();
+    unsigned level = 0;
     for (const Access &access : accesses)
       level = std::max(level, access.load ? memoryOf(access).forReads : memoryOf(access).forWrites);
     for (const Access &access : accesses) {
@@ -127,8 +123,39 @@ std::vector<unsigned> findLevels(ArrayRef<Group> run, const FusedProgram &progra
       memory.forWrites = std::max(memory.forWrites, level + 1);
       memory.forReads = access.load ? memory.forReads : level + 1;
     }
+    return level;
   }
-  return levels;
+
+private:
+  struct FirstFree {
+    unsigned forReads = 0, forWrites = 0;
+  };
+  FirstFree &memoryOf(const Access &access) {
+    return memories[program.buffers[access.buffer].aliasOf.value_or(access.buffer)];
+  }
+
+  const FusedProgram &program;
+  llvm::DenseMap<unsigned, FirstFree> memories;
+};
+
+/// Takes out the small groups that could run before all others, if enough of them are alike.
+std::vector<Group> takeFirst(std::vector<Group> &groups, const FusedProgram &program) {
+  auto isSmall = [&](unsigned buffer) {
+    return elementCount(program.buffers[buffer].shape).getConstant().value_or(INT64_MAX) <= 1 << 16;
+  };
+  Levels levels(program);
+  std::map<std::vector<int64_t>, SmallVector<Group *>> kinds;
+  for (Group &group : groups)
+    if (levels.add(group) == 0 && group.getKind() == Group::Pointwise)
+      if (const std::optional<Likeness> likeness = findLikeness(group, program);
+          likeness && llvm::all_of(likeness->buffers, isSmall))
+        kinds[likeness->code].push_back(&group);
+  std::vector<Group> taken;
+  for (const auto &[code, members] : kinds)
+    for (Group *group : members.size() >= FewestJobs ? members : ArrayRef<Group *>())
+      taken.push_back(std::exchange(*group, {}));
+  std::erase_if(groups, [](const Group &group) { return group.stores.empty(); });
+  return taken;
 }
 
 void gatherRun(llvm::MutableArrayRef<Group> run, FusedProgram &program) {
@@ -139,9 +166,10 @@ void gatherRun(llvm::MutableArrayRef<Group> run, FusedProgram &program) {
   };
   std::vector<Kind> kinds;
   std::map<std::pair<unsigned, std::vector<int64_t>>, size_t> known;
-  const std::vector<unsigned> levels = findLevels(run, program);
+  Levels levels(program);
   bool gathers = false;
-  for (auto [group, level] : llvm::zip(run, levels)) {
+  for (Group &group : run) {
+    const unsigned level = levels.add(group);
     const std::optional<Likeness> likeness = findLikeness(group, program);
     const size_t number =
         likeness ? known.try_emplace({level, likeness->code}, kinds.size()).first->second
@@ -175,6 +203,15 @@ void gatherJobs(FusedProgram &program) {
            });
   };
   std::vector<Group> groups = std::exchange(program.groups, {});
+  std::vector<Group> first, last;
+  if (!llvm::all_of(groups, mayMove)) {
+    first = takeFirst(groups, program);
+    std::ranges::reverse(groups);
+    last = takeFirst(groups, program);
+    std::ranges::reverse(groups);
+    std::ranges::reverse(last);
+  }
+  gatherRun(first, program);
   for (llvm::MutableArrayRef<Group> rest = groups; !rest.empty();) {
     const size_t length = std::max<size_t>(rest.take_while(mayMove).size(), 1);
     if (length == 1)
@@ -183,6 +220,7 @@ void gatherJobs(FusedProgram &program) {
       gatherRun(rest.take_front(length), program);
     rest = rest.drop_front(length);
   }
+  gatherRun(last, program);
 }
 
 } // namespace tcc

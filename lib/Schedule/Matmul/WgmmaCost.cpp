@@ -32,7 +32,9 @@ WgmmaProblem describeForWgmma(const Group &group, const MatmulProblem &problem, 
   described.isLight =
       isPlain && problem.storeVector > 1 && (onlyMovesSums(group) || described.left.isWindows);
   const MatmulOperand &right = problem.operands[product.right];
-  described.cutsPanels = isPlain && !problem.sumOverBatch && right.alongDepth && right.strided;
+  // A storing thread then has up to seven vectors of a row, and of each tensor that it loads.
+  described.cutsPanels = isPlain && !problem.sumOverBatch && right.alongDepth && right.strided &&
+                         loadsAlong(group.getStoredValues(), setOf(Axis::Column)).size() <= 2;
   return described;
 }
 
