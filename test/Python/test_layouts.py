@@ -40,6 +40,22 @@ def test_a_scatter_keeps_its_base_strides(part, dynamic):
     check(f, lambda: [part(numbered())], dynamic=dynamic)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_as_strided_of_a_storage_that_the_graph_made(dynamic):
+    def f(x):
+        made = x.new_empty_strided((4, 12), (1, 4)).copy_(x)
+        return [
+            made.as_strided((6, 2, 4), (1, 24, 6)) + 1,
+            torch.as_strided_scatter(made, x.view(2, 24) * 2, (2, 24), (24, 1)),
+            made.as_strided((4, 12), (1, 1)) + 1,
+            made[1:].as_strided((3, 12), (12, 1), 0) + 1,
+            torch.as_strided_scatter(made, x[0], (12,), (2,), 1),
+        ]
+
+    [report] = check(f, lambda: [numbered()], dynamic=dynamic)
+    assert [left.operator for left in report.left] == ["aten.as_strided_scatter.default"]
+
+
 def test_as_strided_sees_the_storage_that_eager_has():
     def f(x):
         x[:, 0] = 0

@@ -32,14 +32,19 @@ def check(function, *inputs, left=(), exact=False, **options):
     return actual, expected
 
 
-def check_gradients(function, *inputs, left=()):
+def check_gradients(function, *inputs, left=(), **options):
     reports = []
-    results = compiled(function, reports)(*inputs), function(*inputs)
+    results = compiled(function, reports, **options)(*inputs), function(*inputs)
     assert_close(*results)
     weights = [torch.randn_like(result) for result in results[1]]
     leaves = [x for x in inputs if x.requires_grad]
     assert_close(*(torch.autograd.grad(ys, leaves, weights) for ys in results))
     assert left_over(reports) <= set(left), "\n".join(map(str, reports))
+    return reports
+
+
+def is_one_region_each(reports):
+    return [len(report.functions) for report in reports] == [1, 1]
 
 
 def tensor(values, dtype=None):
@@ -390,6 +395,89 @@ def test_other_poolings():
         ]
 
     check(f, random(2, 3, 7, 8))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolation_and_its_gradient_have_no_scatter(dynamic):
+    def f(x):
+        return [
+            F.interpolate(x, scale_factor=2),
+            F.interpolate(x, (3, 11), mode="nearest-exact"),
+            F.interpolate(x, (x.shape[2] + 2, 4), mode="bilinear", align_corners=True),
+            F.interpolate(x, scale_factor=(2, 3), mode="bicubic"),
+            F.interpolate(x[0], 9, mode="linear"),
+        ]
+
+    reports = check_gradients(
+        f, random(2, 3, 4, 5, dtype=torch.float64, grad=True), dynamic=dynamic
+    )
+    assert is_one_region_each(reports) and ".at[" not in reports[1].source
+
+
+def test_a_factor_that_atens_interpolation_may_ignore():
+    def f(x):
+        return [F.interpolate(x, scale_factor=each) for each in (1.1, (2.1, 1), 1.5, 0.7)]
+
+    left = ["upsample_nearest2d", "upsample_nearest2d_backward"]
+    reports = check_gradients(f, random(1, 2, 8, 6, grad=True), left=left)
+    assert [len(report.left) for report in reports] == [2, 2]
+
+
+def test_other_traces_still_take_an_interpolation_apart():
+    def f(x):
+        return [F.interpolate(x, scale_factor=2)]
+
+    x = random(1, 2, 3, 3)
+    check(f, x)
+    assert "upsample" not in make_fx(f, tracing_mode="symbolic")(x).code
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_patches(dynamic):
+    def f(x):
+        settings = (3, 2), (1, 2), (2, 1), (2, 1)
+        return [
+            F.unfold(x, *settings),
+            F.unfold(x[0], 2, stride=3),
+            F.fold(F.unfold(x, *settings).sin(), x.shape[2:], *settings),
+            (x + 1).unfold(-1, 3, 2) * 2,
+            (x + 2).unfold(1, 1, 2) * 2,
+        ]
+
+    assert is_one_region_each(check_gradients(f, random(2, 3, 5, 7, grad=True), dynamic=dynamic))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_global_pooling_with_the_channels_last(dynamic):
+    def f(x):
+        scale = F.adaptive_avg_pool2d(x, 1).sigmoid_()
+        return [F.adaptive_avg_pool2d(x * scale, 1).relu_().flatten(1) * 2]
+
+    x = random(2, 3, 4, 5).contiguous(memory_format=torch.channels_last).requires_grad_()
+    assert is_one_region_each(check_gradients(f, x, dynamic=dynamic))
+
+
+def test_layers_that_need_no_break():
+    def f(x, v, g, target):
+        y = x.flatten(1) * 2
+        y.view(2, 3, 8)[:, 1].mul_(3)
+        return [
+            y,
+            torch._weight_norm(v, g, 0),
+            torch._weight_norm(v.T.contiguous(), g.T, 1),
+            F.cross_entropy(x, target),
+            F.cross_entropy(x, target, v[0, :3].detach().abs(), ignore_index=1, reduction="none"),
+            F.adaptive_avg_pool2d(x, (1, 2)),
+            F.pairwise_distance(v, v.flip(0)),
+            F.channel_shuffle(x.view(2, 6, 2, 2), 2),
+            sum(v.sin().unsafe_chunk(2, 1)),
+            v * torch.bucketize(v, torch.arange(-1.0, 2, device=DEVICE)),
+            v * torch.arange(6.0, 0.0, -1.0, dtype=torch.int64, device=DEVICE),
+        ]
+
+    inputs = (random(*shape, grad=True) for shape in [(2, 3, 2, 4), (4, 6), (4, 1)])
+    target = torch.randint(0, 3, (2, 2, 4), device=DEVICE)
+    assert is_one_region_each(check_gradients(f, *inputs, target))
 
 
 def test_borders():

@@ -24,6 +24,7 @@ from tcc.torch._region import Refused, RegionFunction
 from tcc.torch._report import Leftover, Report
 from tcc.torch._rules import decompositions
 from tcc.torch._rules.dropout import draw_keys_at_once
+from tcc.torch._rules.interpolation import keeping_interpolation
 from tcc.torch._rules.lists import order_by_tensor
 from tcc.torch._sizes import DEPENDS_ON_DATA, Sizes, Unsupported, with_guessed_sizes
 from tcc.torch._translate import Kind, Statement, computes, is_pure, tensors_of, translate
@@ -210,7 +211,7 @@ def backend(
     _offer_fused_attention(module)
     token = listener.set(report)
     try:
-        with caching(chosen):
+        with caching(chosen), keeping_interpolation():
             return _trace(module, inputs, **chosen)
     finally:
         listener.reset(token)

@@ -12,6 +12,7 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from tcc.torch._translate import aten_name, find_rule, is_view
+from tcc.torch._types import is_dense
 
 _KEEP_STORAGE = (
     "copy",
@@ -28,6 +29,9 @@ _READ_STORAGE = (
     "sym_stride",
     "sym_storage_offset",
 )
+# Whoever runs these, the result's strides are the traced ones. A global pooling restrides a `mean`,
+# and autograd restrides the others.
+_LAID_OUT_AS_TRACED = ("mean", "new_zeros", "new_empty_strided")
 
 
 def _has_storage(value: Any) -> bool:
@@ -58,6 +62,18 @@ def _returned(graph: Any) -> Iterator[Any]:
             yield node
 
 
+def _with_known_storage(graph: Any) -> set[Any]:
+    """The nodes that fill a storage of the graph's own making, as a result of tcc's would."""
+    known = set()
+    for node in graph.nodes:
+        inherits = _has_its_operands_storage(node) and node.args[0] in known
+        if inherits or aten_name(node) in _LAID_OUT_AS_TRACED:
+            value = node.meta.get("val")
+            if _has_storage(value) and is_dense(value) and _fills_its_storage(value):
+                known.add(node)
+    return known
+
+
 def needing_their_storage(graph: Any) -> Iterator[Any]:
     """The nodes that have a rule, but must be PyTorch's."""
     with_gaps = set()
@@ -66,11 +82,15 @@ def needing_their_storage(graph: Any) -> Iterator[Any]:
         if inherits or not _fills_its_storage(node.meta.get("val")):
             with_gaps.add(node)
 
-    seen = with_gaps.intersection(_returned(graph))
+    seen, known = with_gaps.intersection(_returned(graph)), _with_known_storage(graph)
     for node in reversed(graph.nodes):
+        if node in known:
+            continue
         if aten_name(node).startswith(_READ_STORAGE):
             # Gaps or none: no guard holds an input to the storage that it was traced with.
             seen.update(node.all_input_nodes)
+            if find_rule(node.target):
+                yield node
         elif _is_foreign(node):
             seen.update(with_gaps.intersection(node.all_input_nodes))
         elif node in seen and _has_its_operands_storage(node):

@@ -192,6 +192,11 @@ class Writer:
         self.statement.lines.append(f"{name} = {text}")
         return name
 
+    def pull_back(self, linear: str, gradient: Value) -> str:
+        """The gradient of `x`, where `linear` is the TX of a linear function of it."""
+        like = f"zeros({self.numbers(self.shape)}, {self.type})"
+        return f"vjp(lambda x: {linear}, {like})[1]({gradient})[0]"
+
     def check(self, condition: str) -> None:
         self.statement.checks.append(f"all({condition})")
 

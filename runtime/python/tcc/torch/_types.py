@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc._core import Spec
 from tcc._frameworks import DTYPES
@@ -39,3 +40,14 @@ def memory_order(tensor: Any) -> list[int]:
         range(tensor.ndim),
         key=lambda axis: (-example(tensor.stride(axis)), example(tensor.shape[axis]) <= 1),
     )
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether its elements lie side by side from the start of its storage, at any sizes."""
+    step = 1
+    for axis in reversed(memory_order(tensor)):
+        extent = tensor.shape[axis]
+        if not statically_known_true((extent == 1) | (tensor.stride(axis) == step)):
+            return False
+        step = step * extent
+    return statically_known_true(tensor.storage_offset() == 0)

@@ -11,9 +11,11 @@ from tcc.torch._rules import (  # noqa: F401
     convolutions,
     dropout,
     indexing,
+    interpolation,
     lists,
     matmul,
     ordered,
+    patches,
     pointwise,
     pooling,
     reductions,
@@ -30,25 +32,29 @@ _DECOMPOSED = """
     _fused_rms_norm_backward _log_softmax_backward_data _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _prelu_kernel
     _prelu_kernel_backward _softmax_backward_data _weight_norm_interface addcdiv addcmul aminmax
-    binary_cross_entropy_with_logits celu count_nonzero elu elu_backward eye frac gelu_backward glu
-    glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh
-    hardtanh_backward heaviside huber_loss huber_loss_backward isneginf isposinf leaky_relu_backward
-    lerp linalg_vector_norm linspace log_sigmoid_backward log_sigmoid_forward logaddexp logit
-    mish_backward mse_loss mse_loss_backward nan_to_num nansum native_batch_norm
-    native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward
-    native_layer_norm_backward pixel_shuffle pixel_unshuffle select_backward sgn sigmoid_backward
-    silu_backward slice_backward smooth_l1_loss softplus softplus_backward
-    softshrink tanh_backward threshold threshold_backward xlogy
+    binary_cross_entropy_with_logits celu channel_shuffle count_nonzero deg2rad diag_embed elu
+    elu_backward eye frac gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
+    hardswish hardswish_backward hardtanh hardtanh_backward heaviside huber_loss huber_loss_backward
+    isneginf isposinf leaky_relu_backward lerp linalg_cross linalg_vector_norm linspace
+    log_sigmoid_backward log_sigmoid_forward logaddexp logit logit_backward mish_backward mse_loss
+    mse_loss_backward nan_to_num nansum native_batch_norm native_batch_norm_backward
+    native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm_backward
+    norm pixel_shuffle pixel_unshuffle rad2deg rot90 select_backward sgn sigmoid_backward
+    silu_backward slice_backward smooth_l1_loss soft_margin_loss soft_margin_loss_backward softplus
+    softplus_backward softshrink tanh_backward threshold threshold_backward trace unsafe_split
+    unsafe_split_with_sizes vdot xlogy
 """
 # PyTorch's min-cut computes again only the operators on its list. These have rules, but must come
 # apart to be on it: or a loss would save its log-softmax in f32, beside the logits that it is from.
 _DECOMPOSED_FOR_TRAINING = "_log_softmax _softmax _unsafe_view detach masked_fill transpose"
 
 _OWN = {
+    aten._weight_norm_interface_backward.default: reductions.weight_norm_backward,
     aten.convolution.default: convolutions.convolution_and_bias,
     aten.convolution_backward.default: convolutions.convolution_backward_apart,
     aten.max_pool2d_with_indices_backward.default: pooling.max_pool_backward,
     aten.nll_loss_backward.default: indexing.nll_loss_backward,
+    aten.nll_loss2d_backward.default: indexing.nll_loss_backward,
 }
 
 

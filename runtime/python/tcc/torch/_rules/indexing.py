@@ -74,11 +74,11 @@ def _index(w: Writer, x: Value, indices: list[Any]) -> str:
 _NONE, _MEAN = 0, 1
 
 
-@rule(aten.nll_loss_forward)
+@rule(aten.nll_loss_forward, aten.nll_loss2d_forward)
 def _nll_loss(
     w: Writer, x: Value, target: Value, weight: Value | None, reduction: int, ignored: Any
 ) -> list[str]:
-    if x.ndim != 2:
+    if x.ndim < 2:
         raise Unsupported("it has no batch")
     index = target.to(torch.int64)
     counts = w.let("counts", f"{index} != {w.number(ignored)}")
@@ -97,12 +97,13 @@ def nll_loss_backward(
     gradient: Any, x: Any, target: Any, weight: Any, reduction: int, ignored: Any, total: Any
 ) -> Any:
     """A decomposition, so that `x`, which only gives the shape, is not saved."""
-    if x.ndim != 2:
+    if x.ndim < 2:
         return NotImplemented
     counts, each = target != ignored, -gradient.to(torch.promote_types(x.dtype, torch.float32))
     if weight is not None:
-        each = each * weight.index_select(0, torch.where(counts, target, 0))
+        each = each * weight.index_select(0, (target * counts).flatten()).view(target.shape)
     if reduction == _MEAN:
         each = each / total
-    chosen = counts[:, None] & (target[:, None] == torch.arange(x.shape[1], device=x.device))
-    return torch.where(chosen, each.reshape(-1, 1), 0).to(x.dtype)
+    classes = torch.arange(x.shape[1], device=x.device).view(-1, *[1] * (x.ndim - 2))
+    chosen = counts[:, None] & (target[:, None] == classes)
+    return torch.where(chosen, each[:, None] if each.ndim else each, 0).contiguous().to(x.dtype)

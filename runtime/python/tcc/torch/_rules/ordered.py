@@ -76,3 +76,8 @@ def _searchsorted(
         raise Unsupported("it has a sorter, or operands of two types")
     side = "right" if right else side or "left"
     return f'searchsorted({ordered.rounded()}, {x.rounded()}, "{side}").to({w.type})'
+
+
+@rule(aten.bucketize.Tensor)
+def _bucketize(w: Writer, x: Value, boundaries: Value, **settings: Any) -> str:
+    return _searchsorted(w, boundaries, x, **settings)

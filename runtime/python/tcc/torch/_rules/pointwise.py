@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import RULES, Value, Writer, rule
-from tcc.torch._types import HALVES, TX_TYPES, example, memory_order
+from tcc.torch._types import HALVES, TX_TYPES, example, is_dense, memory_order
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -302,6 +302,13 @@ def _zeros(w: Writer, *_: Any, **__: Any) -> str:
     return _full(w, 0)
 
 
+@rule(aten.empty_strided, aten.new_empty_strided)
+def _strided(w: Writer, *_: Any, **__: Any) -> str:
+    if not is_dense(w.node.meta["val"]):
+        raise Unsupported("its result is not dense")
+    return _full(w, 0)
+
+
 @rule(aten.ones, aten.ones_like, aten.new_ones)
 def _ones(w: Writer, *_: Any, **__: Any) -> str:
     return _full(w, 1)
@@ -317,9 +324,15 @@ def _iota(w: Writer, _length: Any, *, start: Any, step: Any, **_: Any) -> str:
     return text if w.dtype == torch.int64 and "f64" not in text else f"{text}.to({w.type})"
 
 
+def _is_whole(number: Any) -> bool:
+    return isinstance(number, float) and number.is_integer()
+
+
 @rule(aten.arange)
 def _arange(w: Writer, *bounds: Any, **_: Any) -> str:
+    is_real = w.dtype.is_floating_point
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
-    if not w.dtype.is_floating_point and any(isinstance(example(n), float) for n in bounds):
+    start, step = (int(n) if _is_whole(n) and not is_real else n for n in (start, step))
+    if not is_real and any(isinstance(example(n), float) and not _is_whole(n) for n in bounds):
         raise Unsupported("ATen first truncates the bounds")
     return _iota(w, None, start=start, step=step)

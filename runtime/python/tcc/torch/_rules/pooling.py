@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch._prims_common import suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import Value, Writer, aten_name, rule
@@ -16,15 +17,15 @@ aten = torch.ops.aten
 _MOST_TAPS = 25
 
 
-def _pair(numbers: Any) -> list[Any]:
+def pair(numbers: Any) -> list[Any]:
     return (
         list(numbers) * (2 // len(numbers)) if isinstance(numbers, list | tuple) else [numbers] * 2
     )
 
 
 def _is_small(kernel: Any, *others: Any) -> bool:
-    numbers = [n for group in (kernel, *others) for n in _pair(group)]
-    return all(isinstance(n, int) for n in numbers) and math.prod(_pair(kernel)) <= _MOST_TAPS
+    numbers = [n for group in (kernel, *others) for n in pair(group)]
+    return all(isinstance(n, int) for n in numbers) and math.prod(pair(kernel)) <= _MOST_TAPS
 
 
 def _pool(w: Writer, name: str, x: str, *settings: Any) -> str:
@@ -50,7 +51,15 @@ def _average(w: Writer, x: Value, *settings: Any) -> str:
 @rule(aten.avg_pool2d_backward, aten.avg_pool3d_backward)
 def _average_backward(w: Writer, gradient: Value, _x: Value, *settings: Any) -> str:
     pool = _pool(w, aten_name(w.node).removesuffix("_backward"), "x", *settings)
-    return f"vjp(lambda x: {pool}, zeros({w.numbers(w.shape)}, {w.type}))[1]({gradient})[0]"
+    return w.pull_back(pool, gradient)
+
+
+@rule(aten._adaptive_avg_pool2d_backward)
+def _adaptive_average_backward(w: Writer, gradient: Value, _x: Value) -> str:
+    size = gradient.shape[-2:]
+    if not all(statically_known_true(n % count == 0) for n, count in zip(w.shape[-2:], size)):
+        raise Unsupported("its windows may overlap, for which TX would need a scatter")
+    return w.pull_back(_pool(w, "adaptive_avg_pool2d", "x", size), gradient)
 
 
 @rule(aten.max_pool2d_with_indices, aten.max_pool3d_with_indices)
@@ -68,9 +77,9 @@ def max_pool_backward(
     A byte of a position mostly tells apart those of one window, and then only that is saved.
     """
     stride, extents = stride or kernel, x.shape[-2:]
-    if not _is_small(kernel, stride, padding, tuple(extents)) or _pair(dilation) != [1, 1]:
+    if not _is_small(kernel, stride, padding, tuple(extents)) or pair(dilation) != [1, 1]:
         return NotImplemented
-    kernel, stride, padding = map(_pair, (kernel, stride, padding))
+    kernel, stride, padding = map(pair, (kernel, stride, padding))
     places = [i * extents[1] + j for i, j in itertools.product(*map(range, kernel))]
     is_distinct = len({place % 256 for place in places}) == len(set(places))
     kind = torch.uint8 if is_distinct else at.dtype

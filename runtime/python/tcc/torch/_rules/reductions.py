@@ -97,3 +97,14 @@ def _layer_norm(
     )
     types = [TX_TYPES[result.dtype] for result in w.node.meta["val"]]
     return [f"cast({part}, {dtype})" for part, dtype in zip((text, average, scale), types)]
+
+
+def weight_norm_backward(gradient: Any, v: Any, g: Any, norms: Any, axis: int) -> Any:
+    """Of `g * v / norms`, where each norm is over all axes but `axis`."""
+    wide = torch.promote_types(v.dtype, torch.float32)
+    others = [each for each in range(v.ndim) if each != axis]
+    gradient, direction = gradient.to(wide), v.to(wide) / norms
+    of_g = gradient * direction
+    of_g = of_g.sum(others, keepdim=True) if others else of_g
+    of_v = g / norms.to(wide) * (gradient - direction * of_g)
+    return of_v.to(v.dtype), of_g.to(g.dtype).view(g.shape)

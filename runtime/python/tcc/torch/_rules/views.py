@@ -3,10 +3,12 @@
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc.torch._rules.pointwise import scalar
 from tcc.torch._sizes import Unsupported
-from tcc.torch._translate import NO_RULE, Value, Writer, aten_name, rule
+from tcc.torch._translate import Value, Writer, aten_name, rule
+from tcc.torch._types import is_dense, memory_order
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -29,18 +31,29 @@ def _alias(w: Writer, x: Value) -> str:
     return str(x)
 
 
+def _reread(w: Writer, x: Value, lying: Any, read: Any) -> str:
+    """The memory that `x` fills if it lies as `lying` does, seen as `read` sees it."""
+    is_whole = statically_known_true(lying.numel() == read.numel())
+    if not (is_whole and is_dense(lying) and is_dense(read)):
+        raise Unsupported("it does not cover each element of its operand once")
+    before, after = memory_order(lying), memory_order(read)
+    memory = f"{x}.permute({w.numbers(before)}).reshape({w.numbers(read.shape[i] for i in after)})"
+    return f"{memory}.permute({w.numbers(map(after.index, sorted(after)))})"
+
+
+# _layouts.py keeps from these two any operand whose storage may not be as it was traced.
+
+
 @rule(aten.as_strided)
-def _restride(w: Writer, x: Value, shape: Any, strides: Any, offset: Any = None) -> str:
-    """A global pooling gives its result other strides along the axes of one element."""
+def _restride(w: Writer, x: Value, *_: Any, **__: Any) -> str:
+    return _reread(w, x, x.fake, w.node.meta["val"])
 
-    def layout(extents: Any, steps: Any) -> list[tuple[str, str]]:
-        pairs = zip(map(w.number, extents), map(w.number, steps))
-        return [(extent, step if extent != "1" else "") for extent, step in pairs]
 
-    is_same = layout(shape, strides) == layout(x.shape, x.fake.stride())
-    if aten_name(x.node) != "mean" or not is_same or w.number(offset or 0) != "0":
-        raise Unsupported(NO_RULE)
-    return str(x)
+@rule(aten.as_strided_scatter)
+def _strided_scatter(w: Writer, x: Value, part: Value, *layout: Any) -> str:
+    if part.dtype != w.dtype:
+        raise Unsupported("its operands differ in type")
+    return _reread(w, part, x.fake.as_strided(*layout), x.fake)
 
 
 @rule(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze, prims.squeeze)
@@ -165,8 +178,7 @@ def _border(w: Writer, x: Value, widths: list[Any]) -> str:
 
 @rule(*(getattr(aten, f"{name}_backward") for name in _BORDERS))
 def _border_backward(w: Writer, gradient: Value, _x: Value, widths: list[Any]) -> str:
-    like = f"zeros({w.numbers(w.shape)}, {w.type})"
-    return f"vjp(lambda x: {_extend(w, 'x', widths)}, {like})[1]({gradient})[0]"
+    return w.pull_back(_extend(w, "x", widths), gradient)
 
 
 @rule(aten.tril, aten.triu)
