@@ -55,6 +55,15 @@ assert test_cache.train()
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
 
 
+def test_a_first_trace_loads_none_of_inductors_lowerings_and_leaves_the_collector_on():
+    script = """
+import gc, sys, test_cache
+assert not test_cache.train()
+assert "torch._inductor.lowering" not in sys.modules and gc.isenabled()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
+
+
 def test_what_changes_the_trace_is_in_the_key():
     x = torch.ones(4, 4, device=DEVICE)
     assert [start(F.linear, x, x + 1)[1] for _ in range(2)] == [False, True]

@@ -104,3 +104,15 @@ def test_a_gradient_sees_a_buffer_as_it_was_before_an_update(before, tracked):
     mine, theirs = state.clone(), state.clone()
     actual = torch.autograd.grad(compiled(f, [])(x, mine).sum(), x)
     assert_close((actual, mine), (torch.autograd.grad(f(x, theirs).sum(), x), theirs))
+
+
+def test_a_repeat_is_merged_only_if_nothing_tells_it_apart():
+    def f(x, w):
+        noise = torch.rand_like(x) - torch.rand_like(x)
+        return (x @ w).sin() * (x @ w), x.exp(), x.exp(), 1 / (x * 0.0) - 1 / (x * -0.0), noise + 0
+
+    inputs, reports = (random(4, 4, grad=True), random(4, 4)), []
+    *results, noise = compiled(f, reports)(*inputs)
+    assert_close(results, f(*inputs)[:-1])
+    assert noise.any() and results[1].data_ptr() != results[2].data_ptr()
+    assert reports[0].source.count(" @ ") == 1

@@ -465,6 +465,7 @@ def test_layers_that_need_no_break():
             y,
             torch._weight_norm(v, g, 0),
             torch._weight_norm(v.T.contiguous(), g.T, 1),
+            torch._weight_norm(v[0].exp(), v[1], 0),
             F.cross_entropy(x, target),
             F.cross_entropy(x, target, v[0, :3].detach().abs(), ignore_index=1, reduction="none"),
             F.adaptive_avg_pool2d(x, (1, 2)),

@@ -1,9 +1,11 @@
 """The backend of `torch.compile`: rewrites AOTAutograd's graphs so that tcc runs their regions."""
 
+import contextlib
 import functools
+import gc
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -181,6 +183,18 @@ def _trace(
     )(module, inputs)
 
 
+@contextlib.contextmanager
+def _collecting_later() -> Iterator[None]:
+    """A trace makes many objects that last. Searching them for cycles takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def backend(
     module: Any,
     inputs: list[Any],
@@ -211,7 +225,7 @@ def backend(
     _offer_fused_attention(module)
     token = listener.set(report)
     try:
-        with caching(chosen), keeping_interpolation():
+        with caching(chosen), keeping_interpolation(), _collecting_later():
             return _trace(module, inputs, **chosen)
     finally:
         listener.reset(token)

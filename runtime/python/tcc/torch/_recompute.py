@@ -17,7 +17,15 @@ from torch._functorch import partitioners
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tcc.torch._constants import fold_constants
-from tcc.torch._translate import aten_name, find_rule, is_pure, is_view, tensors_of
+from tcc.torch._translate import (
+    aten_name,
+    find_rule,
+    is_pure,
+    is_random,
+    is_view,
+    mutates,
+    tensors_of,
+)
 
 # These move, choose or round their operands, which gives the same bits in any function.
 _EXACT = """
@@ -94,6 +102,33 @@ def _inconsistent(joint: Any, forward: Any, backward: Any) -> Iterator[Any]:
             gradients.add(node)
 
 
+def _storages(nodes: Iterable[Any]) -> list[Any]:
+    tensors = [tensor for node in nodes for tensor in tensors_of(node)]
+    return [x.untyped_storage() for x in tensors if x.layout == torch.strided]
+
+
+def _merge_repeats(graph: Any) -> None:
+    """Each value is then computed, and saved, once. PyTorch's own pass would import Inductor."""
+    returned = set(_storages(graph.output_node().all_input_nodes))
+    first: dict[tuple[Any, str], Any] = {}
+    for node in graph.nodes:
+        is_known = aten_name(node) or getattr(node.target, "__module__", None) == "_operator"
+        # Any other call that nothing reads is there for its effect.
+        if mutates(node) or not (is_known or node.users or node.op != "call_function"):
+            first.clear()
+        elif (
+            is_known
+            and not is_random(node)
+            and aten_name(node) != "empty"
+            and not node.meta.get("unbacked_bindings")
+            and returned.isdisjoint(_storages([node]))
+        ):
+            same = first.setdefault((node.target, repr((node.args, node.kwargs))), node)
+            if same is not node:
+                node.replace_all_uses_with(same)
+                graph.erase_node(node)
+
+
 def _hoist(forward: Any) -> None:
     """What is computed only to be saved comes last, so its operands would be stored until then."""
     last_input = forward.graph.find_nodes(op="placeholder")[-1:]
@@ -138,11 +173,13 @@ def _save_old_values(forward: Any, outputs: int, names: set[str]) -> None:
 def divide_passes(joint: Any, inputs: Any, **keywords: Any) -> tuple[Any, Any]:
     """AOTAutograd's `partition_fn`."""
     fold_constants(joint)
+    _merge_repeats(joint.graph)
     written = _written_inputs(joint)
     while True:
-        forward, backward = partitioners.min_cut_rematerialization_partition(
-            joint, inputs, **keywords
-        )
+        with torch._functorch.config.patch(cse=False):
+            forward, backward = partitioners.min_cut_rematerialization_partition(
+                joint, inputs, **keywords
+            )
         barred = [
             node
             for node in _inconsistent(joint.graph, forward.graph, backward.graph)

@@ -31,7 +31,7 @@ _DECOMPOSED = """
     _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm
     _fused_rms_norm_backward _log_softmax_backward_data _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _prelu_kernel
-    _prelu_kernel_backward _softmax_backward_data _weight_norm_interface addcdiv addcmul aminmax
+    _prelu_kernel_backward _softmax_backward_data addcdiv addcmul aminmax
     binary_cross_entropy_with_logits celu channel_shuffle count_nonzero deg2rad diag_embed elu
     elu_backward eye frac gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward
     hardswish hardswish_backward hardtanh hardtanh_backward heaviside huber_loss huber_loss_backward
@@ -49,6 +49,7 @@ _DECOMPOSED = """
 _DECOMPOSED_FOR_TRAINING = "_log_softmax _softmax _unsafe_view detach masked_fill transpose"
 
 _OWN = {
+    aten._weight_norm_interface.default: reductions.weight_norm,
     aten._weight_norm_interface_backward.default: reductions.weight_norm_backward,
     aten.convolution.default: convolutions.convolution_and_bias,
     aten.convolution_backward.default: convolutions.convolution_backward_apart,

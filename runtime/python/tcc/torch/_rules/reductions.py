@@ -99,12 +99,20 @@ def _layer_norm(
     return [f"cast({part}, {dtype})" for part, dtype in zip((text, average, scale), types)]
 
 
+def _sum_slices(x: Any, axis: int) -> Any:
+    """Over all axes but one. PyTorch's decomposition would sum a vector too."""
+    others = [each for each in range(x.ndim) if each != axis % x.ndim]
+    return x.sum(others, keepdim=True) if others else x
+
+
+def weight_norm(v: Any, g: Any, axis: int = 0) -> Any:
+    wide = v.to(torch.promote_types(v.dtype, torch.float32))
+    norms = _sum_slices(wide * wide, axis).sqrt()
+    return (wide * (g.reshape(norms.shape) / norms)).to(v.dtype), norms
+
+
 def weight_norm_backward(gradient: Any, v: Any, g: Any, norms: Any, axis: int) -> Any:
-    """Of `g * v / norms`, where each norm is over all axes but `axis`."""
-    wide = torch.promote_types(v.dtype, torch.float32)
-    others = [each for each in range(v.ndim) if each != axis]
-    gradient, direction = gradient.to(wide), v.to(wide) / norms
-    of_g = gradient * direction
-    of_g = of_g.sum(others, keepdim=True) if others else of_g
-    of_v = g / norms.to(wide) * (gradient - direction * of_g)
+    direction = v / norms
+    of_g = _sum_slices(gradient * direction, axis)
+    of_v = g.reshape(norms.shape) / norms * (gradient - direction * of_g)
     return of_v.to(v.dtype), of_g.to(g.dtype).view(g.shape)
