@@ -93,7 +93,7 @@ def test_more_real_functions(dtype):
         )  # fmt: skip
 
     x, y = random(4, 9, dtype=dtype), random(9, dtype=dtype)
-    check(f, x, y, x.tanh(), torch.arange(-4, 5))
+    check(f, x, y, x.tanh(), torch.arange(-4, 5, device=DEVICE))
 
 
 def test_bits_and_more_integers():
@@ -107,7 +107,7 @@ def test_bits_and_more_integers():
             x.diagonal(1) + 1, (x + 1).diagonal(-2, 1, 0), x.roll(7), x.roll((1, -9), (0, 1)),
         )  # fmt: skip
 
-    n = torch.arange(-3, 20, dtype=torch.int16)
+    n = torch.arange(-3, 20, dtype=torch.int16, device=DEVICE)
     check(f, random(4, 6), n, n.to(torch.uint32), exact=True)
 
 
