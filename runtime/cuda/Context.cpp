@@ -20,11 +20,12 @@ Context::Context(unsigned long long id, int ordinal)
     : id(id), ordinal(ordinal), target(describeGpu(ordinal)),
       readsHostMemory(hasFeature(ordinal, cu::DeviceAttribute::UsesHostPageTables)) {}
 
-std::vector<LoadedKernel> Context::load(const KernelCode &code, CacheCounters &counters) {
+std::vector<LoadedKernel> Context::load(KernelCode &code, CacheCounters &counters) {
   std::vector<std::string> missingKeys;
   std::vector<CudaSource> missing;
-  for (const auto &[key, source] : code.sources) {
+  for (auto &[key, source] : code.sources) {
     std::lock_guard lock(mutex);
+    source = sources.try_emplace(key, source).first->second;
     if (kernels.count(key) == 0) {
       missing.push_back(source);
       missingKeys.push_back(key);

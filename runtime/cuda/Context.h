@@ -36,8 +36,9 @@ public:
   const bool readsHostMemory;
   Cublas cublas;
 
-  /// The kernel of each key. Compiles and loads those that are new to the context.
-  std::vector<LoadedKernel> load(const KernelCode &code, CacheCounters &counters);
+  /// The kernel of each key. Compiles and loads those that are new to the context. A key's source
+  /// becomes the first that the context saw, since only that one is compiled and cached.
+  std::vector<LoadedKernel> load(KernelCode &code, CacheCounters &counters);
 
   /// Memory that is ready in the order of `stream`.
   cu::Address allocate(size_t bytes, cu::Stream stream);
@@ -47,7 +48,8 @@ private:
   cu::Pool getPool();
 
   std::mutex mutex;
-  /// By a digest of the source.
+  /// By key.
+  std::map<std::string, CudaSource> sources;
   std::map<std::string, LoadedKernel> kernels;
   std::atomic<cu::Pool> pool = nullptr;
 };

@@ -12,6 +12,7 @@
 #include "llvm/ADT/StringExtras.h"
 
 #include <array>
+#include <map>
 #include <mutex>
 
 namespace tcc::rt {
@@ -137,6 +138,9 @@ Cubin Nvrtc::compile(const CudaSource &source, Product product,
   arch += product == Product::Ptx ? "compute" + source.arch.substr(2) : source.arch;
   SmallVector<const char *> options = {arch.c_str()};
   llvm::append_range(options, Options);
+  // Fewer declarations to parse, and the same code.
+  if (isAtLeast(OldestMinor))
+    options.push_back("--minimal");
   // NVRTC's own cache would start the driver, and would leave out the assembler's report.
   if (isAtLeast(9))
     options.push_back("--no-cache");
@@ -177,6 +181,23 @@ std::optional<int> findCount(StringRef log, StringRef label) {
   return count;
 }
 
+/// Shared by the threads that want the same kernel, and by their jobs, which may outlive them.
+struct Compilation {
+  std::mutex mutex;
+  /// Empty until one of them has compiled it.
+  Cubin cubin;
+};
+
+std::shared_ptr<Compilation> joinCompilation(const std::string &key) {
+  static std::mutex mutex;
+  static auto &underWay = *new std::map<std::string, std::weak_ptr<Compilation>>;
+  std::lock_guard lock(mutex);
+  std::shared_ptr<Compilation> compilation = underWay[key].lock();
+  if (!compilation)
+    underWay[key] = compilation = std::make_shared<Compilation>();
+  return compilation;
+}
+
 } // namespace
 
 std::optional<int> Cubin::getRegisters() const { return findCount(log, " registers"); }
@@ -188,27 +209,35 @@ std::vector<Cubin> compileCubins(ArrayRef<CudaSource> sources, CacheCounters &co
     return {};
   Nvrtc &nvrtc = Nvrtc::get(newestMajor);
   DiskCache cache = DiskCache::fromEnvironment();
-  // Shared with the jobs, which may outlive this call.
-  auto cubins = std::make_shared<std::vector<Cubin>>(sources.size());
+  std::vector<Cubin> cubins(sources.size());
+  std::vector<std::pair<Cubin *, std::shared_ptr<Compilation>>> awaited;
   std::vector<Job> jobs;
-  for (size_t i = 0; i < sources.size(); ++i) {
+  auto compiled = std::make_shared<std::atomic<size_t>>();
+  for (auto [source, cubin] : llvm::zip(sources, cubins)) {
     pollCaller();
-    std::string key = nvrtc.getCacheKey(sources[i]);
+    std::string key = nvrtc.getCacheKey(source);
+    std::shared_ptr<Compilation> shared = joinCompilation(key);
     if (std::optional<std::string> entry = cache.load(key)) {
       auto [log, code] = StringRef(*entry).split('\0');
-      (*cubins)[i] = {code.str(), log.str()};
+      cubin = {code.str(), log.str()};
       ++counters.diskHits;
       continue;
     }
-    jobs.emplace_back([&nvrtc, cache, cubins, i, key, source = sources[i]](auto &isAbandoned) {
-      Cubin &cubin = (*cubins)[i] = nvrtc.compile(source, Product::Cubin, isAbandoned);
-      cache.store(key, cubin.log + '\0' + cubin.code);
+    awaited.emplace_back(&cubin, shared);
+    jobs.emplace_back([=, &nvrtc, source = source](auto &isAbandoned) {
+      std::lock_guard lock(shared->mutex);
+      if (!shared->cubin.code.empty())
+        return;
+      shared->cubin = nvrtc.compile(source, Product::Cubin, isAbandoned);
+      cache.store(key, shared->cubin.log + '\0' + shared->cubin.code);
+      ++*compiled;
     });
   }
-  size_t count = jobs.size();
   runInBackground(std::move(jobs));
-  counters.nvrtcCompiles += count;
-  return std::move(*cubins);
+  counters.nvrtcCompiles += *compiled;
+  for (const auto &[cubin, shared] : awaited)
+    *cubin = shared->cubin;
+  return cubins;
 }
 
 std::string compilePtx(const CudaSource &source) {

@@ -127,7 +127,10 @@ std::vector<std::string> Tuner::tuneGroup(unsigned group, ArrayRef<size_t> stand
     SmallVector<const Plan *> plans;
     for (const Candidate &candidate : round)
       plans.push_back(&candidate.plan);
-    ifPossible([&] { context.load(emitFor(context, plans), counters); });
+    ifPossible([&] {
+      KernelCode code = emitFor(context, plans);
+      context.load(code, counters);
+    });
     const Deadline end = std::max(deadline, Deadline::clock::now() + SearchTime / 5);
     for (Candidate &candidate : round) {
       pollCaller();

@@ -4,6 +4,7 @@
 #include "Testing.h"
 
 #include <filesystem>
+#include <future>
 #include <set>
 #include <sys/stat.h>
 
@@ -77,6 +78,27 @@ TEST_F(PlanCache, IsKeyedByTheGraphTheOptionsAndTheGpu) {
   EXPECT_TRUE(plans(sum, {.schedule = {"threads=32"}}));
   EXPECT_TRUE(plans(sum, {.arch = "sm_80"}));
   EXPECT_TRUE(plans(sum, {}, /*gpu=*/2));
+}
+
+TEST_F(PlanCache, SharesAKernelAmongThreadsAndWithTheNextContext) {
+  constexpr int Layers = 4;
+  auto countCompiles = [](int layer, int gpu) {
+    Function f = Function::fromSource("def layer" + std::to_string(layer) +
+                                      "(x):\n  return erf(x) * 17.25\n");
+    f.prepare({Tensor(DType::F32, {64}, Device::cuda(gpu))});
+    return f.counters().nvrtc_compiles;
+  };
+  std::vector<std::future<uint64_t>> counts;
+  counts.reserve(Layers);
+  for (int layer = 0; layer < Layers; ++layer)
+    counts.push_back(std::async(std::launch::async, countCompiles, layer, /*gpu=*/0));
+  uint64_t total = 0;
+  for (std::future<uint64_t> &count : counts)
+    total += count.get();
+  EXPECT_EQ(total, 1U);
+
+  EXPECT_EQ(countCompiles(Layers, /*gpu=*/0), 0U);
+  EXPECT_EQ(countCompiles(Layers, /*gpu=*/1), 0U);
 }
 
 TEST_F(PlanCache, ForgetsThatAGpuOnceHadLittleRoom) {
