@@ -28,6 +28,9 @@ public:
   /// Everything but the nodes, until `finish`.
   Graph graph;
   SizeRules sizes{graph.sizes};
+  /// The results of `argsort` and `topk`, which all differ along their last axis. Each is from 0 to
+  /// below two to this power.
+  llvm::DenseMap<NodeId, int64_t> positionBits;
   Varyings varyings;
   Tape tape;
   /// The place in the user's file that is being evaluated.

@@ -1,5 +1,6 @@
 """sort, argsort, topk and searchsorted."""
 
+import itertools
 import math
 
 import pytest
@@ -181,3 +182,45 @@ def test_the_backend_takes_sorts():
     reports, x = [], random(6, 70)
     assert_exact(compiled(f, reports)(x), f(x))
     assert not left_over(reports)
+
+
+# Only the longest `f16` leaves no room for the position in a key of 32 bits.
+@pytest.mark.parametrize(
+    ("dtype", "length"),
+    [
+        *itertools.product([torch.float16, torch.uint8, torch.int16], [5, 5000]),
+        (torch.float16, 8192),
+        (torch.float16, 8193),
+        (torch.bfloat16, 5000),
+    ],
+    ids=str,
+)
+def test_narrow_values_share_a_word_with_their_positions(dtype, length):
+    x, f = with_ties(length, dtype=dtype), tx("x", "argsort(x), argsort(x, descending=True)")
+    assert_exact(f(x), (stable(x)[1], stable(x, descending=True)[1]))
+    assert ("i64 = sort" in f.ir("fused", x)) == (length == 8193)
+
+
+def test_positions_are_sorted_as_the_small_integers_that_they_are():
+    x = random(700, 16)
+    f = tx("x", "experts = topk(x, 8)[1].flatten()", "argsort(experts)")
+    assert_exact(f(x), stable(x.topk(8).indices.flatten())[1])
+    assert f.ir("fused", x).count("i64 = sort") == 1
+
+
+@pytest.mark.parametrize("method", ["set", "add"])
+def test_a_write_at_sorted_positions_looks_for_no_equal_ones(method):
+    x = random(5000)
+    f = tx("x", f"zeros_like(x).at[argsort(x)].{method}(x)")
+    assert_exact(f(x), torch.zeros_like(x).index_put((stable(x)[1],), x))
+    assert count_kernels(f, x) <= count_kernels(tx("x", "argsort(x)"), x) + 2
+
+
+@pytest.mark.parametrize(
+    "index", ["i.flatten()", "i[:, 0]", "i.T[1]", "i[0] // 2", "i[0, :1].expand(4)"]
+)
+def test_other_views_of_sorted_positions_may_be_equal(index):
+    x = random(30, 6)
+    at = eval(index, {"i": stable(x)[1]})
+    f = tx("x", "i = argsort(x)", f"zeros(6, f32).at[{index}].add(1.0)")
+    assert_exact(f(x), at.bincount(minlength=6).float())

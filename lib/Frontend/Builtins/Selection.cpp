@@ -157,14 +157,18 @@ Selection findSelection(GraphBuilder &b, NodeId id) {
   return selection;
 }
 
-/// Whether the index is an `arange` along `axis`, plus what does not vary along it.
-static bool isShiftedWalk(GraphBuilder &b, const Selection &selection, unsigned axis) {
+/// Whether the index differs all along `axis`: it holds the positions that a sort found, or is an
+/// `arange` plus what does not vary along it.
+static bool isDistinct(GraphBuilder &b, const Selection &selection, unsigned axis) {
   const Index axes = axesOf(b[*selection.index].shape);
-  const auto [sum, at] = findOrigin(b, *selection.index, axes);
-  if (b[sum].kind != Node::Elementwise || b[sum].op != Op::Add)
+  const auto [node, at] = findOrigin(b, *selection.index, axes);
+  if (b.positionBits.count(node))
+    return axes[axis] != 0 && at.back() == axes[axis] &&
+           !usesAxis(ArrayRef<Expr>(at).drop_back(), axes[axis]);
+  if (b[node].kind != Node::Elementwise || b[node].op != Op::Add)
     return false;
-  const Origin left = findOrigin(b, b[sum].operands[0], at),
-               right = findOrigin(b, b[sum].operands[1], at);
+  const Origin left = findOrigin(b, b[node].operands[0], at),
+               right = findOrigin(b, b[node].operands[1], at);
   const bool isLeft = usesAxis(left.index, axes[axis]);
   return isLeft != usesAxis(right.index, axes[axis]) &&
          asWalk(b, isLeft ? left : right, axes[axis], selection.shape[axis], selection.limit);
@@ -175,7 +179,7 @@ Axes findCollidingAxes(GraphBuilder &b, const Selection &selection) {
   for (unsigned axis = 0; axis < selection.shape.size(); ++axis)
     if (!selection.walks(axis) && b.sizes.decide(less(1, selection.shape[axis])) != false)
       colliding.push_back(axis);
-  if (colliding.size() == 1 && selection.index && isShiftedWalk(b, selection, colliding[0]))
+  if (colliding.size() == 1 && selection.index && isDistinct(b, selection, colliding[0]))
     colliding.clear();
   return colliding;
 }

@@ -42,10 +42,32 @@ static Value findExponent(const Call &call) {
   return int64_t(llvm::Log2_64_Ceil(std::max<int64_t>(most, 1)));
 }
 
+/// The bits beside the sign that tell its values apart. Of a float, they are the highest of an F32.
+static Value findWidth(const Call &call) {
+  const GraphBuilder &b = call.b;
+  int64_t width = 64;
+  for (NodeId id = call.tensor(0).node;; id = b[id].operands[0]) {
+    const DType type = b[id].type;
+    const int64_t own =
+        isNarrowFloat(type) ? type == DType::F16 ? 18 : 15 : 8 * byteSize(type) - !isUnsigned(type);
+    const auto known = b.positionBits.find(id);
+    width = std::min(width, known == b.positionBits.end() ? own : known->second);
+    const bool widens = b[id].kind == Node::Cast && byteSize(type) >= 4 && !isUnsigned(type) &&
+                        isFloat(type) == isFloat(b[b[id].operands[0]].type);
+    if (b[id].kind != Node::View && !widens)
+      return width;
+  }
+}
+
 void addSorts(Builtins &builtins) {
   builtins["_network"] = sortKeys;
   builtins["_move"] = move;
   builtins["_log2"] = findExponent;
+  builtins["_width"] = findWidth;
+  builtins["_distinct"] = [](const Call &call) {
+    call.b.positionBits[call.tensor(0).node] = call.integer(1);
+    return call[0];
+  };
   builtins["_unpaired"] = [](const Call &call) {
     return Tensor{call.tensor(0).node, call.tensor(0).type, Tensor::Strong, Tensor::SortedPair};
   };
