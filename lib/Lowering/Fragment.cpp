@@ -334,8 +334,11 @@ void Fragment::computeSlot(const Element &slot, const Window &window, ArrayRef<T
     if (visit)
       visit(at);
     SmallVector<Value> values;
-    for (const Output &output : outputs)
+    // A store may overwrite what the value or the place of a later one is made of.
+    for (const Output &output : outputs) {
       values.push_back(generator.evaluate(output.value));
+      generator.happens(*output.store);
+    }
     for (auto [output, value] : llvm::zip(outputs, values)) {
       if (output.vector)
         builder.assign({output.vector, {at.lane}},

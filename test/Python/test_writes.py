@@ -87,3 +87,14 @@ def test_jit():
 
     halve(x := np.ones(3))
     assert x.tolist() == [0.5, 1, 0.5]
+
+
+@pytest.mark.parametrize(("length", "step"), [(1, 1), (6, 1), (6, 2)])
+def test_an_index_is_read_before_another_result_takes_its_memory(length, step):
+    f = tcc.compile("def f(x, v, ids): return v + 1, x.at[ids].add(v, mode='drop')", device="sim")
+    x, ids = np.zeros(length, np.int64), np.arange(12)[::step][:length]
+    ids[:] = np.arange(length) // 2
+    v = 6 - ids
+    sums = np.bincount(ids, v, length)
+    f(x, v, ids, out=(ids, x))
+    assert (ids.tolist(), x.tolist()) == ((v + 1).tolist(), sums.tolist())
