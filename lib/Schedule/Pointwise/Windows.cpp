@@ -33,7 +33,7 @@ std::optional<Group> writeOutWindows(const Group &group, ScheduleContext &contex
 
 // With the channels last, each lane would load each of its weights from a line of its own.
 SmallVector<Group, 0> turnWeights(Group &pointwise, ScheduleContext &context) {
-  constexpr int64_t FewestTaps = 3, FewestResults = 1 << 18, FewestUses = 16;
+  constexpr int64_t FewestTaps = 3, ManyResults = 1 << 18, FewestUses = 16;
   FusedProgram &program = context.program;
   std::map<unsigned, SmallVector<Access>> loads;
   for (const Access &access : accessesAlong(pointwise, setOf(Axis::Column)))
@@ -45,14 +45,20 @@ SmallVector<Group, 0> turnWeights(Group &pointwise, ScheduleContext &context) {
     const SmallVector<Digit> digits = findDigits(taps[0].offset);
     const Digit *lane = llvm::find_if(digits, [](const Digit &d) { return d.stride == 1; });
     const Expr count = elementCount(buffer.shape);
+    // Few weights share their lines anyway, and few results hardly pay for a launch.
+    auto pays = [&] {
+      return program.sizes.atMost(512, count) ||
+             (program.sizes.atMost(128, count) &&
+              program.sizes.atMost(ManyResults, pointwise.columns));
+    };
     auto isApart = [](const Access &tap) {
       return !runsAlong(tap.offset, Axis::Column) && tap.load->operands.empty();
     };
     if (taps.size() >= FewestTaps && lane != digits.end() && lane->weight * lane->extent == count &&
         llvm::all_of(taps, isApart) && pointwise.jobs.empty() && !buffer.overwritten &&
         !buffer.isPadded && buffer.spanBegin() == 0 && buffer.spanEnd() == count &&
-        program.sizes.atMost(count * FewestUses, pointwise.columns) &&
-        context.choices.flag("repack", program.sizes.atMost(FewestResults, pointwise.columns)))
+        program.sizes.atMost(count * FewestUses, pointwise.columns * int64_t(taps.size())) &&
+        context.choices.flag("repack", pays()))
       copies.push_back(transposeBuffer(pointwise, number, lane->weight, program));
   }
   return copies;
