@@ -26,12 +26,13 @@ TermRef Inliner::pull(Element element) {
   for (auto [at, extent] : llvm::zip(element.index, shape))
     if (extent == 1)
       at = 0;
-  // An index that is in range anyway needs no conditions, and the element can be shared.
-  bool inRange = true;
-  for (auto [at, extent] : llvm::zip(element.index, shape))
-    inRange = inRange && (element.conditions.empty() ||
-                          (at.isNonNegative() && (extent - 1 - at).isNonNegative()));
-  if (inRange)
+  // An index that is in range anyway needs no conditions, and the element can be shared. But a
+  // remainder is only below an extent that is not 0.
+  auto isInRange = [&](const Expr &at, const Expr &extent) {
+    return at.isNonNegative() && (extent - 1 - at).isNonNegative() &&
+           (countDivisions(at) == 0 || program.sizes.atMost(1, extent));
+  };
+  if (!element.conditions.empty() && std::ranges::equal(element.index, shape, isInRange))
     element.conditions.clear();
 
   if (auto found = pulled.find(element); found != pulled.end())

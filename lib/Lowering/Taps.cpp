@@ -39,7 +39,7 @@ bool Fragment::fetchShifted(TermRef load) {
   FusedProgram &program = generator.program;
   const TermRef halves[] = {loadAnywhere(load->buffer, load->expr - shift, program),
                             loadAnywhere(load->buffer, load->expr - shift + width, program)};
-  if (!halves[0] || !generator.group.jobs.empty() ||
+  if (llvm::is_contained(halves, nullptr) || !generator.group.jobs.empty() ||
       !program.sizes.divides(width, generator.group.columns) ||
       llvm::any_of(halves,
                    [&](TermRef t) { return analysis.patternOf(t) != Pattern::Consecutive; }))

@@ -83,7 +83,12 @@ TermRef loadAnywhere(unsigned buffer, const Expr &offset, FusedProgram &program)
       tensor.strides != contiguousStrides(tensor.shape))
     return nullptr;
   Term load{.kind = Term::Load, .type = tensor.type, .expr = offset, .buffer = buffer};
-  load.conditions = {lessOrEqual(0, offset), less(offset, elementCount(tensor.shape))};
+  const Expr count = elementCount(tensor.shape);
+  load.conditions = {lessOrEqual(0, offset), less(offset, count)};
+  // A remainder is taken to be below its divisor, which may be 0 where the load was guarded.
+  if (countDivisions(offset) != 0 && load.conditions.back().prove() == true &&
+      !program.sizes.atMost(1, count))
+    return nullptr;
   llvm::erase_if(load.conditions, [](const Condition &c) { return c.prove() == true; });
   return program.terms->get(std::move(load));
 }
