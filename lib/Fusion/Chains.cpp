@@ -224,10 +224,17 @@ void checkLimits(Chain &chain, const Graph &graph, bool showsF32, Sizes &sizes,
        !sizes.equal(graph[graph[second].operands[0]].shape.back(), group.depth) ||
        !sizes.atMost(maxOf(group.depth, group.columns), LargestHead / 2)))
     return chain.refuse("its two products differ, or have heads of more than 128");
-  // Only a few rows have their keys split among blocks, where two matmuls always fill the GPU.
-  constexpr int64_t RowsOfTile = 64, FewKeys = 1024;
-  if (!chain.isSoftmax() && !sizes.atMost(group.rows, 2 * RowsOfTile) &&
-      !sizes.atMost(group.keys, FewKeys) &&
+  // One block walks all the keys of its rows, where two matmuls always fill the GPU. Only a few
+  // rows have their keys split among blocks. A batch gets more leeway: its gradients share their
+  // scores.
+  constexpr int64_t RowsOfTile = 64, FewKeys = 1024, FewElements = 80'000;
+  auto walksLong = [&] {
+    if (!sizes.atMost(group.keys, FewKeys))
+      return !sizes.atMost(group.rows, 2 * RowsOfTile);
+    return group.batch == 1 &&
+           !sizes.atMost(group.keys * (group.depth + group.columns), FewElements);
+  };
+  if (!chain.isSoftmax() && walksLong() &&
       sizes.atMost(group.batch * group.rows, RowsOfTile * target.multiprocessors / 2))
     chain.refuse("it has too few rows to fill the GPU");
 }

@@ -106,11 +106,12 @@ std::optional<Group> restateAsSums(const Group &group, ScheduleContext &context)
   return writeOutFolds(sums, context.program);
 }
 
-static bool paysToRepack(const Group &group, Sizes &sizes) {
+static bool paysToRepack(const MatmulOperand &operand, const Group &group, Sizes &sizes) {
   // The other loops need as long for this many products as a launch takes. A thin matmul would
-  // spend longer on the copy than on itself.
+  // spend longer on the copy than on itself, unless it is of its few rows and those lie scattered.
   constexpr int64_t FewestProducts = 1 << 24;
-  return !sizes.atMost(group.rows, ThinRows) &&
+  return ((operand.outer == Axis::Row && operand.vector == 1) ||
+          !sizes.atMost(group.rows, ThinRows)) &&
          sizes.atMost(FewestProducts, group.batch * group.rows * group.columns * group.depth);
 }
 
@@ -164,10 +165,13 @@ SmallVector<Group, 0> prepareOperands(Group &group, ScheduleContext &context) {
   auto isTooLarge = [&](const MatmulOperand &operand) {
     return isUnfit(operand) && operand.value->variesWith(Axis::Batch) && findPick(operand.value);
   };
+  auto pays = [&](const MatmulOperand &operand) {
+    return !isUnfit(operand) || paysToRepack(operand, group, program.sizes);
+  };
   if (llvm::none_of(problem.operands, isUnfit) || llvm::any_of(problem.operands, isTooLarge) ||
       problem.products.front().left != problem.products.back().left ||
       !context.choices.flag("repack", !context.choices.isOverridden("loop") &&
-                                          paysToRepack(group, program.sizes)))
+                                          llvm::all_of(problem.operands, pays)))
     return {};
   const size_t before = context.copies.size();
   for (MatmulOperand operand : llvm::make_filter_range(problem.operands, isUnfit)) {
