@@ -14,6 +14,9 @@ Generator::Generator(FusedProgram &program, const Group &group, kir::Builder &bu
       ++uses[operand];
   for (const Store &store : group.stores)
     ++uses[store.value];
+  // Until an axis is bound, the verifier refuses whatever uses it.
+  for (unsigned axis = 0; axis < AxisCount; ++axis)
+    axes.at[axis] = group.getVariable(static_cast<Axis>(axis));
 }
 
 Generator::Scope::Scope(Generator &generator)

@@ -133,6 +133,7 @@ def f(q: T[B, H, 1, D], k: C[P, L, G, D], v, table: i32[B, N], n: i32[B]):
         (np.int8, "G, 1, D", 48, {"tile_keys": 16}),
         (np.uint8, "G, 1, 1", 132, {"head_warps": 2}),
         (np.int8, "G, S, 1", 64, {}),
+        (np.int8, "B, 1, 1, 1", 64, {}),
     ],
     ids=str,
 )
@@ -144,7 +145,8 @@ def f(q: T[B, H, 1, D], k: C[B, G, S, D], v, scale: f32[{scales}], n: i32[B, 1, 
     f = tcc.compile(source, device="sim", arch="sm_90", schedule=schedule)
     (q,), (k, v) = draw(BF16, (2, 4, 1, head)), draw(float, *[(2, 2, 100, head)] * 2)
     k, v = (abs(x * 3).astype(cache) for x in (k, v))
-    scale = 0.5 ** (1 + abs(draw(int, eval(scales, {"G": 2, "S": 100, "D": head}))[0]))
+    shape = eval(f"[{scales}]", {"B": 2, "G": 2, "S": 100, "D": head})
+    scale = 0.5 ** (1 + np.arange(np.prod(shape)).reshape(shape) % 3)
     n = np.array([37, 100], np.int32).reshape(2, 1, 1, 1)
     visible = np.arange(100) < n
     wanted = expect(q, *((x.astype(float) - 1) * scale for x in (k, v)), visible)
@@ -153,6 +155,20 @@ def f(q: T[B, H, 1, D], k: C[B, G, S, D], v, scale: f32[{scales}], n: i32[B, 1, 
     arguments = q, k, v, scale.astype(np.float32), n
     assert ("keep_bytes=1" in f.ir("scheduled", *arguments)) == ("S" not in scales)
     compare(f(*arguments), wanted)
+
+
+@pytest.mark.parametrize("cache", [ml_dtypes.float8_e4m3fn, np.int8])
+@pytest.mark.parametrize("picked", ["x[at, :2]", "x[:2, at]", "x[at[:, None], at]"])
+def test_a_quantised_cache_that_indices_pick(cache, picked):
+    source = f"""{ATTEND}
+def f(q, k, v, at):
+    k, v = [{picked} for x in (k, v)]
+    return attend(q, k, v, True)"""
+    f = tcc.compile(source, device="sim", arch="sm_90")
+    (q,), both = draw(BF16, (2, 2, 1, 64)), draw(float, *[(4, 4, 70, 64)] * 2)
+    both, at = [(x * 2).astype(cache) for x in both], np.array([3, 1])
+    assert "keep_bytes=1" in f.ir("scheduled", q, *both, at)
+    compare(f(q, *both, at), expect(q, *(eval(picked, {"x": x, "at": at}) for x in both), True))
 
 
 @pytest.mark.parametrize(

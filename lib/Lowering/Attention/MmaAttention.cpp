@@ -25,6 +25,9 @@ public:
   void build() {
     const Generator::Scope scope(a.generator);
     at = a.locate(b.block());
+    for (const Ring &ring : rings)
+      if (const MatmulOperand &operand = ring.operand; operand.bytes)
+        a.generator.hoist(operand.value, setOf(operand.outer) | setOf(operand.inner));
     lane = b.letIndex("lane", floorMod(b.thread(), WarpSize));
     firstRow = b.letIndex("first_row", floorDiv(b.thread(), WarpSize * s.headWarps) * s.warpRows);
     share = b.letIndex("head_share", floorMod(floorDiv(b.thread(), WarpSize), s.headWarps));

@@ -16,7 +16,6 @@ Ring::Ring(Generator &generator, const MatmulOperand &operand, int64_t extent, i
     // The padding spreads the rows of a fragment over the banks.
     array = b.shared(operand.name + "_tile", operand.bytes->value->type, {stages, rows, length},
                      VectorBytes);
-    generator.hoist(operand.value, setOf(operand.outer) | setOf(operand.inner));
     return;
   }
   const int64_t panel = 128 / byteSize(operand.value->type);
