@@ -85,7 +85,13 @@ static int64_t preferredDepthParts(const Group &group, ScheduleContext &context)
         !(slides || isVeryDeep) ||
         llvm::all_of(problem.operands, std::mem_fn(&MatmulOperand::suitsWgmma)))
       return preferredWgmmaParts(group, problem, context);
-  const int64_t leastDepth = !thin ? 256 : across ? 2048 : 8192;
+  // The few blocks of a router, or of a low-rank factor, would only wait for one load after
+  // another.
+  auto isNarrow = [&] {
+    return tensorCores && group.batch == 1 && !sizes.atMost(group.rows, 2) &&
+           sizes.atMost(group.columns, 32);
+  };
+  const int64_t leastDepth = !thin ? 256 : isNarrow() ? 512 : across ? 2048 : 8192;
   // A thin block takes a line of an operand that lies across the depth.
   const int64_t tileColumns = !thin ? 128 : !across ? 16 : tensorCores ? 64 : 32;
   const int64_t depth = classOf(group.depth, 2 * leastDepth, 64 * leastDepth, 1, sizes);

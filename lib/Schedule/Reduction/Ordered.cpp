@@ -129,9 +129,11 @@ static ScheduledGroup scheduleAlongRows(Group group, ScheduleContext &context) {
   const bool mayShare = group.getColumnExtents().size() == 1 &&
                         llvm::all_of(group.getReductions(), isScan) &&
                         sizes.knows(group.rows * group.columns);
+  // One block takes a trip to memory for each step.
+  const int64_t longestAlone = std::min<int64_t>(2048 * slots * s.vector, 1 << 14);
   const bool shares =
       choices.number("look_back",
-                     mayShare && !sizes.atMost(group.columns, 1 << 14) &&
+                     mayShare && !sizes.atMost(group.columns, longestAlone) &&
                          sizes.atMost(group.rows, 2 * context.target.multiprocessors),
                      0, mayShare) != 0;
   s.threadsPerRow =
