@@ -61,6 +61,11 @@ public:
 
   /// An expression in the group's axes, at the current position. `user` holds its Lookups.
   Expr at(const Expr &expr, TermRef user = nullptr);
+  Expr atRowStart(const Expr &expr) {
+    const Scope scope(*this);
+    bind(Axis::Column, 0);
+    return at(expr);
+  }
   /// Whether the conditions of a Load or a Test hold at the current position.
   kir::Value holds(TermRef term);
   kir::Address addressOf(unsigned buffer, const Expr &offset, TermRef user = nullptr);

@@ -36,7 +36,8 @@ static void lowerVectors(const Group &group, const PointwiseSchedule &schedule, 
       window.guard.push_back(generator.isInside(Axis::Row));
       vector = floorMod(number, perRow);
     }
-    Expr shift = schedule.peelTo ? floorMod(generator.at(*schedule.peelTo), schedule.vector) : 0;
+    Expr shift =
+        schedule.peelTo ? floorMod(generator.atRowStart(*schedule.peelTo), schedule.vector) : 0;
     const Expr column = hasTests ? builder.letIndex("vector", vector) * schedule.vector
                                  : builder.letIndex(group.rows == 1 ? "index" : "col",
                                                     vector * schedule.vector - shift);

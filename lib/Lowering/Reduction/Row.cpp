@@ -146,7 +146,8 @@ void RowLowering::enterRow(const Expr &row, bool mayBeAbsent) {
   }
   generator.bind(Axis::Row, index);
   if (schedule.peelTo)
-    shift = builder.letIndex("shift", floorMod(generator.at(*schedule.peelTo), schedule.vector));
+    shift = builder.letIndex("shift",
+                             floorMod(generator.atRowStart(*schedule.peelTo), schedule.vector));
 }
 
 void RowLowering::fetchHeads() {
