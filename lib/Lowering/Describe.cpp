@@ -12,7 +12,7 @@ static Expr countOperations(const Group &group) {
   if (group.getKind() == Group::Chain)
     return total;
   for (TermRef term : group.getTerms()) {
-    Expr count = group.batch * (isFold(term) ? term->expr : 1);
+    Expr count = group.batch * (isFold(term) && !isScan(term) && !isSort(term) ? term->expr : 1);
     for (Axis axis : {Axis::Row, Axis::Column, Axis::Depth})
       count *= term->variesWith(axis) ? group.getExtent(axis) : 1;
     if (term->kind == Term::Apply || isFold(term))

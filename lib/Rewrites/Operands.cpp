@@ -1,4 +1,4 @@
-// Gives a matmul other operands with the same values.
+// Gives a matmul other operands with the same values, or another place for a result.
 
 #include "tcc/Group/Rewriter.h"
 #include "tcc/Rewrites/Rewrites.h"
@@ -41,6 +41,23 @@ TermRef copyOperand(const Group &matmul, TermRef operand, Axis slow, Axis fast, 
   copy.notFused = {"It copies a matmul's operand into the form that its loop needs."};
   copies.push_back(std::move(copy));
   return terms.load(store.buffer, operand->type, flatten(inMatmul, padded));
+}
+
+Group copyResult(const Group &matmul, Store &store, FusedProgram &program) {
+  const Shape shape = {matmul.batch, matmul.rows, matmul.columns};
+  const Index axes = {matmul.getVariable(Axis::Batch), matmul.getVariable(Axis::Row),
+                      matmul.getVariable(Axis::Column)};
+  const Buffer result = program.buffers[store.buffer];
+  const unsigned dense = program.addWorkspace(result.name + "_dense", result.type, shape);
+
+  Group copy{.columns = elementCount(shape)};
+  const Expr at = copy.getVariable(Axis::Column);
+  copy.stores = {{store.buffer, store.offset.substitute(axes, unflatten(at, shape)),
+                  program.terms->load(dense, result.type, at), copy.columns}};
+  copy.notFused = {"It puts a matmul's result in order, which a tile could only scatter."};
+  store.buffer = dense;
+  store.offset = flatten(axes, shape);
+  return copy;
 }
 
 } // namespace tcc

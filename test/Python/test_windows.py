@@ -125,6 +125,25 @@ def test_a_convolution_of_whole_slices(pick):
     )
 
 
+@pytest.mark.parametrize("reorder", [0, 1])
+def test_a_transposed_convolution_whose_taps_are_whole_strides(pick, reorder):
+    rank, (groups, inputs, outputs) = pick.choice([1, 2, 3]), pick.choice(CHANNELS[:6])
+    strides = some(pick, rank, 1, 2, 2, 3)
+    sizes = [stride * pick.randint(1, 2) for stride in strides]
+    padding = [pick.randrange(size) for size in sizes]
+    x = quarters(pick, (2, groups * outputs, *some(pick, rank, 4, 5)), torch.float16)
+    weight = quarters(pick, (groups * outputs, inputs, *sizes), torch.float16)
+    settings = {"stride": strides, "padding": tuple(padding), "groups": groups}
+    options = {"schedule": {"reorder": reorder}}
+    check(pick, f"conv_transpose{rank}d", [x, weight], options=options, **settings)
+
+
+def test_a_stencil_of_many_taps(pick):
+    size = pick.choice([9, 11])
+    x, weight = (quarters(pick, s, torch.float32) for s in [(1, 2, 12, 14), (2, 1, size, size)])
+    check(pick, "conv2d", [x, weight], padding=size // 2, groups=2)
+
+
 def some_pool(pick, kind):
     rank = pick.choice([1, 2, 2, 3])
     sizes = some(pick, rank, *[1, 2, 3, 3, 4, 9][: 7 - rank])

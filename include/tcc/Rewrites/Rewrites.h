@@ -37,6 +37,9 @@ void replaceOperands(Group &matmul, function_ref<TermRef(TermRef, Axis)> replace
 /// it to `copies`, unless it is there.
 TermRef copyOperand(const Group &matmul, TermRef operand, Axis slow, Axis fast, const Twine &name,
                     std::vector<Group> &copies, FusedProgram &program);
+/// Sends one of a matmul's stores to dense memory, and returns the group that moves it on from
+/// there.
+Group copyResult(const Group &matmul, Store &store, FusedProgram &program);
 
 // Stencils.cpp
 

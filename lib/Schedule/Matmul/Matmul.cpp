@@ -485,6 +485,8 @@ void scheduleMatmul(Group group, ScheduleContext &context, std::vector<Scheduled
     combining = splitAxis(group, Axis::Depth, parts, program);
     if (parts <= 64)
       combining = {writeOutFolds(combining[0], program)};
+  } else {
+    combining = prepareResults(group, context);
   }
   MatmulSchedule schedule =
       MatmulScheduler(group, context, isInFirstLaunch(group, scheduled)).run();

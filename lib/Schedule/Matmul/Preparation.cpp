@@ -106,6 +106,26 @@ std::optional<Group> restateAsSums(const Group &group, ScheduleContext &context)
   return writeOutFolds(sums, context.program);
 }
 
+SmallVector<Group, 2> prepareResults(Group &group, ScheduleContext &context) {
+  constexpr int64_t FewestResults = 1 << 18;
+  FusedProgram &program = context.program;
+  const Expr count = group.batch * group.rows * group.columns;
+  auto isRun = [&](const Digit &digit) {
+    return digit.weight == 1 && digit.stride == 1 &&
+           digit.variable != group.getVariable(Axis::Batch);
+  };
+  SmallVector<Group, 2> copies;
+  for (Store &store : group.stores) {
+    // Only a copy that fills its target can do better.
+    const SmallVector<Digit> digits = findDigits(store.offset);
+    if (!foldsMore(group) && !store.isPut() && !store.changes && digits.size() > 3 &&
+        llvm::none_of(digits, isRun) && program.buffers[store.buffer].spanEnd() == count &&
+        context.choices.flag("reorder", program.sizes.atMost(FewestResults, count)))
+      copies.push_back(copyResult(group, store, program));
+  }
+  return copies;
+}
+
 static bool paysToRepack(const MatmulOperand &operand, const Group &group, Sizes &sizes) {
   // The other loops need as long for this many products as a launch takes. A thin matmul would
   // spend longer on the copy than on itself, unless it is of its few rows and those lie scattered.

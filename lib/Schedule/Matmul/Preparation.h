@@ -36,6 +36,9 @@ std::optional<Group> restateAsSums(const Group &group, ScheduleContext &context)
 /// the groups that make any copies.
 SmallVector<Group, 0> prepareOperands(Group &group, ScheduleContext &context);
 
+/// Has `group` store densely what its tiles would scatter, and returns the groups that move it on.
+SmallVector<Group, 2> prepareResults(Group &group, ScheduleContext &context);
+
 /// 1 if it is not split.
 int chooseDepthParts(const Group &group, ScheduleContext &context);
 

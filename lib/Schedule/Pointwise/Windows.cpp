@@ -10,15 +10,18 @@ namespace tcc {
 
 // A thread then has whole vectors of results, and the loads of all their taps in flight at once.
 std::optional<Group> writeOutWindows(const Group &group, ScheduleContext &context) {
-  constexpr int64_t MostTaps = 64;
-  constexpr size_t MostFolds = 4, MostLoads = 6;
+  constexpr size_t FewTaps = 64, MostTaps = 256, MostFolds = 4, MostLoads = 6;
   Sizes &sizes = context.program.sizes;
   const SmallVector<TermRef> folds = group.getReductions();
   auto slides = [&](TermRef fold) { return readsWindows(fold->operands[0], sizes); };
   auto isShort = [&](TermRef fold) {
+    const SmallVector<TermRef> loads = loadsAlong(fold->operands[0], setOf(Axis::Column));
+    // A long window that neighbouring results do not load side by side is better read as a row.
+    const bool isShared =
+        llvm::any_of(loads, [](TermRef t) { return runsAlong(t->expr, Axis::Row); });
     return !hasKey(fold->reducer) && fold->operands.size() == 1 && sizes.knows(fold->expr) &&
-           sizes.atMost(fold->expr, MostTaps) &&
-           loadsAlong(fold->operands[0], setOf(Axis::Column)).size() <= MostLoads;
+           sizes.atMost(fold->expr, int64_t(isShared ? MostTaps / folds.size() : FewTaps)) &&
+           loads.size() <= MostLoads;
   };
   if (group.getOrdering() || group.reduces(Axis::Row) || folds.size() > MostFolds ||
       llvm::any_of(group.stores, [](const Store &store) { return store.columns != 1; }) ||
