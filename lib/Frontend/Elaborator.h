@@ -195,6 +195,9 @@ private:
   Value shareIndexed(const Tensor &result, const Tensor &source, const Value &key);
   Value shareResult(const Function &function, const Value &result, const Value &first);
 
+  // EntryParameters.cpp
+  void bindEntry(const Bindings &bindings, const NumberUses &uses);
+
   // Gradients/BackwardEntry.cpp
   Values watchParameters(ArrayRef<std::string> names);
   Value runBackward(const BackwardEntry &backward, const Bindings &bindings);
