@@ -15,7 +15,9 @@ bool isSafeInPlace(const Group &group, const Store &store, TermRef load) {
        group.getKind() != Group::Matmul))
     return false;
   // Indices into an axis of one element leave no trace in the offset, and bring many threads there.
-  if (store.value->kind == Term::Put && !store.value->conditions.empty() && load->operands.empty())
+  auto isInOffset = [&](TermRef lookup) { return load->expr.uses(lookup->expr); };
+  if (store.isPut() && !store.value->conditions.empty() &&
+      llvm::none_of(load->operands, isInOffset))
     return false;
   return llvm::none_of(group.getTerms(), [&](TermRef term) {
     return isContraction(term) && llvm::is_contained(collect(term), load);

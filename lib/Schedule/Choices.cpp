@@ -53,7 +53,8 @@ static SmallVector<StringRef> splitSetting(StringRef setting) {
   SmallVector<StringRef> lines, words;
   llvm::SplitString(setting, lines, "\r\n");
   auto isSchedule = [](StringRef line) { return llvm::getToken(line).first == "schedule"; };
-  const bool isListing = llvm::any_of(lines, isSchedule);
+  const bool isListing =
+      llvm::getToken(setting).first == "target" || llvm::any_of(lines, isSchedule);
   for (StringRef line : lines)
     if (!isListing || isSchedule(line))
       llvm::SplitString(line.split('#').first, words);
