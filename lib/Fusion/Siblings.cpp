@@ -25,6 +25,10 @@ public:
   void run();
 
 private:
+  unsigned sourceOf(TermRef load) const {
+    const auto found = firstPartials.find(load->buffer);
+    return found == firstPartials.end() ? load->buffer : found->second;
+  }
   bool shareLoad(const Group &a, const Group &b) const;
   bool absorb(size_t host, size_t guest);
 
@@ -33,6 +37,8 @@ private:
   Restate restate;
   /// The last level at which each group can run, before those that load from it.
   std::vector<Level> deadlines;
+  /// A kernel's partial results count as one buffer, the first, so that one launch combines them.
+  llvm::DenseMap<unsigned, unsigned> firstPartials;
 };
 } // namespace
 
@@ -48,6 +54,13 @@ Merger::Merger(std::vector<LeveledGroup> &groups, ArrayRef<Buffer> buffers, Rest
     for (const Store &store : writer.group.stores)
       if (auto found = firstLoaded.find(store.buffer); found != firstLoaded.end())
         deadline = std::min(deadline, found->second - 1);
+  for (const LeveledGroup &writer : groups) {
+    auto partials = llvm::make_filter_range(writer.group.stores, [](const Store &store) {
+      return (axesIn(store.offset) & setOf(Axis::Part)) != 0;
+    });
+    for (const Store &store : partials)
+      firstPartials[store.buffer] = partials.begin()->buffer;
+  }
 }
 
 bool Merger::shareLoad(const Group &a, const Group &b) const {
@@ -58,7 +71,10 @@ bool Merger::shareLoad(const Group &a, const Group &b) const {
   return llvm::any_of(a.getTerms(Term::Load), [&](TermRef load) {
     bool streamed = load->variesWith(Axis::Column) && (a.rows == 1 || load->variesWith(Axis::Row));
     streamed |= changesOneElement && buffers[load->buffer].role == Buffer::Input;
-    return streamed && llvm::is_contained(others, load);
+    return streamed && llvm::any_of(others, [&](TermRef other) {
+             return other == load ||
+                    (other->buffer != load->buffer && sourceOf(other) == sourceOf(load));
+           });
   });
 }
 
@@ -119,13 +135,14 @@ void Merger::run() {
       SmallVector<TermRef> loads = groups[guest].group.getTerms(Term::Load);
       SmallVector<size_t> hosts;
       for (TermRef load : loads)
-        for (size_t host : ArrayRef<size_t>(readers[load->buffer]).take_back(Candidates))
+        for (size_t host : ArrayRef<size_t>(readers[sourceOf(load)]).take_back(Candidates))
           if (hosts.size() < Candidates && !llvm::is_contained(hosts, host))
             hosts.push_back(host);
       if (llvm::any_of(hosts, [&](size_t host) { return absorb(host, guest); }))
         continue;
       for (TermRef load : loads)
-        if (SmallVector<size_t> &list = readers[load->buffer]; list.empty() || list.back() != guest)
+        if (SmallVector<size_t> &list = readers[sourceOf(load)];
+            list.empty() || list.back() != guest)
           list.push_back(guest);
     }
   }
