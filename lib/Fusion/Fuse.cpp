@@ -307,8 +307,13 @@ FusedProgram fuse(Graph graph, const Target &target, const FusionOptions &option
   std::vector<Root> results;
   std::vector<NodePlan> given(graph.nodes.size());
   SmallVector<NodeId> writers;
-  for (unsigned i = 0; i < graph.results.size(); ++i)
-    given[writers.emplace_back(results.emplace_back(findRoot(graph, i)).id)].isResult = true;
+  for (unsigned i = 0; i < graph.results.size(); ++i) {
+    const Root &root = results.emplace_back(findRoot(graph, i));
+    NodePlan &plan = given[writers.emplace_back(root.id)];
+    plan.isResult = true;
+    if (std::ranges::is_permutation(root.address.map, axesOf(graph[root.id].shape)))
+      plan.resultAxes = root.address.map;
+  }
   linkVersions(graph, writers, given);
   if (!options.enabled)
     for (auto [node, plan] : llvm::zip(graph.nodes, given))

@@ -62,6 +62,8 @@ struct NodePlan {
   Level firstUse = INT64_MAX;
   /// Whether it is written to a result's buffer, as it is or rearranged.
   bool isResult = false;
+  /// If that only permutes it: its axes, from the slowest to the fastest there.
+  Index resultAxes;
   /// Whether later levels load it, and why they cannot have it from its own kernel.
   bool isStored = false;
   std::string why;

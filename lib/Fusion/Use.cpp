@@ -40,7 +40,11 @@ static Use useInKernel(NodeId id, const std::optional<Home> &home, const Plannin
 }
 
 Use useOfStore(NodeId id, const Planning &planning, const Recipes &recipes) {
-  return useInKernel(id, planning.partition.nodes[id].home, planning, recipes);
+  const NodePlan &plan = planning.partition.nodes[id];
+  Use use = useInKernel(id, plan.home, planning, recipes);
+  if (!plan.home && !plan.resultAxes.empty())
+    use.axes = plan.resultAxes;
+  return use;
 }
 
 Use useOfFolded(NodeId fold, unsigned side, const Planning &planning, const Recipes &recipes) {

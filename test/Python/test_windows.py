@@ -185,6 +185,12 @@ def test_adaptive_avg_pool(pick):
     check(pick, f"adaptive_avg_pool{rank}d", [x], exact=False, output_size=wanted)
 
 
+def test_linear_enlargement(pick):
+    mode, rank = pick.choice([("linear", 1), ("bilinear", 2), ("trilinear", 3)])
+    x = quarters(pick, (2, 3, *some(pick, rank, 1, 2, 5)), pick.choice(TYPES))
+    check(pick, "interpolate", [x], scale_factor=some(pick, rank, 2, 4), mode=mode)
+
+
 def test_interpolate(pick):
     rank = pick.choice([1, 2, 2, 3])
     blending = [["linear"], ["bilinear", "bicubic"], ["trilinear"]][rank - 1]
