@@ -414,6 +414,16 @@ def test_interpolation_and_its_gradient_have_no_scatter(dynamic):
     assert is_one_region_each(reports) and ".at[" not in reports[1].source
 
 
+def test_gradients_of_interpolation_with_the_channels_last():
+    def f(x):
+        blends = [{"align_corners": corners, "mode": "bilinear"} for corners in (False, True)]
+        return [F.interpolate(x, scale_factor=2, **settings) for settings in ({}, *blends)]
+
+    x = random(2, 4, 5, 3, dtype=torch.float64).permute(0, 3, 1, 2).requires_grad_()
+    reports = check_gradients(f, x, left=["upsample_bilinear2d_backward"])
+    assert [len(report.left) for report in reports] == [0, 1]
+
+
 def test_a_factor_that_atens_interpolation_may_ignore():
     def f(x):
         return [F.interpolate(x, scale_factor=each) for each in (1.1, (2.1, 1), 1.5, 0.7)]

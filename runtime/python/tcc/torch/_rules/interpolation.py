@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import Value, Writer, aten_name, rule
+from tcc.torch._types import example
 
 aten = torch.ops.aten
 
@@ -61,8 +62,20 @@ def _interpolate(w: Writer, x: Value, *settings: Any) -> str:
     return _resize(w, x, x.shape, *settings)
 
 
+def _gathers(mode: str, shape: Any, size: Any, corners: Any) -> bool:
+    """TX has views for the other cases."""
+    factors = range(1, 9) if "nearest" in mode else () if corners or "cubic" in mode else (1, 2, 4)
+    return not all(
+        any(statically_known_true(new == factor * old) for factor in factors)
+        for old, new in zip(shape[2:], size)
+    )
+
+
 @rule(*_BACKWARD)
 def _backward(w: Writer, gradient: Value, size: Any, shape: Any, *settings: Any) -> str:
+    is_last = example(gradient.fake.stride(1)) == 1 < example(shape[1])
+    if is_last and _gathers(aten_name(w.node), shape, size, settings[0]):
+        raise Unsupported("PyTorch is faster where the channels are last")
     return w.pull_back(_resize(w, "x", shape, size, *settings), gradient)
 
 
