@@ -73,7 +73,11 @@ public:
 
   /// No product is larger than that of the largest queries and keys, element by element.
   TermRef measureProducts() {
-    const Expr length = maxOf(chain.rows, chain.keys), count = chain.batch * length;
+    // The shorter of the two repeats its last row, if it has one.
+    Expr length = maxOf(chain.rows, chain.keys);
+    if (!program.sizes.atMost(1, chain.rows * chain.keys))
+      length = minOf(length, chain.rows * chain.keys);
+    const Expr count = chain.batch * length;
     const Index at = unflatten(axisVariable(Axis::Column, count), {chain.batch, length});
     Rewriter rewriter(terms, {at[0], minOf(at[1], chain.rows - 1), 0,
                               axisVariable(Axis::Row, chain.depth), minOf(at[1], chain.keys - 1)});

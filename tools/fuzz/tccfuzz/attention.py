@@ -45,6 +45,12 @@ def masked(choices: Choices, scores: str, q: Value, k: Value) -> str:
     return choices.choice(spellings)
 
 
+@operation(0.2, "broadcast")
+def dequantise(choices: Choices, stored: Value, scale: Value) -> Value:
+    require(scale.dtype in NARROW and not scale.is_f8)
+    return arithmetic("*", stored.cast(scale.dtype), scale).cast(scale.dtype)
+
+
 @operation(1.5, "weight", "previous")
 def attention(choices: Choices, q: Value, k: Value, v: Value) -> Value:
     require(q.rank >= 2 and q.is_float and not q.is_f8 and v.rank >= 2)

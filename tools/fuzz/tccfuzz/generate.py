@@ -160,9 +160,20 @@ class Generator:
             width = random.choice([depth, depth, str(random.choice(HEAD_SIZES))])
             shapes = [[*batch, "M", depth], [*shared, "N", depth], [*shared, "N", width]]
             with contextlib.suppress(Unsuitable):
-                operands = tuple(self.add_input(shape, self.dtype) for shape in shapes)
+                add_cache = random.choice([self.add_input] * 3 + [self.add_quantised])
+                q = self.add_input(shapes[0], self.dtype)
+                k, v = (add_cache(shape, self.dtype) for shape in shapes[1:])
                 name = random.choice(["attention", "attention", "chain"])
-                return self.add(Apply(name, operands, random.getrandbits(32)))
+                return self.add(Apply(name, (q, k, v), random.getrandbits(32)))
+
+    def add_quantised(self, shape: list[str], dtype: str) -> int:
+        """Bytes, with a scale along some of their axes."""
+        stored = self.add_input(shape, self.random.choice(["i8", "f8e4m3"]))
+        kept = [self.random.random() < (0.15 if extent == "N" else 0.7) for extent in shape]
+        scale = self.add_input(
+            [extent if keeps else "1" for extent, keeps in zip(shape, kept)], dtype
+        )
+        return self.add(Apply("dequantise", (stored, scale), 0))
 
     def add_folded_product(self) -> list[int]:
         """A matmul, and a reduction of its rows, its columns, or runs of them."""
