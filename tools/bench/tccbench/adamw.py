@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 
 import tcc
 
-from . import timing
+from . import timing, turns
 from .results import Results
 from .workloads import ROOT
 
@@ -42,6 +43,7 @@ CASES = {
 }
 
 
+@turns.alone()
 def time_eagerly(step: Callable[[], Any], calls: int = 20) -> float:
     """The microseconds of a call from Python, where the host may be the slower side."""
     step()
@@ -68,9 +70,9 @@ def measure(shapes: Shapes, device: str | None, budget_ms: float) -> dict[str, A
     def step(number: int = 3) -> None:
         function(params, grads, means, squares, number)
 
-    start = time.perf_counter()
+    start = turns.clock()
     step(1)
-    row: dict[str, Any] = {"first_call_seconds": round(time.perf_counter() - start, 2)}
+    row: dict[str, Any] = {"first_call_seconds": round(turns.clock() - start, 2)}
     step(2)
     for _ in range(2):
         peer.step()
@@ -92,7 +94,7 @@ def run(device: str | None, output: Path, budget_ms: float) -> bool:
         torch.cuda.set_stream(torch.cuda.Stream())
     rows = {}
     for name, shapes in ({"up to 2^6": scattered(1 << 6)} if device else CASES).items():
-        row = rows[name] = measure(shapes, device, budget_ms)
+        row = rows[name] = turns.with_room(partial(measure, shapes, device, budget_ms))
         is_fast = bool(device) or row["tcc_us"] <= row["torch_us"]
         row["passes"] = row["launches"] <= MOST_LAUNCHES and is_fast
         print(f"{name}:", *(f"{key}={value}" for key, value in row.items()), flush=True)

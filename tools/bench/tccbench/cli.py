@@ -41,14 +41,14 @@ from typing import Any
 
 import tccrt
 
-from . import model_report, models, report, suites
+from . import model_report, models, report, suites, turns
 from .results import TCC, Results, Row
 from .run_models import SPAWN, run_set
 from .suites import Job, Settings
 from .workloads import ROOT
 
 MAX_ATTEMPTS = 5
-DEFAULT_PEERS = {"tune": "copy", "ablations": "copy", "variants": "copy,eager,cudnn"}
+DEFAULT_PEERS = {"tune": "copy", "ablations": "copy", "variants": "copy,eager,cudnn,flash"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -219,7 +219,9 @@ def benchmark(options: argparse.Namespace) -> bool:
     Results().save(options.json)
     with tempfile.TemporaryDirectory(prefix="tcc-bench-") as folder:
         os.environ.update(TCC_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")
-        warm_caches(jobs, Path(folder))
+        # `tools/bench/all` does this once for all its parts.
+        if not turns.FOLDER:
+            warm_caches(jobs, Path(folder))
         budget = options.budget or (5 if jobs[0].suite == "tune" else 10)
         settings = Settings(
             options.library, options.against, device, options.json, Path(folder), budget

@@ -7,7 +7,6 @@ import importlib
 import os
 import re
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,7 +17,8 @@ import torch.nn.functional as F
 
 import tcc
 
-from . import timing
+from . import timing, turns
+from .peers import take_turns_at_tuning
 from .results import Results
 from .workloads import ROOT
 
@@ -193,10 +193,10 @@ def measure(trial: Trial, device: str | None, budget_ms: float) -> dict[str, Any
     load = partial(tcc.load, trial.source, entry=trial.entry)
     with tempfile.TemporaryDirectory() as os.environ["TCC_CACHE_DIR"]:
         for cache in ["cold"] if device else ["cold", "warm"]:
-            start = time.perf_counter()
+            start = turns.clock()
             function = load(device="sim" if device == "sim" else "cpu")
             result = function(*trial.arguments).cpu()
-            row[f"{cache}_first_call_seconds"] = round(time.perf_counter() - start, 2)
+            row[f"{cache}_first_call_seconds"] = round(turns.clock() - start, 2)
             trial.rewind()
     row["launches"] = function.ir("kernel", *trial.arguments).count("\nkernel ")
     if trial.reference:
@@ -227,12 +227,19 @@ def run(device: str | None, pattern: str, output: Path, budget_ms: float) -> boo
     if not device:
         torch.set_default_device("cuda")
         torch.cuda.set_stream(torch.cuda.Stream())
+        take_turns_at_tuning(turns.alone)
+
+    def make_and_measure(make: Callable[..., Trial], sizes: tuple[Any, ...]) -> dict[str, Any]:
+        torch.manual_seed(0)
+        try:
+            return measure(make(*sizes), device, budget_ms)
+        finally:
+            torch.compiler.reset()
+
     rows = {}
     for name, (make, sizes, small) in CASES.items():
         if re.search(pattern, name) and (chosen := small if device else sizes):
-            torch.manual_seed(0)
-            torch.compiler.reset()
-            row = rows[name] = measure(make(*chosen), device, budget_ms)
+            row = rows[name] = turns.with_room(partial(make_and_measure, make, chosen))
             row["passes"] = row.get("error", 0) < 0.05
             print(f"{name}:", *(f"{key}={value}" for key, value in row.items()), flush=True)
             Results(figures={"llama": rows}).save(output)

@@ -18,9 +18,9 @@ import torch
 
 import tccrt
 
-from . import tensors, timing
+from . import tensors, timing, turns
 from .formulas import FORMULAS
-from .peers import make_peer
+from .peers import make_peer, take_turns_at_tuning
 from .report import describe_timing
 from .results import TCC, Results, Row, Timing
 from .suites import ARCH, COPY, OTHER_BUILD, Job, Settings
@@ -103,14 +103,14 @@ class Session:
         if (case, words) not in self.compiled:
             defines = [f"{name}={value}" for name, value in case.constants().items()]
             call = tensors.make_call(self.settings.device, tensors.describe_inputs(case))
-            start = time.perf_counter()
+            start = turns.clock()
             is_other = words == OTHER_BUILD
             library, choices = (self.other_library, "") if is_other else (self.library, words)
             settings = [word for word in choices.split() if not word.startswith(ARCH)]
             arch = next((w.removeprefix(ARCH) for w in choices.split() if w not in settings), None)
             function = tccrt.Function(library, case.path.read_text(), settings, defines, arch)
             size = function.prepare(call)
-            milliseconds = 1e3 * (time.perf_counter() - start)
+            milliseconds = 1e3 * (turns.clock() - start)
             # Asked now, since explaining finds the same kernels in the cache.
             cold = milliseconds if function.compiled_from_cold() else None
             self.compiled[case, words] = Compiled(function, call, size, cold)
@@ -144,8 +144,12 @@ class Session:
             fixture.inputs[0][0].copy_(fixture.original)
         results = tensors.as_list(call(0))
         row.bytes = row.bytes or fixture.input_bytes + sum(x.nbytes for x in results)
-        error = fixture.checker.check(results, peer) if fixture.checker else None
-        entry = Timing(relative_error=error if row.workload in FORMULAS else None)
+        try:
+            error = fixture.checker.check(results, peer) if fixture.checker else None
+            entry = Timing(relative_error=error if row.workload in FORMULAS else None)
+        except tensors.WrongElements as wrong:
+            # It fails the run, but is right in norm, so its time still says something.
+            entry = Timing(error=str(wrong))
         if self.on_gpu:
             fixture.recordings.append((entry, timing.record(call, len(fixture.inputs))))
         return entry
@@ -174,6 +178,8 @@ class Session:
     def run_job(self, job: Job, progress: str) -> None:
         case = job.case
         row = self.results.find_or_add(Row(job.suite, job.title, case.family, case.name, case.size))
+        if row.lacks_room:
+            row.timings.clear()
         get_fixture = functools.cache(lambda: Fixture(case, "cuda" if self.on_gpu else "cpu"))
         contenders: list[tuple[str, Callable[..., Timing], str]] = [
             (f"{TCC} {words}".strip(), self.measure_tcc, words) for words in job.settings
@@ -202,6 +208,8 @@ class Session:
             # Left to the garbage collector, a graph could be destroyed during a later capture.
             get_fixture().recordings.clear()
         self.results.save(self.settings.output)
+        if row.lacks_room:
+            raise MemoryError(f"{case} ran {turns.NO_ROOM}")
         separator = "\n    " if len(job.settings) > 1 else "  "
         entries = sorted(row.timings, key=lambda name: (name in job.peers, row.best(name) or 1e99))
         print(f"{progress} {case}:", *(describe_timing(row, e) for e in entries), sep=separator)
@@ -231,6 +239,7 @@ def run(jobs: list[Job], settings: Settings, is_retry: bool) -> None:
     session = Session(settings)
     if session.on_gpu:
         torch.cuda.set_stream(torch.cuda.Stream())
+        take_turns_at_tuning(turns.alone)
         session.results.machine = describe_machine(session.library.c.tcc_version().decode())
     start, numbers = time.perf_counter(), itertools.count(1)
     for _, group in itertools.groupby(jobs, lambda job: job.suite):
@@ -238,8 +247,10 @@ def run(jobs: list[Job], settings: Settings, is_retry: bool) -> None:
         if not is_retry:
             session.compile_ahead(suite)
         for job in suite:
-            session.run_job(
-                job, f"[{next(numbers)}/{len(jobs)} {time.perf_counter() - start:.0f}s]"
-            )
+            progress = f"[{next(numbers)}/{len(jobs)} {time.perf_counter() - start:.0f}s]"
+            try:
+                turns.with_room(functools.partial(session.run_job, job, progress))
+            except MemoryError as error:
+                print(progress, error)
             if session.on_gpu and torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0] / 2:
                 torch.cuda.empty_cache()

@@ -163,7 +163,7 @@ class Contest:
             )
             settings = {"backend": backend, "options": self.options}
         else:
-            take_turns_at_tuning(self.lock)
+            take_turns_at_tuning(self.lock.hold)
             settings = {"mode": self.mode}
         self.start(name, torch.compile(self.module, dynamic=False, **settings))
 

@@ -9,7 +9,7 @@ import functools
 import importlib
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -118,14 +118,14 @@ class GpuLock:
 
 
 @functools.cache
-def take_turns_at_tuning(lock: GpuLock) -> None:
+def take_turns_at_tuning(turn: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
     """Inductor keeps the configuration that it timed fastest, so two processes must not time at
     once: the peer would be left with a poor choice."""
     tuner = importlib.import_module("torch._inductor.runtime.triton_heuristics").CachingAutotuner
     bench = tuner.bench
 
     def bench_alone(*args: Any, **keywords: Any) -> Any:
-        with lock.hold():
+        with turn():
             return bench(*args, **keywords)
 
     tuner.bench = bench_alone
@@ -133,7 +133,7 @@ def take_turns_at_tuning(lock: GpuLock) -> None:
 
 def warm_cache(name: str, case: Case, scratch_folder: Path) -> None:
     """Runs a peer once, in a worker process, to leave its kernels in the compiler's disk cache."""
-    take_turns_at_tuning(GpuLock(scratch_folder / "tuning.lock"))
+    take_turns_at_tuning(GpuLock(scratch_folder / "tuning.lock").hold)
     with torch.no_grad():
         inputs = [tensor for tensor in draw_inputs(case, "cuda") if tensor is not None]
         make_peer(name, case, scratch_folder)(*inputs)

@@ -6,8 +6,10 @@ NAME is one of `SECTIONS`.
 
 from __future__ import annotations
 
+import math
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -67,7 +69,7 @@ def describe_timing(row: Row, name: str) -> str:
     if timing.us is None:
         verdict = "ok" if not timing.error else "refused" if timing.refused else "FAILED"
         return f"{name} {verdict}" + (f" ({timing.error[:120]})" if timing.error else "")
-    notes = []
+    notes = [f"FAILED: {timing.error}"] if timing.error else []
     if name.startswith(TCC) and (share := row.speedup([COPY], name)):
         notes.append(f"{share:.0%} of copy")
     if spills := total(timing, "spill_bytes"):
@@ -131,6 +133,13 @@ def show_rates(row: Row) -> dict[str, str]:
     }
 
 
+def show_ours(row: Row) -> str:
+    timing = row.timings.get(TCC, Timing())
+    if not timing.us:
+        return "failed"
+    return f"**{timing.us:.1f}**" + (" (fails the check)" if timing.error else "")
+
+
 def family_table(results: Results, family: str) -> str:
     rows, rates = results.select("workloads", family), RATES.get(family, [])
     columns = COLUMNS.get(family, PYTORCH)
@@ -141,7 +150,7 @@ def family_table(results: Results, family: str) -> str:
             row.workload,
             row.size,
             *(show(row.best(*names), ".1f") for names in peers.values()),
-            f"**{us:.1f}**" if (us := row.best(TCC)) else "failed",
+            show_ours(row),
             show(row.speedup(RIVALS), ".2f"),
             *(show_rates(row)[rate] for rate in rates),
         ]
@@ -210,14 +219,18 @@ def ablation_table(results: Results) -> str:
 
 def variant_table(results: Results) -> str:
     def cells(row: Row, name: str) -> list[str]:
-        peer = next((p for p in (CUDNN, COPY, EAGER) if row.best(p)), None)
+        # cuDNN's attention has Hopper's instructions, and FlashAttention-2 does not.
+        peers = (FLASH if MMA_SYNC in name else CUDNN, COPY, EAGER)
+        peer = next((p for p in peers if row.best(p)), None)
         theirs = row.timings[peer] if peer else Timing()
         return [
-            {CUDNN: "cuDNN", EAGER: "cuBLAS"}.get(peer or "", peer or ""),
+            {CUDNN: "cuDNN", FLASH: "FlashAttention-2", EAGER: "cuBLAS"}.get(
+                peer or "", peer or ""
+            ),
             show(row.timings[name].us, ".1f") or "failed",
             show(theirs.us, ".1f"),
             *(
-                show(t.relative_error if peer == CUDNN else None, ".2e")
+                show(t.relative_error if peer in (CUDNN, FLASH) else None, ".2e")
                 for t in (row.timings[name], theirs)
             ),
         ]
@@ -235,6 +248,43 @@ def compile_table(results: Results) -> str:
     return table(["workloads", "median, ms", "slowest, ms"], lines, 1) if lines else ""
 
 
+def unbound_table(results: Results) -> str:
+    programs = defaultdict(list)
+    for case, figures in results.figures.get("unbound", {}).items():
+        name, _, size = case.partition(" ")
+        ratio = figures.get("nvcc", math.inf) / figures.get("jit", 1)
+        programs[name].append((ratio, size, figures["passes"]))
+    everything = [(r, f"{name} {size}", ok) for name in programs for r, size, ok in programs[name]]
+
+    def cells(name: str, sizes: list[tuple[float, str, bool]]) -> list[str]:
+        ratios, _, verdicts = zip(*sizes, strict=True)
+        counts = f"{len(sizes)}", f"{sum(verdicts)}", f"{statistics.median(ratios):.2f}"
+        return [name, *counts, "{:.2f} at {}".format(*max(sizes))]
+
+    missed = [item for item in programs.items() if not all(ok for _, _, ok in item[1])]
+    header = ["program", "sizes", "within the limit", "median", "worst"]
+    lines = (cells(*item) for item in [("all", everything), *missed])
+    return table(header, lines, 1) if programs else ""
+
+
+def estimate_table(results: Results) -> str:
+    def timings(suite: str, family: str | None = None) -> list[Timing]:
+        return [row.timings[TCC] for row in results.select(suite, family) if row.best(TCC)]
+
+    kernels = [k for t in timings("models", "models") for k in t.kernels if k.get("estimated_us")]
+    matmuls = [k for k in kernels if k["family"] == "matmul" and k["measured_us"] > 5]
+    programs = [{**t.explain, "measured_us": t.us} for t in timings("workloads") if t.explain]
+    lines = []
+    for name, members in (
+        ("kernels of the whole models, timed as those run", kernels),
+        ("the matmuls among them that take over 5 microseconds", matmuls),
+        ("programs in the tables of kernels", [p for p in programs if p.get("estimated_us")]),
+    ):
+        if near := [abs(m["estimated_us"] / m["measured_us"] - 1) <= 0.25 for m in members]:
+            lines.append([name, f"{len(near)}", f"{statistics.mean(near):.0%}"])
+    return table(["what", "count", "estimated within 25%"], lines, 1) if lines else ""
+
+
 def machine_line(results: Results) -> str:
     text = "{gpu}, CUDA {cuda}, PyTorch {torch}, tcc {tcc}. Times are in microseconds."
     return text.format(**results.machine) if results.machine else ""
@@ -246,6 +296,8 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
     **{family: partial(family_table, family=family) for family in FAMILIES},
     **{family: partial(model_table, family=family) for family in SETS},
     **{part: partial(figure_table, part=part) for part in PARTS},
+    "unbound": unbound_table,
+    "estimates": estimate_table,
     "variants": variant_table,
     "compile": compile_table,
     "sweep": sweep_table,

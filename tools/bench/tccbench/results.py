@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .turns import NO_ROOM
+
 TCC = "tcc"
 
 
 @dataclass
 class Timing:
     us: float | None = None
-    #: Why there is no time.
+    #: Why there is no time, or what is wrong with the result that was timed.
     error: str | None = None
     #: Whether the contender declined the case, as against crashing or giving a wrong result.
     refused: bool = False
@@ -51,6 +53,10 @@ class Row:
     @property
     def key(self) -> tuple[str, ...]:
         return self.suite, self.title, self.workload, self.size
+
+    @property
+    def lacks_room(self) -> bool:
+        return any(NO_ROOM in (timing.error or "") for timing in self.timings.values())
 
     def best(self, *contenders: str) -> float | None:
         times = (self.timings[name].us for name in contenders if name in self.timings)

@@ -74,7 +74,10 @@ def peers_of(case: Case) -> tuple[str, ...]:
         return (COPY,)
     if case.family == "ordered":
         return (COPY, EAGER, *((CUB,) if case.name == "prefix_sum" else ()))
-    peers: tuple[str, ...] = (EAGER, COMPILE, COMPILE_TUNED)
+    peers: tuple[str, ...] = (EAGER, COMPILE)
+    # The others' time is mostly that of libraries, or of too many kernels to tune.
+    if case.family not in ("folds", "cliffs", "windows"):
+        peers += (COMPILE_TUNED,)
     if case.name in ("rmsnorm", "add_rmsnorm", "layernorm", "softmax"):
         peers += (LIGER,)
     if case.name == "sum":

@@ -36,6 +36,10 @@ class WrongResult(Exception):
     pass
 
 
+class WrongElements(WrongResult):
+    """Of a result that is right in norm."""
+
+
 def draw(spec: Input, case: Case, device: str) -> Tensor:
     scope = {
         **case.bindings,
@@ -120,5 +124,5 @@ class Checker:
             largest = max(largest, share)
             typical = size / max(want.numel(), 1) ** 0.5
             if not is_peer and (wrong := int((error > (want.abs() + typical) * tolerance).sum())):
-                raise WrongResult(f"{wrong} elements of result {index} are wrong")
+                raise WrongElements(f"{wrong} elements of result {index} are wrong")
         return largest

@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from . import turns
+
 MIN_CALLS, MAX_SETS = 8, 2048
 MIN_REPLAYS, MAX_REPLAYS = 7, 50
 
@@ -59,6 +61,7 @@ def replay(order: Sequence[Recording]) -> list[float]:
     return [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
 
 
+@turns.alone()
 def time_in_turns(recordings: Sequence[Recording], budget_ms: float) -> list[float]:
     """The median microseconds of each one's call.
 
@@ -67,9 +70,9 @@ def time_in_turns(recordings: Sequence[Recording], budget_ms: float) -> list[flo
     """
     rounds = min(max(MIN_REPLAYS, int(budget_ms / min(replay(recordings)))), MAX_REPLAYS)
     shuffler, count = random.Random(0), len(recordings)
-    turns = [i for _ in range(rounds) for i in shuffler.sample(range(count), count)]
+    order = [i for _ in range(rounds) for i in shuffler.sample(range(count), count)]
     samples: list[list[float]] = [[] for _ in recordings]
-    for i, milliseconds in zip(turns, replay([recordings[i] for i in turns]), strict=True):
+    for i, milliseconds in zip(order, replay([recordings[i] for i in order]), strict=True):
         samples[i].append(1000 * milliseconds / recordings[i].calls)
     return [statistics.median(times) for times in samples]
 

@@ -18,8 +18,9 @@ from torch.nn import attention, functional
 
 import tcc
 
-from . import timing
+from . import timing, turns
 from .adamw import time_eagerly
+from .peers import take_turns_at_tuning
 from .results import Results
 from .workloads import ROOT
 
@@ -241,15 +242,16 @@ def run(device: str | None, output: Path, budget_ms: float, pattern: str) -> boo
     most_error = 0.02
     if not device:
         torch.cuda.set_stream(torch.cuda.Stream())
+        take_turns_at_tuning(turns.alone)
     # A compiled backward pass is run more than once.
     torch._functorch.config.donated_buffer = False
 
     def measure_all() -> Iterator[tuple[str, Row]]:
         for name, case in list_cases(bool(device)).items():
             if re.search(pattern, name):
-                yield name, measure(case, device, budget_ms)
+                yield name, turns.with_room(partial(measure, case, device, budget_ms))
         if re.search(pattern, "gpt2"):
-            yield "gpt2", train_gpt2(device)
+            yield "gpt2", turns.with_room(partial(train_gpt2, device))
 
     rows = {}
     for name, row in measure_all():

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import ctypes
-import json
 import os
 import re
 import subprocess
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ import torch
 
 import tccrt
 
-from . import tensors, timing
+from . import tensors, timing, turns
+from .results import Results
 from .suites import Job
 from .workloads import Case
 
@@ -120,7 +121,7 @@ def measure(
 
 def run(jobs: list[Job], library_path: Path, output: Path, budget_ms: float) -> bool:
     """Whether every case is right and within its limit."""
-    library, rows = tccrt.Library(library_path), []
+    library, rows = tccrt.Library(library_path), {}
     cases = list(dict.fromkeys(job.case for job in jobs))
     programs = {(case.path, bound_for(case)): case for case in cases}
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -130,16 +131,18 @@ def run(jobs: list[Job], library_path: Path, output: Path, budget_ms: float) -> 
 
     torch.cuda.set_stream(torch.cuda.Stream())
     for case, (function, scratch) in zip(cases, functions, strict=True):
-        row: dict[str, Any] = {"case": str(case), "passes": False}
+        row: dict[str, Any] = {"passes": False}
         try:
             launcher = launchers[case.path, bound_for(case)]
-            jit, nvcc = measure(case, launcher, function, scratch, budget_ms)
+            jit, nvcc = turns.with_room(
+                partial(measure, case, launcher, function, scratch, budget_ms)
+            )
             row |= {"jit": jit, "nvcc": nvcc, "passes": nvcc <= LIMITS[case.family] * jit}
             verdict = f"JIT {jit:.1f} us, nvcc {nvcc:.1f} us, {nvcc / jit:.2f}x"
         except tensors.WrongResult as error:
             verdict = row["error"] = str(error)
         print(f"{case}: {verdict}{'' if row['passes'] else '  MISSED'}", flush=True)
-        rows.append(row)
-    output.write_text(json.dumps(rows, indent=1))
-    print(f"{sum(row['passes'] for row in rows)} of {len(rows)} within their limits")
-    return all(row["passes"] for row in rows)
+        rows[str(case)] = row
+        Results(figures={"unbound": rows}).save(output)
+    print(f"{sum(row['passes'] for row in rows.values())} of {len(rows)} within their limits")
+    return all(row["passes"] for row in rows.values())
