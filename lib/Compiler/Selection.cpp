@@ -70,6 +70,24 @@ private:
   std::vector<std::optional<QuickEstimate>> best;
 };
 
+/// A plan for an odd `K` is also the best there is for any `K` that is no whole number of vectors.
+/// So of its advice only `K % 8 != 0` stays, and not `K % 2 != 0` or `K * M % 8 != 0`.
+void loosenOddAdvice(std::vector<Guard> &guards) {
+  auto remainderIn = [](const Guard &guard) {
+    const bool isOdd = guard.isAdvice && guard.condition.relation == Condition::Ne;
+    return isOdd ? guard.condition.lhs.getAtom() : nullptr;
+  };
+  const std::vector<Guard> all = guards;
+  llvm::erase_if(guards, [&](const Guard &guard) {
+    const Atom *own = remainderIn(guard);
+    return own && llvm::any_of(all, [&](const Guard &other) {
+             const Atom *kept = remainderIn(other);
+             return kept && kept->lhs.getAtom() && own->lhs.uses(kept->lhs) &&
+                    (own->lhs != kept->lhs || own->rhs.getConstant() < kept->rhs.getConstant());
+           });
+  });
+}
+
 Expected<Plan> compileFor(Graph graph, const CompileOptions &options, const SizeValues &probe) {
   graph.sizes.examples.insert(probe.begin(), probe.end());
   graph.sizes.servesOthers = true;
@@ -83,6 +101,7 @@ Expected<Plan> compileFor(Graph graph, const CompileOptions &options, const Size
     Sizes sizes{.symbols = plan->symbols, .guards = std::move(plan->guards)};
     sizes.dropImpliedGuards();
     plan->guards = std::move(sizes.guards);
+    loosenOddAdvice(plan->guards);
   }
   return plan;
 }

@@ -107,6 +107,22 @@ TEST(SizeClassesTest, Matmuls) {
                  5);
 }
 
+TEST(SizeClassesTest, EvenSizesGetThePlansOfOddOnes) {
+  const auto program = llvm::cantFail(
+      parse({"test.tx", "def f(x: bf16[M, K], w: bf16[N, K]):\n  return x @ w.T\n"}));
+  const Graph graph = llvm::cantFail(elaborate(*program, {}));
+  const PlanList list = llvm::cantFail(compileSizeClasses(graph, {}, Coverage::Thorough));
+  auto choose = [&](int64_t m, int64_t n, int64_t k) {
+    const SizeValues sizes = {{"M", m}, {"N", n}, {"K", k}};
+    return llvm::find_if(list.plans, [&](const Plan &plan) { return passes(plan.guards, sizes); });
+  };
+  for (const int64_t width : {30522, 30524}) {
+    EXPECT_EQ(choose(4096, width, 768), choose(4095, 30521, 768));
+    EXPECT_EQ(choose(4096, 768, width), choose(4095, 768, 30521));
+  }
+  EXPECT_TRUE(findNeeds(*choose(4096, 30522, 768)).warpgroups);
+}
+
 TEST(SizeClassesTest, Attention) {
   expectAllRight("def f(q: bf16[2, S, 64], k: bf16[2, L, 64]):\n"
                  "  return matmul(softmax(q @ k.mT / 8), k, dtype=f32)\n",

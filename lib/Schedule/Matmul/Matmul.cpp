@@ -377,11 +377,10 @@ private:
     s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 8, 32, 32, sizes), 8, 32);
     // Packed weights are few bytes beside the rows, which each block reads again.
     const bool unpacks = isPacked() && products == 1, few = sizes.atMost(group.columns, 8192);
-    s.tileColumns = choices.powerOfTwo("tile_columns",
-                                       s.tileRows > (unpacks && !few ? 8 : 16) ? 32 : 16, 16, 64);
+    const bool isWide = products == 1 && s.tileRows > (unpacks && !few ? 8 : 16);
+    s.tileColumns = choices.powerOfTwo("tile_columns", isWide ? 32 : 16, 16, 64);
     const int run = std::max(widestVector(), VectorBytes / operandBytes);
-    const int vectors =
-        (s.tileRows + s.tileColumns * products) / 8 * run * operandBytes / VectorBytes;
+    const int vectors = sumOfTileExtents() / 8 * run * operandBytes / VectorBytes;
     s.unroll = choices.powerOfTwo(
         "unroll", unpacks && s.tileRows <= 16 && run <= 16 ? 4 : floorPowerOfTwo(10 / vectors), 1,
         8);
@@ -390,7 +389,8 @@ private:
     s.threads = choices.powerOfTwo("threads", std::min<int64_t>(depth * 8 / run / s.unroll, most),
                                    WarpSize, 512);
     s.tileDepth = s.threads / 8 * run * s.unroll;
-    allowRegisters(unpacks && s.tileRows == 8 ? 72 : vectors * s.unroll <= 12 ? 80 : 128);
+    const int held = 4 * vectors * s.unroll + s.tileRows * s.tileColumns * products / WarpSize;
+    allowRegisters(unpacks && s.tileRows == 8 ? 72 : held <= 64 ? 80 : 128);
     // With so few rows it stands in for the other thin loop, in a chain of short kernels.
     choosePreload(unpacks && depth >= EarlyDepth && sizes.atMost(group.rows, 2));
   }

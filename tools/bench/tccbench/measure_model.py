@@ -110,15 +110,20 @@ def profile(call: Callable[[], Any], device: str) -> list[dict[str, Any]]:
 
 
 def add_plans(explain: dict[str, Any], reports: list[Any]) -> None:
-    """Kernels with the same code are loaded once, and all run under the name of one of them."""
-    planned = {
-        kernel["name"]: kernel
+    """Kernels with the same code all run under the name of one of them, whatever their grids. So
+    only their order tells them apart, and that only if each graph has run once."""
+    plans = [
+        kernel
         for report in reports
         for function, example in zip(report.functions, report.examples)
         for kernel in function.explain_json(*example)["kernels"]
-    }
-    for kernel in explain["kernels"]:
-        kernel.update(planned.get(kernel["name"], {}), measured_us=kernel["measured_us"])
+    ]
+    by_name = {plan["name"]: plan for plan in plans}
+    ours = [kernel for kernel in explain["kernels"] if kernel["name"] in by_name]
+    if len(ours) != len(plans):
+        plans = [by_name[kernel["name"]] for kernel in ours]
+    for kernel, plan in zip(ours, plans):
+        kernel.update(plan, measured_us=kernel["measured_us"])
 
 
 def describe_regions(reports: list[Any]) -> list[dict[str, Any]]:
