@@ -137,7 +137,11 @@ Recipe Recipes::of(NodeId root) const {
       continue;
     }
     recipe.instructions += countInstructions(graph, node, target) / sharers;
-    looksUp |= node.kind == Node::Gather && isFloat(node.type);
+    if (node.kind == Node::Gather && isFloat(node.type)) {
+      looksUp = true;
+      if (!cached)
+        recipe.tables.push_back(node.operands[0]);
+    }
     recipe.computes |= node.kind == Node::Elementwise || node.kind >= Node::Concat;
     recipe.masks |= node.type == DType::Bool || node.kind == Node::Iota;
     for (const NodeId &operand : node.operands)

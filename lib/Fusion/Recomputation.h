@@ -23,6 +23,8 @@ struct Recipe {
   bool computes = false;
   /// Whether it is a mask or a function of positions, which an attention can reason about.
   bool masks = false;
+  /// The tensors in which it looks up floats, at a place of its own for each element.
+  SmallVector<NodeId, 2> tables;
 
   Work getWork() const;
 };

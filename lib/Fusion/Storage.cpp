@@ -127,10 +127,28 @@ private:
     return evaluations == 1 ? 1 : std::min(evaluations / double(kernel.size()), 1.0);
   }
 
-  /// The time that `some` uses take to follow `recipe`, or with none to load the node.
-  double getTime(NodeId id, ArrayRef<Use> some, const Recipe *recipe, const Expr &unit) const {
+  /// An attention's few warps wait for each score that they look up in a tensor about as large as
+  /// all the scores. This is that time in instructions. Decoding has so few scores that it hides.
+  double countLookups(NodeId id, const Recipe &recipe) const {
+    constexpr double PerLookup = 200;
+    const Shape &shape = graph[id].shape;
+    return PerLookup * double(llvm::count_if(recipe.tables, [&](NodeId table) {
+             return shape.size() > 1 && !isAtMost(shape.end()[-2], 32, planning.sizes) &&
+                    isAtMost(elementCount(shape), 4 * elementCount(graph[table].shape),
+                             planning.sizes);
+           }));
+  }
+
+  double countInstructions(NodeId id, const Use &use, const Recipe *recipe) const {
     // A score's loads have no vectors, and halve the tile.
     constexpr double ScoreLoad = 8;
+    if (use.place == Use::Score)
+      return recipe ? recipe->instructions + countLookups(id, *recipe) : ScoreLoad;
+    return recipe ? recipe->instructions + use.penalty : 1;
+  }
+
+  /// The time that `some` uses take to follow `recipe`, or with none to load the node.
+  double getTime(NodeId id, ArrayRef<Use> some, const Recipe *recipe, const Expr &unit) const {
     const Recipe load{1, {{id, recipes.getBytes(id)}}};
     const Expr elements = elementCount(graph[id].shape);
     double time = 0;
@@ -144,10 +162,7 @@ private:
       Work work;
       const double share = recipe ? getFreshShare(kernel) : 1;
       for (const Use &use : kernel)
-        work.instructions += share * use.weight *
-                             (recipe                    ? recipe->instructions + use.penalty
-                              : use.place == Use::Score ? ScoreLoad
-                                                        : 1);
+        work.instructions += share * use.weight * countInstructions(id, use, recipe);
       // A kernel reads each element from memory once, and may be reading a source already.
       const double distinct = std::min(double(kernel.size()), getShare(elements, first.count) /
                                                                   getShare(first.count, elements));
@@ -191,10 +206,11 @@ private:
   void weighWithNoHome(NodeId id, ArrayRef<Use> all) {
     NodePlan &plan = partition.nodes[id];
     const Expr elements = elementCount(graph[id].shape);
-    if (all.empty() || (all.size() == 1 && all[0].count == elements && !plan.isResult))
+    auto isForScores = [](const Use &use) { return use.place == Use::Score; };
+    if (all.empty() || (all.size() == 1 && all[0].count == elements && !plan.isResult &&
+                        !(isForScores(all[0]) && countLookups(id, recipes.of(id)) > 0)))
       return;
     const Recipe recipe = recipes.of(id);
-    auto isForScores = [](const Use &use) { return use.place == Use::Score; };
     if ((recipe.masks && llvm::any_of(all, isForScores)) ||
         (!recipe.computes && !plan.isResult && llvm::none_of(all, std::mem_fn(&Use::feedsMatrix))))
       return;

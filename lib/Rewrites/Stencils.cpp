@@ -10,9 +10,27 @@
 
 namespace tcc {
 
+/// A piece of a concatenation is read along only a part of an axis, so its rows do not overlap.
+static Expr offsetWhereGuarded(TermRef load) {
+  Expr offset = load->expr;
+  for (const LinearTerm &term : linearTerms(load->expr)) {
+    const Atom *axis = term.factor.getAtom();
+    if (!axis || axis->kind != Atom::Variable)
+      continue;
+    Expr first = axis->lhs, last = axis->rhs;
+    for (const auto &[lhs, relation, rhs] : load->conditions)
+      if (relation == Condition::Le && lhs.getConstant() && rhs == term.factor)
+        first = maxOf(first, lhs);
+      else if (relation == Condition::Lt && lhs == term.factor && rhs.getConstant())
+        last = minOf(last, rhs - 1);
+    offset = offset.substitute(term.factor, Expr::variable(axis->name, first, maxOf(first, last)));
+  }
+  return offset;
+}
+
 bool readsWindows(TermRef value, Sizes &sizes) {
   return llvm::any_of(loadsAlong(value, AnyAxis), [&](TermRef load) {
-    return load->operands.empty() && overlaps(load->expr, &sizes);
+    return load->operands.empty() && overlaps(offsetWhereGuarded(load), &sizes);
   });
 }
 

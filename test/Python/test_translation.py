@@ -32,9 +32,9 @@ def check(function, *inputs, left=(), exact=False, **options):
     return actual, expected
 
 
-def check_gradients(function, *inputs, left=(), **options):
+def check_gradients(function, *inputs, left=(), reference=None, **options):
     reports = []
-    results = compiled(function, reports, **options)(*inputs), function(*inputs)
+    results = compiled(function, reports, **options)(*inputs), (reference or function)(*inputs)
     assert_close(*results)
     weights = [torch.randn_like(result) for result in results[1]]
     leaves = [x for x in inputs if x.requires_grad]
@@ -376,7 +376,8 @@ def test_pooling(order):
 
     # Whole numbers tie, and the first of them gets the gradient.
     x = random(2, 3, 7, 8).round().contiguous(memory_format=order)
-    check_gradients(f, x.clone().requires_grad_())
+    # On a GPU, PyTorch 2.11 gets the gradient of a padded average wrong if the channels are last.
+    check_gradients(f, x.clone().requires_grad_(), reference=lambda x: f(x.contiguous()))
     x[0, 0, 2:4, 3] = math.nan
     check(positions, x, exact=True)
 
@@ -419,7 +420,8 @@ def test_gradients_of_interpolation_with_the_channels_last():
         blends = [{"align_corners": corners, "mode": "bilinear"} for corners in (False, True)]
         return [F.interpolate(x, scale_factor=2, **settings) for settings in ({}, *blends)]
 
-    x = random(2, 4, 5, 3, dtype=torch.float64).permute(0, 3, 1, 2).requires_grad_()
+    # On a GPU, a blend of fewer than 16 channels does not keep them last.
+    x = random(2, 4, 5, 16, dtype=torch.float64).permute(0, 3, 1, 2).requires_grad_()
     reports = check_gradients(f, x, left=["upsample_bilinear2d_backward"])
     assert [len(report.left) for report in reports] == [0, 1]
 

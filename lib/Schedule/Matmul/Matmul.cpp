@@ -126,6 +126,11 @@ private:
       return Loop::Thin;
     if (!reduces && sizes.atMost(group.rows, ThinRows) && isTooShallowForThin())
       return !streams ? tiled : sizes.atMost(group.rows, 8) ? Loop::ThinMma : Loop::Mma;
+    // Each thin block reads all the rows again. Past 16 that costs more than a tile's empty rows,
+    // if there are tiles for every multiprocessor.
+    if (tiled == Loop::Wgmma && !reduces && !sizes.atMost(group.rows, 16) &&
+        sizes.atMost(8192, group.batch * group.columns * products))
+      return tiled;
     // Ordinary cores that unpack the weights have no time to multiply them too.
     if (streams && !sizes.atMost(group.depth, 128) &&
         (isPacked() || !sizes.atMost(group.rows, 2)) && sizes.atMost(group.rows, ThinRows))
@@ -377,7 +382,7 @@ private:
     s.tileRows = choices.powerOfTwo("tile_rows", classOf(group.rows, 8, 32, 32, sizes), 8, 32);
     // Packed weights are few bytes beside the rows, which each block reads again.
     const bool unpacks = isPacked() && products == 1, few = sizes.atMost(group.columns, 8192);
-    const bool isWide = products == 1 && s.tileRows > (unpacks && !few ? 8 : 16);
+    const bool isWide = (products == 1 || !few) && s.tileRows > (unpacks && !few ? 8 : 16);
     s.tileColumns = choices.powerOfTwo("tile_columns", isWide ? 32 : 16, 16, 64);
     const int run = std::max(widestVector(), VectorBytes / operandBytes);
     const int vectors = sumOfTileExtents() / 8 * run * operandBytes / VectorBytes;
