@@ -93,7 +93,8 @@ void Sizes::record(const Condition &answer, bool isReliedOn) {
   if (isReliedOn && !isEstimating)
     require(isLowerBound && answer.rhs.getOffset() - slack->getOffset() > 1 ? less(0, answer.rhs)
                                                                             : answer);
-  else if (slack ? answer.rhs.getConstant().has_value() : isIndivisible(answer))
+  else if ((slack ? answer.rhs.getConstant().has_value() : isIndivisible(answer)) &&
+           llvm::none_of(guards, [&](const Guard &guard) { return guard.condition == answer; }))
     guards.push_back({answer, "", /*isAdvice=*/true});
 }
 

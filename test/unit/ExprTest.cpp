@@ -62,6 +62,16 @@ TEST(ExprMeter, CanAbandonAnOperation) {
   EXPECT_EQ(reverseSixAxes(), expected);
 }
 
+// Each guard is read for each later question, so a long program would take quadratic time.
+TEST(Sizes, KeepsEachPieceOfAdviceOnce) {
+  Sizes sizes{.examples = {{"N", 769}}, .servesOthers = true, .isEstimating = true};
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_TRUE(sizes.atMost(N, 1024));
+    EXPECT_FALSE(sizes.divides(8, N));
+  }
+  EXPECT_EQ(sizes.guards.size(), 2U);
+}
+
 TEST(Sizes, GuardsWhatItReadsFromExamples) {
   Sizes sizes;
   sizes.examples["N"] = 768;

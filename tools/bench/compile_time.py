@@ -1,6 +1,6 @@
 """Prints the CPU time and peak memory of `tcc --emit-cuda` for programs of growing size.
 
-    compile_time.py [--tcc PATH] [--sizes 1000,10000,90000] [SHAPE...]
+    compile_time.py [--tcc PATH] [--sizes 1000,10000] [SHAPE...]
 
 It needs no GPU. Each shape of program is a loop, unrolled to about that many operations.
 """
@@ -49,7 +49,7 @@ def measure(tcc: Path, source: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--tcc", type=Path, default=Path(__file__).parents[2] / "build/bin/tcc")
-    parser.add_argument("--sizes", default="1000,10000,90000")
+    parser.add_argument("--sizes", default="1000,10000")
     parser.add_argument("shapes", nargs="*")
     options = parser.parse_args()
     sizes = [int(size) for size in options.sizes.split(",")]

@@ -38,6 +38,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import tccrt
 
@@ -48,6 +49,8 @@ from .suites import Job, Settings
 from .workloads import ROOT
 
 MAX_ATTEMPTS = 5
+#: Inductor would start a pool of its own in each process.
+ONE_THREAD = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 DEFAULT_PEERS = {"tune": "copy", "ablations": "copy", "variants": "copy,eager,cudnn,flash"}
 
 
@@ -123,7 +126,8 @@ def warm_caches(jobs: list[Job], scratch_folder: Path) -> None:
     if len(work) < 4:
         return
     start = time.perf_counter()
-    with ProcessPoolExecutor(min(len(work), os.cpu_count() or 1, 16), SPAWN) as pool:
+    workers = min(len(work), os.cpu_count() or 1, 16)
+    with mock.patch.dict(os.environ, ONE_THREAD), ProcessPoolExecutor(workers, SPAWN) as pool:
         futures = [pool.submit(call_in, "peers", "warm_cache", *w, scratch_folder) for w in work]
         for done, _ in enumerate(as_completed(futures), 1):
             if done % 25 == 0 or done == len(work):
@@ -218,7 +222,7 @@ def benchmark(options: argparse.Namespace) -> bool:
     check_requirements(options, device)
     Results().save(options.json)
     with tempfile.TemporaryDirectory(prefix="tcc-bench-") as folder:
-        os.environ.update(TCC_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")
+        os.environ.update(TCC_CACHE_DIR=folder, **ONE_THREAD)
         # `tools/bench/all` does this once for all its parts.
         if not turns.FOLDER:
             warm_caches(jobs, Path(folder))

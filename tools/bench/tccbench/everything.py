@@ -20,11 +20,11 @@ from .cli import warm_caches
 from .workloads import ROOT
 
 #: The words of `run` for each part. A lane runs its parts in order, and the lanes run at once.
-#: The parts that need most of the card's memory are in one lane.
+#: Two that need half of the card's memory are in one lane.
 LANES = [
     {"memory": "workloads -k ^memory/"},
     {"matmul": "workloads -k '^(matmul|further|common)/'"},
-    {"folds": "workloads -k '^(attention|folds)/'", "losses": "training -k linear"},
+    {"folds": "workloads -k '^(attention|folds)/(?!nearest)'", "losses": "training -k linear"},
     {"cliffs": "workloads -k '^(cliffs|ordered|writes)/'"},
     {"windows": "workloads -k ^windows/", "shapes": "shapes"},
     {"sweep": "sweep"},
@@ -35,16 +35,20 @@ LANES = [
     {"batches": "llama -k 'batch|prefill'"},
     {"gpt2": "training -k gpt2", "layers": "llama -k '^(?!.B )'"},
 ]
-#: These time the host too, so each has the machine to itself. The first of the host's three runs
-#: reads NVRTC's library from the disk into memory, and the last finds its kernels in the cache.
+#: Each of these has the machine to itself: the first needs all the memory, and the rest time the
+#: host too.
+ALONE = {"nearest": "workloads -k ^folds/nearest", "models": "models -k ."}
+#: The first of the host's three runs reads NVRTC's library from the disk into memory, and the last
+#: finds its kernels in the cache.
 SCRIPTS = {
     "host": "for cache in first timed timed; do "
     "TCC_CACHE_DIR=$SCRATCH/$cache build/bin/tcc-host-bench || exit; done",
     "python": "PYTHONPATH=build/python:$PYTHONPATH "
     "tools/common/python tools/bench/from_python.py --together",
     "counters": "tools/validate/run counters",
-    "compile_time": "tools/common/python tools/bench/compile_time.py",
 }
+#: It counts only the time that it runs, and needs no GPU.
+COMPILE_TIME = {"compile_time": "tools/common/python tools/bench/compile_time.py"}
 
 
 def start(commands: dict[str, str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -94,14 +98,13 @@ def main() -> int:
     parser.add_argument("out", nargs="?", metavar="FOLDER", type=Path)
     out = (parser.parse_args().out or ROOT / "build/figures").resolve()
     out.mkdir(parents=True, exist_ok=True)
-    models = {"models": "models -k ."}
-    files = [out / f"{name}.json" for lane in [*LANES, models] for name in lane]
+    files = [out / f"{name}.json" for lane in [*LANES, ALONE] for name in lane]
     for file in files:
         file.unlink(missing_ok=True)
 
     with tempfile.TemporaryDirectory(prefix="tcc-bench-") as folder:
         warm_caches([*suites.workloads(), *suites.sweep()], Path(folder))
-    stages = [[benchmarks(lane) for lane in LANES], [benchmarks(models)], [SCRIPTS]]
+    stages = [[*map(benchmarks, LANES), COMPILE_TIME], [benchmarks(ALONE) | SCRIPTS]]
     passed = [run_at_once(lanes, out) for lanes in stages]
     report = subprocess.run([ROOT / "tools/bench/run", "report", *filter(Path.exists, files)])
     return 0 if all(passed) and not report.returncode else 1

@@ -41,6 +41,8 @@ def record(call: Callable[[int], Any], sets: int) -> Recording:
     recording = Recording(torch.cuda.CUDAGraph(), calls, call, [None] * sets)
     call(0)
     torch.cuda.synchronize()
+    # A graph has a pool of its own, and nothing can be freed for it during the capture.
+    torch.cuda.empty_cache()
     recording.graph.capture_begin()
     try:
         for i in range(calls):
