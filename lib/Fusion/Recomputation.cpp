@@ -108,6 +108,21 @@ static double countInstructions(const Graph &graph, const Node &node, const Targ
   }
 }
 
+bool Recipes::needsSource(NodeId root) const {
+  constexpr int MostVisits = 32;
+  SmallVector<NodeId> pending = {root};
+  for (int visits = 0; !pending.empty(); ++visits) {
+    const NodeId id = pending.pop_back_val();
+    if (graph[id].shape.empty())
+      continue;
+    if (visits >= MostVisits || graph[id].kind == Node::Input ||
+        (isSource[id] && !graph[id].operands.empty()))
+      return true;
+    pending.append(graph[id].operands);
+  }
+  return false;
+}
+
 Recipe Recipes::of(NodeId root) const {
   constexpr size_t MostVisits = 96;
   // A node; a number for the index at which it is needed; and whether a cache serves it.
@@ -139,7 +154,7 @@ Recipe Recipes::of(NodeId root) const {
     recipe.instructions += countInstructions(graph, node, target) / sharers;
     if (node.kind == Node::Gather && isFloat(node.type)) {
       looksUp = true;
-      if (!cached)
+      if (!cached && needsSource(node.operands[1]))
         recipe.tables.push_back(node.operands[0]);
     }
     recipe.computes |= node.kind == Node::Elementwise || node.kind >= Node::Concat;

@@ -23,7 +23,7 @@ struct Recipe {
   bool computes = false;
   /// Whether it is a mask or a function of positions, which an attention can reason about.
   bool masks = false;
-  /// The tensors in which it looks up floats, at a place of its own for each element.
+  /// The tensors in which it looks up floats, each by an index of its own from memory.
   SmallVector<NodeId, 2> tables;
 
   Work getWork() const;
@@ -43,6 +43,9 @@ public:
   static constexpr Work Ordinary{4, 4, 12};
 
 private:
+  /// Whether it takes more than a few steps from positions and scalars.
+  bool needsSource(NodeId root) const;
+
   const Graph &graph;
   const Partition &partition;
   Sizes &sizes;

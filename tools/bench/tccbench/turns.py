@@ -12,6 +12,7 @@ import gc
 import importlib
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ from typing import TypeVar
 VARIABLE = "TCC_BENCH_TURNS"
 FOLDER = Path(os.environ[VARIABLE]) if VARIABLE in os.environ else None
 NO_ROOM = "out of memory"
+HAS_TURN = threading.Lock()
 T = TypeVar("T")
 
 
@@ -56,11 +58,11 @@ def wait_until_idle() -> None:
 
 @contextlib.contextmanager
 def alone() -> Iterator[None]:
-    """It must not be nested."""
-    if not FOLDER:
+    """What is timed may itself tune a kernel, and then has the turn already."""
+    if not FOLDER or HAS_TURN.locked():
         yield
         return
-    with turn(FOLDER):
+    with HAS_TURN, turn(FOLDER):
         start = clock()
         signal_others(FOLDER, signal.SIGSTOP)
         wait_until_idle()
