@@ -10,7 +10,7 @@ import importlib
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -100,13 +100,13 @@ def make_peer(name: str, case: Case, scratch_folder: Path) -> Formula:
     return makers[name]()
 
 
-@dataclass(unsafe_hash=True)
+@dataclass
 class GpuLock:
     """Shared by processes."""
 
     path: Path
     #: The seconds that this one has waited for it.
-    waited: float = field(default=0.0, compare=False)
+    waited: float = 0.0
 
     @contextlib.contextmanager
     def hold(self) -> Iterator[None]:
@@ -131,9 +131,13 @@ def take_turns_at_tuning(turn: Callable[[], contextlib.AbstractContextManager[No
     tuner.bench = bench_alone
 
 
+#: One object for each path, or the tuner would be wrapped twice, and wait for itself.
+find_lock = functools.cache(GpuLock)
+
+
 def warm_cache(name: str, case: Case, scratch_folder: Path) -> None:
     """Runs a peer once, in a worker process, to leave its kernels in the compiler's disk cache."""
-    take_turns_at_tuning(GpuLock(scratch_folder / "tuning.lock").hold)
+    take_turns_at_tuning(find_lock(scratch_folder / "tuning.lock").hold)
     with torch.no_grad():
         inputs = [tensor for tensor in draw_inputs(case, "cuda") if tensor is not None]
         make_peer(name, case, scratch_folder)(*inputs)
