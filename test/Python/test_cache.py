@@ -1,5 +1,6 @@
 """The backend's cache on disk: what it finds again, and what it must not."""
 
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,23 @@ assert not test_cache.train()
 assert "torch._inductor.lowering" not in sys.modules and gc.isenabled()
 """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
+
+
+def test_constants_are_saved_and_loaded_as_real_tensors(monkeypatch):
+    """That is what one on a GPU needs, to be copied."""
+    kinds, reduce = [], torch.Tensor.__reduce_ex__
+
+    def note(*_):
+        kinds.append(type(torch.ones(1)))
+
+    def load(data, load=pickle.loads):
+        return note() or load(data)
+
+    monkeypatch.setattr(torch.Tensor, "__reduce_ex__", lambda *args: note() or reduce(*args))
+    assert not train() and set(kinds) == {torch.Tensor}
+    kinds.clear()
+    monkeypatch.setattr(pickle, "loads", load)
+    assert train() and set(kinds) == {torch.Tensor}
 
 
 def test_what_changes_the_trace_is_in_the_key():

@@ -18,6 +18,7 @@ from torch._functorch._aot_autograd import autograd_cache
 from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache, BypassAOTAutogradCache
 from torch._inductor.codecache import sha256_hash
 from torch._subclasses.fake_tensor import FakeTensor, extract_tensor_metadata
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tcc._core import version
 
@@ -103,6 +104,12 @@ def _make_key(
     return key, []
 
 
+def _save(*args: Any, save: Any = AOTAutogradCache.save, **keywords: Any) -> None:
+    """PyTorch saves an entry among fake tensors, where no constant could be copied from a GPU."""
+    with _disable_current_modes():
+        save(*args, **keywords)
+
+
 def require_guards_on_sizes() -> None:
     """An entry has no others, so a trace that has come to rely on a float is not stored."""
     guards = torch._guards.TracingContext.get().fake_mode.shape_env.guards
@@ -121,5 +128,6 @@ def caching(options: dict[str, Any]) -> Iterator[None]:
         mock.patch.object(
             autograd_cache, "autograd_cache_key", functools.partial(_make_key, options)
         ),
+        mock.patch.object(AOTAutogradCache, "save", staticmethod(_save)),
     ):
         yield

@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from torch._inductor.output_code import OutputCode
 from torch.fx.graph_module import _forward_from_src
-from torch.utils._python_dispatch import _disable_current_modes
 
 from tcc._core import Spec
 from tcc._errors import ArgumentError, DeviceError, Error, OutOfRangeError
@@ -94,8 +93,7 @@ class Program(OutputCode):  # type: ignore[misc]
         self.modules = {k: v.__name__ for k, v in code.globals.items() if type(v) is type(torch)}
         self.globals = {k: v for k, v in code.globals.items() if k not in self.modules}
         names = (node.target.partition(".")[0] for node in graph.find_nodes(op="get_attr"))
-        self.constants = {name: getattr(module, name) for name in names}
-        self.devices = {k: x.device for k, x in self.constants.items() if torch.is_tensor(x)}
+        self.constants = types.SimpleNamespace(**{name: getattr(module, name) for name in names})
         self.failed: set[RegionCall] = set()
         self.wrap: Callable[[Boxed], Boxed] | None = None
         """Such as in a CUDA graph."""
@@ -116,8 +114,7 @@ class Program(OutputCode):  # type: ignore[misc]
             pool.shutdown(wait=False, cancel_futures=True)
         modules = {name: importlib.import_module(path) for name, path in self.modules.items()}
         forward = _forward_from_src(self.source, self.globals | modules)
-        placed = {name: self.constants[name].to(device) for name, device in self.devices.items()}
-        run = functools.partial(forward, types.SimpleNamespace(**self.constants | placed), self)
+        run = functools.partial(forward, self.constants, self)
         return self.wrap(run) if self.wrap else run
 
     def __call__(self, inputs: list[Any]) -> Any:
@@ -134,9 +131,6 @@ class Program(OutputCode):  # type: ignore[misc]
     def prepare_for_serialization(self) -> None:
         """Called on a copy, which then goes to the cache."""
         require_guards_on_sizes()
-        # It is pickled and loaded among fake tensors, where nothing can leave or reach a GPU.
-        with _disable_current_modes():
-            self.constants = self.constants | {k: self.constants[k].cpu() for k in self.devices}
         self.report, self.listen = dataclasses.replace(self.report, cached=True), None
 
     def post_compile(self, *_: Any) -> None:
