@@ -35,9 +35,13 @@ void Partitioner::visitInChain(NodeId id, Chain &chain) {
            chain.statisticRow;
   };
   Level level = 0;
-  for (NodeId operand : node.operands) {
+  for (unsigned side = 0; side < node.operands.size(); ++side) {
+    const NodeId operand = node.operands[side];
     const NodePlan &plan = result.nodes[operand];
-    if (chain.members.count(operand) != 0 || (plan.home && isOfThisRow(*plan.home)))
+    // Of a contraction's operands, only the weights can come from the scores in registers.
+    const bool isTiled =
+        node.kind == Node::Contract && (id != chain.result || side != chain.weightSide);
+    if ((chain.members.count(operand) != 0 && !isTiled) || (plan.home && isOfThisRow(*plan.home)))
       continue;
     level = std::max(
         level, release(operand, node, "is part of an attention, which reads it tile by tile"));
