@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.util
 import re
@@ -138,6 +139,7 @@ def list_cases(is_small: bool) -> dict[str, Case]:
 
 def find_peak(step: Callable[[], Any]) -> float:
     """In MiB, above what is there before."""
+    gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     step()
