@@ -7,6 +7,7 @@ import ctypes
 import fcntl
 import functools
 import importlib
+import inspect
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -117,13 +118,13 @@ class GpuLock:
             yield
 
 
-@functools.cache
 def take_turns_at_tuning(turn: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
     """Inductor keeps the configuration that it timed fastest, so two processes must not time at
-    once: the peer would be left with a poor choice."""
+    once: the peer would be left with a poor choice. A later call replaces an earlier one."""
     tuner = importlib.import_module("torch._inductor.runtime.triton_heuristics").CachingAutotuner
-    bench = tuner.bench
+    bench = inspect.unwrap(tuner.bench)
 
+    @functools.wraps(bench)
     def bench_alone(*args: Any, **keywords: Any) -> Any:
         with turn():
             return bench(*args, **keywords)
@@ -131,13 +132,9 @@ def take_turns_at_tuning(turn: Callable[[], contextlib.AbstractContextManager[No
     tuner.bench = bench_alone
 
 
-#: One object for each path, or the tuner would be wrapped twice, and wait for itself.
-find_lock = functools.cache(GpuLock)
-
-
 def warm_cache(name: str, case: Case, scratch_folder: Path) -> None:
     """Runs a peer once, in a worker process, to leave its kernels in the compiler's disk cache."""
-    take_turns_at_tuning(find_lock(scratch_folder / "tuning.lock").hold)
+    take_turns_at_tuning(GpuLock(scratch_folder / "tuning.lock").hold)
     with torch.no_grad():
         inputs = [tensor for tensor in draw_inputs(case, "cuda") if tensor is not None]
         make_peer(name, case, scratch_folder)(*inputs)

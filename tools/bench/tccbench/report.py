@@ -133,11 +133,10 @@ def show_rates(row: Row) -> dict[str, str]:
     }
 
 
-def show_ours(row: Row) -> str:
-    timing = row.timings.get(TCC, Timing())
+def show_time(timing: Timing, emphasis: str = "") -> str:
     if not timing.us:
-        return "failed"
-    return f"**{timing.us:.1f}**" + (" (fails the check)" if timing.error else "")
+        return "refused" if timing.refused else "failed"
+    return f"{emphasis}{timing.us:.1f}{emphasis}" + (" (fails the check)" if timing.error else "")
 
 
 def family_table(results: Results, family: str) -> str:
@@ -150,7 +149,7 @@ def family_table(results: Results, family: str) -> str:
             row.workload,
             row.size,
             *(show(row.best(*names), ".1f") for names in peers.values()),
-            show_ours(row),
+            show_time(row.timings.get(TCC, Timing()), "**"),
             show(row.speedup(RIVALS), ".2f"),
             *(show_rates(row)[rate] for rate in rates),
         ]
@@ -202,7 +201,7 @@ def ablation_table(results: Results) -> str:
         timing = row.timings[name]
         moved = (total(timing, "bytes_read") or 0) + (total(timing, "bytes_written") or 0)
         return [
-            show(timing.us, ".1f") or ("refused" if timing.refused else "failed"),
+            show_time(timing),
             show(row.speedup([name]), ".2f"),
             show(len(timing.kernels) or None, "d"),
             show(moved / 1e6 or None, ".1f"),
@@ -227,7 +226,7 @@ def variant_table(results: Results) -> str:
             {CUDNN: "cuDNN", FLASH: "FlashAttention-2", EAGER: "cuBLAS"}.get(
                 peer or "", peer or ""
             ),
-            show(row.timings[name].us, ".1f") or "failed",
+            show_time(row.timings[name]),
             show(theirs.us, ".1f"),
             *(
                 show(t.relative_error if peer in (CUDNN, FLASH) else None, ".2e")
