@@ -35,6 +35,14 @@ bool testsMaximum(TermRef term) {
          isMaximum(term->operands[0]);
 }
 
+/// Whether it may enlarge a sum that is too large already, which could then overflow.
+bool enlarges(TermRef term, ArrayRef<Change> operands) {
+  if (!term->is(Op::Mul, Op::Div, Op::Fma))
+    return false;
+  const int other = term->is(Op::Div) ? -operands[1].power : operands[1].power;
+  return operands[0].power + other > 0;
+}
+
 KnownChange changeOf(TermRef term, ArrayRef<Change> operands) {
   if (isFold(term))
     return isMaximum(term) ? Change{.shift = -1} : Change{.power = 1};
@@ -68,7 +76,7 @@ bool needsTrueMaximum(const Group &chain) {
     for (TermRef operand : term->operands)
       operands.push_back(changes.lookup(operand));
     const KnownChange change = changeOf(term, operands);
-    if (!change)
+    if (!change || enlarges(term, operands))
       return true;
     changes[term] = *change;
   }

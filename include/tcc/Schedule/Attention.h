@@ -81,6 +81,8 @@ struct AttentionSchedule {
 
   /// The 16-bit terms that each weight is split into: 2 if the second product is an F32 one.
   int weightTerms = 1;
+  /// What weights are multiplied by before they are split, and their sums divided by afterwards.
+  double boost = 1;
 
   ScoreFunction scores;
   SmallVector<ScoreProduct, 2> products;

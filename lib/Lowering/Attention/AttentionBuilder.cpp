@@ -76,13 +76,16 @@ ArrayPtr AttentionBuilder::loadQueries(MatmulOperand operand, const QueryTile &a
 }
 
 void AttentionBuilder::roundWeights(const ArrayPtr &weights, const Expr &k, const Address &exact) {
+  auto weight = [&](const Expr &e) { return Address{exact.array, {exact.index[0] + e}}; };
+  if (s.boost != 1)
+    b.unrolled("e", 8, [&](const Expr &e) { update(b, weight(e), Op::Mul, f32(s.boost)); });
   b.copy({{weights, {k, 0}}, exact, 8});
   if (s.weightTerms == 1)
     return;
   const ArrayPtr rest = b.registers("rest", DType::F32, {8});
   b.unrolled("e", 8, [&](const Expr &e) {
-    b.assign({rest, {e}}, kir::apply(Op::Sub, {read({exact.array, {exact.index[0] + e}}),
-                                               convert(read({weights, {k, e}}), DType::F32)}));
+    b.assign({rest, {e}},
+             kir::apply(Op::Sub, {read(weight(e)), convert(read({weights, {k, e}}), DType::F32)}));
   });
   b.copy({{weights, {k + s.tileKeys / 16, 0}}, {rest, {0}}, 8});
 }

@@ -116,11 +116,11 @@ private:
   void storeViaShared(Fragment &fragment, const Store &store);
 
   // Repair.cpp, for the thread's row `i`.
-  kir::Value hasNaN(const Sum &sum, const Expr &i);
+  kir::Value isSpoilt(const Sum &sum, const Expr &i);
   kir::Value scoreKey(const Sum &sum);
   void addValues(const Sum &sum, const Expr &i, const kir::Value &weight, const kir::Value &decay);
   void sumAgain(const Sum &sum, const Expr &i, function_ref<void(const kir::Value &score)> take);
-  void repairSoftmax(const Expr &i, const kir::Value &isNaN);
+  void repairSoftmax(const Expr &i, const kir::Value &spoilt);
   void repairSum(const Sum &sum);
 
   AttentionBuilder &a;

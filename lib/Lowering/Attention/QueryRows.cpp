@@ -155,13 +155,13 @@ void QueryRows::finishRows(Fragment &fragment, ArrayRef<Store> stores) {
   softmax->finish();
   b.unrolled("i", 2, [&](const Expr &i) {
     const Generator::Scope scope(generator);
-    const Value isNaN = a.attend->maskedSide ? hasNaN(sums[0], i) : nullptr;
-    if (!isNaN)
+    const Value spoilt = isSpoilt(sums[0], i);
+    if (!spoilt)
       softmax->publish(i);
     generator.bind(Axis::Row, at.tile[Axis::Row] + rows.at(i));
     b.when(generator.isInside(Axis::Row), [&] {
-      if (isNaN)
-        repairSoftmax(i, isNaN);
+      if (spoilt)
+        repairSoftmax(i, spoilt);
       for (const auto &[term, values] : needed)
         b.assign({values, {i}}, generator.evaluate(term));
       b.when({equal(floorMod(lane, 4), 0), equal(at.tile[Axis::Column], 0)}, [&] {
@@ -185,9 +185,13 @@ void QueryRows::finish() {
     fragment.bind(sum.term, [&](const Element &e) {
       return read({sum.results, {accumulatorOf(e.row, e.column)}});
     });
+    if (s.boost != 1)
+      b.unrolled("e", s.columns / 2, [&](const Expr &e) {
+        update(b, {sum.results, {e}}, Op::Mul, f32(1 / s.boost));
+      });
     if (softmax)
       finishRows(fragment, stores);
-    else if (sum.term->maskedSide)
+    else
       repairSum(sum);
   }
   fragment.fetch(loadsAlong(valuesOf(stores), AnyAxis));

@@ -1,6 +1,6 @@
 // Tensor cores multiply a masked key's weight of 0 by its value, which gives NaN if that is junk.
-// The loops avoid reading past a length, but any other mask can hide junk inside a tile. So a row
-// whose sums are NaN though its weights are not is computed again, a key at a time.
+// The loops avoid reading past a length, but any other mask can hide junk inside a tile. Boosted
+// weights can also overflow. A row whose sums show either is computed again, a key at a time.
 
 #include "AttentionBuilder.h"
 
@@ -10,15 +10,19 @@ namespace tcc::attention {
 
 using namespace kir;
 
-/// The four threads of a row agree.
-Value QueryRows::hasNaN(const Sum &sum, const Expr &i) {
+/// Null if no row can be spoilt. The four threads of a row agree.
+Value QueryRows::isSpoilt(const Sum &sum, const Expr &i) {
+  if (!sum.term->maskedSide && s.boost == 1)
+    return nullptr;
   const Address probe{b.registers("probe", DType::F32, {}, f32(0)), {}};
   b.unrolled("j", s.columns / 4, [&](const Expr &j) {
     update(b, probe, Op::Add, read({sum.results, {accumulatorOf(i, j)}}));
   });
   for (const int distance : {1, 2})
     update(b, probe, Op::Add, shuffleXor(read(probe), integer(distance)));
-  return b.let("has_nan", kir::apply(Op::IsNan, {read(probe)}));
+  const Value isNaN = kir::apply(Op::IsNan, {read(probe)}),
+              isInf = kir::apply(Op::IsInf, {read(probe)});
+  return b.let("spoilt", s.boost == 1 ? isNaN : kir::apply(Op::Or, {isNaN, isInf}));
 }
 
 /// The first operand of the sum, for the key and the row that are bound.
@@ -57,7 +61,8 @@ void QueryRows::addValues(const Sum &sum, const Expr &i, const Value &weight, co
 
 void QueryRows::sumAgain(const Sum &sum, const Expr &i,
                          function_ref<void(const Value &score)> take) {
-  b.comment("A key that is masked out may have brought NaN. Take the others one by one.");
+  b.comment(
+      "A masked key's NaN or an overflow may have spoilt the sums. Take the keys one by one.");
   b.unrolled("j", s.columns / 4, [&](const Expr &j) {
     b.assign({sum.results, {accumulatorOf(i, j)}}, f32(0));
   });
@@ -70,7 +75,7 @@ void QueryRows::sumAgain(const Sum &sum, const Expr &i,
          });
 }
 
-void QueryRows::repairSoftmax(const Expr &i, const Value &isNaN) {
+void QueryRows::repairSoftmax(const Expr &i, const Value &spoilt) {
   Address peak, total;
   std::tie(peak, total) = softmax->publishCopy(i);
   auto take = [&](const Value &score) {
@@ -89,7 +94,7 @@ void QueryRows::repairSoftmax(const Expr &i, const Value &isNaN) {
     });
   };
   const Value isSound = kir::apply(Op::Not, {kir::apply(Op::IsNan, {read(total)})});
-  b.when(kir::apply(Op::And, {isNaN, isSound}), [&] {
+  b.when(kir::apply(Op::And, {spoilt, isSound}), [&] {
     b.assign(peak, f32(-INFINITY));
     b.assign(total, f32(0));
     sumAgain(sums[0], i, take);
@@ -100,12 +105,15 @@ void QueryRows::repairSoftmax(const Expr &i, const Value &isNaN) {
 void QueryRows::repairSum(const Sum &sum) {
   b.unrolled("i", 2, [&](const Expr &i) {
     const Generator::Scope scope(generator);
-    const Value isNaN = hasNaN(sum, i);
+    const Value spoilt = isSpoilt(sum, i);
+    if (!spoilt)
+      return;
     generator.bind(Axis::Row, at.tile[Axis::Row] + rows.at(i));
     b.when(generator.isInside(Axis::Row), [&] {
-      b.when(isNaN, [&] {
+      b.when(spoilt, [&] {
         sumAgain(sum, i, [&](const Value &weight) {
-          b.when(kir::apply(Op::Ne, {weight, f32(0)}), [&] { addValues(sum, i, weight, nullptr); });
+          b.when(sum.term->maskedSide ? kir::apply(Op::Ne, {weight, f32(0)}) : boolean(true),
+                 [&] { addValues(sum, i, weight, nullptr); });
         });
       });
     });

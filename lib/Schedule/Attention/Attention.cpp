@@ -99,6 +99,9 @@ private:
     }
     s.values = analyze("value", beforeWidening(values), Axis::Column, Axis::Key);
     s.weightTerms = values->type == DType::F32 ? 2 : 1;
+    // The least bf16 is 2^16 times the least f32. An overflow shows, where an underflow would not.
+    const bool mayBeTiny = attend->reducer == Reducer::Sum || attend->operands.size() > 2;
+    s.boost = s.weightTerms == 2 && s.values.value->type == DType::BF16 && mayBeTiny ? 0x1p16 : 1;
     s.storeVector = findStoreVector(group, program, vector);
   }
 
