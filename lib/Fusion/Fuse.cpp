@@ -138,7 +138,8 @@ std::vector<Store> GroupBuilder::storesOf(const Root &root, const Placement &pla
   for (const Placement &piece : splitAtJoins(root.id, placement))
     stores.push_back({root.address.buffer, root.address.offsetOf(piece.index, program),
                       inlinerFor(level).pullForStore(root.id, piece.index), piece.columns, false,
-                      graph[root.id].location, partition.nodes[root.id].storedAs.has_value()});
+                      graph[root.id].location,
+                      graph[root.id].isFold() && partition.nodes[root.id].storedAs});
   return stores;
 }
 

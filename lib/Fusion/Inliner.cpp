@@ -43,7 +43,8 @@ TermRef Inliner::pull(Element element) {
 
 TermRef Inliner::pullForStore(NodeId id, ArrayRef<Expr> index) {
   const std::optional<DType> narrow = partition.nodes[id].storedAs;
-  return narrow ? terms.cast(fold(id), *narrow) : pull(id, index);
+  return !narrow ? pull(id, index)
+                 : terms.cast(graph[id].isFold() ? fold(id) : pull(id, index), *narrow);
 }
 
 TermRef Inliner::build(const Element &element) {

@@ -52,7 +52,7 @@ Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const
   constexpr size_t MostUses = 16;
   const Node &node = planning.graph[id];
   const NodePlan &plan = planning.partition.nodes[id];
-  const Work scattered{.cacheBytes = 32}, tiled{.instructions = 24},
+  const Work scattered{.cacheBytes = SectorBytes}, tiled{.instructions = 24},
       copied = Work::moving(2 * recipes.getBytes(id));
   const Index axes = axesOf(node.shape);
   const bool isInChain = plan.home && planning.partition.spaceOf(*plan.home).chain;
@@ -63,6 +63,8 @@ Order chooseOrder(NodeId id, ArrayRef<Use> uses, const Planning &planning, const
   for (const Expr &axis : axes)
     fast = isInChain && axis != 0 && stepsByOne(plan.home->rowOf, axis) ? axis : fast;
   uses = uses.take_front(MostUses);
+  if (llvm::any_of(uses, [&](const Use &use) { return crossesLookups(use, id, planning.graph); }))
+    return naturalOrder(node.shape.size());
 
   auto getTime = [&](const Order &order) {
     const Shape shape = permute(node.shape, order);

@@ -67,7 +67,8 @@ struct NodePlan {
   /// Whether later levels load it, and why they cannot have it from its own kernel.
   bool isStored = false;
   std::string why;
-  /// Of a stored contraction: the narrower type that it is stored in, and rounded to for all uses.
+  /// Of a stored contraction, or a gather from one: the narrower type that it is stored in, and
+  /// rounded to for all uses.
   std::optional<DType> storedAs;
   /// In the workspace: its axes from the slowest to the fastest, and whether it moves in tiles
   /// and so gains from aligned rows.

@@ -69,9 +69,15 @@ Recipes::Recipes(const Planning &planning)
   }
 }
 
+std::optional<DType> Recipes::findRounding(NodeId id) const {
+  if (graph[id].kind == Node::Gather)
+    id = graph[id].operands[0];
+  return partition.nodes[id].isResult ? std::nullopt : graph[id].mayRoundTo;
+}
+
 double Recipes::getBytes(NodeId id) const {
   return byteSize(partition.nodes[id].isResult ? graph[id].type
-                                               : graph[id].mayRoundTo.value_or(graph[id].type));
+                                               : findRounding(id).value_or(graph[id].type));
 }
 
 double Recipes::getTime(const Work &extra, const Work &base) const {

@@ -34,6 +34,8 @@ public:
   explicit Recipes(const Planning &planning);
 
   Recipe of(NodeId id) const;
+  /// The narrower type in which a node may be stored: a product's, also after a Gather.
+  std::optional<DType> findRounding(NodeId id) const;
   /// Of an element in memory.
   double getBytes(NodeId id) const;
   /// The time that `extra` adds to a kernel that does `base`, for each element.

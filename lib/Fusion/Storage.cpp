@@ -161,8 +161,12 @@ private:
       some = some.drop_front(kernel.size());
       Work work;
       const double share = recipe ? getFreshShare(kernel) : 1;
-      for (const Use &use : kernel)
+      for (const Use &use : kernel) {
         work.instructions += share * use.weight * countInstructions(id, use, recipe);
+        // Its sector passes through the L1 cache twice: as it arrives, and as it is read.
+        if (recipe && crossesLookups(use, id, graph))
+          work = work + Work{.cacheBytes = SectorBytes, .wavefronts = 2};
+      }
       // A kernel reads each element from memory once, and may be reading a source already.
       const double distinct = std::min(double(kernel.size()), getShare(elements, first.count) /
                                                                   getShare(first.count, elements));
@@ -207,11 +211,13 @@ private:
     NodePlan &plan = partition.nodes[id];
     const Expr elements = elementCount(graph[id].shape);
     auto isForScores = [](const Use &use) { return use.place == Use::Score; };
-    if (all.empty() || (all.size() == 1 && all[0].count == elements && !plan.isResult &&
-                        !(isForScores(all[0]) && countLookups(id, recipes.of(id)) > 0)))
+    const bool isNeededOnce = all.size() == 1 && all[0].count == elements && !plan.isResult &&
+                              !crossesLookups(all[0], id, graph);
+    if (all.empty() || (isNeededOnce && !isForScores(all[0])))
       return;
     const Recipe recipe = recipes.of(id);
-    if ((recipe.masks && llvm::any_of(all, isForScores)) ||
+    if ((isNeededOnce && countLookups(id, recipe) == 0) ||
+        (recipe.masks && llvm::any_of(all, isForScores)) ||
         (!recipe.computes && !plan.isResult && llvm::none_of(all, std::mem_fn(&Use::feedsMatrix))))
       return;
 
@@ -246,7 +252,7 @@ private:
                                                            : loads.back().why;
     if (plan.isResult)
       return;
-    plan.storedAs = graph[id].mayRoundTo;
+    plan.storedAs = recipes.findRounding(id);
     plan.order = chooseOrder(id, loads, planning, recipes);
     // A gap between rows would keep a reader that cuts them up out of the matmul's epilogue.
     auto takesWholeRows = [](const Use &use) {

@@ -104,6 +104,18 @@ bool picksMatrices(const Use &use, NodeId id, const Graph &graph) {
          (use.gatheredDepth == use.index.back() && !usesAxis(at, use.index.back()));
 }
 
+bool crossesLookups(const Use &use, NodeId id, const Graph &graph) {
+  const Node &node = graph[id];
+  if (node.kind != Node::Gather || node.shape.empty() || node.axes[0] + 1 != node.map.size() ||
+      graph.broadcasts(graph[node.operands[0]]))
+    return false;
+  const Node &index = graph[node.operands[1]];
+  const Index axes = axesOf(node.shape), at = index.kind == Node::View ? index.map : axes;
+  const Expr fast = use.getFastAxis();
+  return usesAxis(at, axes.back()) && usesAxis(atIndex(at, use.index), fast) &&
+         usesAxis(atIndex(node.map, use.index), fast) && !usesAxis(use.index.back(), fast);
+}
+
 bool padsWindows(const Use &use, NodeId id, const Graph &graph) {
   // Along a padded axis both the windows and their taps move. More channels are another matter.
   auto moves = [&](const Expr &axis) { return usesAxis(use.index[graph[id].axes[0]], axis); };

@@ -98,33 +98,30 @@ void Sizes::record(const Condition &answer, bool isReliedOn) {
     guards.push_back({answer, "", /*isAdvice=*/true});
 }
 
-namespace {
-/// What guards on a symbol alone say: it is `factor` times a number in `range`.
-struct Multiples {
-  int64_t factor = 1;
+Range findRange(const Expr &leaf, ArrayRef<Condition> known) {
   Range range = {0, MaxElements};
-};
-} // namespace
-
-static Multiples findMultiples(const Expr &symbol, ArrayRef<Condition> known) {
-  Multiples found;
-  Range &range = found.range;
-  for (const Condition &fact : known) {
+  for (const Condition &fact : known)
     if (std::optional<Expr> slack = slackOf(fact)) {
-      if (std::optional<int64_t> least = (symbol - *slack).getConstant())
+      if (std::optional<int64_t> least = (leaf - *slack).getConstant())
         range.min = std::max(range.min, std::min(*least, MaxElements));
-      if (std::optional<int64_t> most = (symbol + *slack).getConstant())
+      if (std::optional<int64_t> most = (leaf + *slack).getConstant())
         range.max = std::min(range.max, std::max<int64_t>(*most, 0));
-    } else if (const Atom *atom = (fact.rhs == 0 ? fact.lhs : fact.rhs).getAtom();
-               atom && atom->kind == Atom::Mod && atom->lhs == symbol &&
-               fact.relation == Condition::Eq && (fact.lhs == 0 || fact.rhs == 0)) {
-      const int64_t divisor = atom->rhs.getConstant().value_or(1);
-      if (divisor <= MaxElements / found.factor)
-        found.factor = std::lcm(found.factor, divisor);
     }
-  }
-  range = {(range.min + found.factor - 1) / found.factor, range.max / found.factor};
-  return found;
+  return range;
+}
+
+/// What guards on a symbol alone say: it is a factor times a number in a range.
+static std::pair<int64_t, Range> findMultiples(const Expr &symbol, ArrayRef<Condition> known) {
+  int64_t factor = 1;
+  for (const Condition &fact : known)
+    if (const Atom *atom = (fact.rhs == 0 ? fact.lhs : fact.rhs).getAtom();
+        atom && atom->kind == Atom::Mod && atom->lhs == symbol && fact.relation == Condition::Eq &&
+        (fact.lhs == 0 || fact.rhs == 0))
+      if (const int64_t divisor = atom->rhs.getConstant().value_or(1);
+          divisor <= MaxElements / factor)
+        factor = std::lcm(factor, divisor);
+  const Range range = findRange(symbol, known);
+  return {factor, {(range.min + factor - 1) / factor, range.max / factor}};
 }
 
 bool Sizes::follows(const Condition &condition, bool heedsAdvice) const {

@@ -17,12 +17,9 @@ static Expr offsetWhereGuarded(TermRef load) {
     const Atom *axis = term.factor.getAtom();
     if (!axis || axis->kind != Atom::Variable)
       continue;
-    Expr first = axis->lhs, last = axis->rhs;
-    for (const auto &[lhs, relation, rhs] : load->conditions)
-      if (relation == Condition::Le && lhs.getConstant() && rhs == term.factor)
-        first = maxOf(first, lhs);
-      else if (relation == Condition::Lt && lhs == term.factor && rhs.getConstant())
-        last = minOf(last, rhs - 1);
+    const Range range = findRange(term.factor, load->conditions);
+    const Expr first = maxOf(axis->lhs, range.min),
+               last = range.max == MaxElements ? axis->rhs : minOf(axis->rhs, range.max);
     offset = offset.substitute(term.factor, Expr::variable(axis->name, first, maxOf(first, last)));
   }
   return offset;

@@ -20,6 +20,10 @@ using SizeValues = std::map<std::string, int64_t, std::less<>>;
 
 std::optional<int64_t> evaluate(const Expr &expr, const SizeValues &values);
 
+/// What those of the `known` conditions that compare `leaf` with a constant say of it, within
+/// [0, MaxElements].
+Range findRange(const Expr &leaf, ArrayRef<Condition> known);
+
 /// How a call's arguments give a symbol its value: an extent of a buffer, or the magnitude of one
 /// of its strides, divided by `divisor`, which uses only earlier symbols.
 struct Symbol {

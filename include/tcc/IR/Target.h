@@ -9,6 +9,8 @@ namespace tcc {
 constexpr int WarpSize = 32;
 /// The widest access that one thread can make.
 constexpr int VectorBytes = 16;
+/// The least that the caches move.
+constexpr int SectorBytes = 32;
 
 /// The defaults describe an H100 SXM.
 struct Target {

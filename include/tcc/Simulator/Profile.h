@@ -57,8 +57,6 @@ struct Counters {
   bool dependsOnData = false, loopsOnData = false;
 };
 
-constexpr int SectorBytes = 32;
-
 /// How much of what a kernel goes through stays in the L2 cache. Its halves serve different
 /// multiprocessors, and each keeps a copy of what those read.
 inline double getCachedBytes(const Target &target) { return double(target.l2Bytes) / 2; }
