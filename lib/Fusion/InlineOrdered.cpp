@@ -49,6 +49,9 @@ TermRef Inliner::pullOrdered(const Element &element) {
   if (!node.body && column && getAxis(*column) == Axis::Column &&
       (column->rhs + 1 == extent || program.sizes.atMost(column->rhs + 1, extent))) {
     const Expr length = graph[node.operands[0]].shape[axis];
+    // Column is about to count the operand's elements. The row's place may name it, to no effect.
+    for (Expr &at : index)
+      at = at.substitute(wanted, Expr(0));
     index[axis] = axisVariable(Axis::Column, length);
     const int64_t kept = std::min(program.sizes.upperBound(extent), LongestSorted);
     return like(id, {.kind = Term::Fold,

@@ -121,9 +121,9 @@ def argsort(x: Tensor, axis: int = -1) -> Tensor:
 
 
 @define("topk")
-def topk(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    indices = np.argsort(-x.data, -1, kind="stable")[..., :k]
-    return Tensor(np.take_along_axis(x.data, indices, -1), x.dtype), Tensor(indices, "i64")
+def topk(x: Tensor, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
+    indices = np.argsort(-x.data, axis, kind="stable").take(range(k), axis)
+    return Tensor(np.take_along_axis(x.data, indices, axis), x.dtype), Tensor(indices, "i64")
 
 
 LIBRARY.update(outer=lambda a, b: Tensor(np.outer(a.data, b.data), promote(a, b)))
