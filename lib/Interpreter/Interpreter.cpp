@@ -88,7 +88,7 @@ private:
     for (NodeId id : graph.results)
       lastUse[id] = Returned;
     for (NodeId id = graph.nodes.size(); id-- > 0;)
-      if (lastUse[id] != Unused)
+      if (lastUse[id] != Unused && tcc::evaluate(elementCount(graph[id].shape), sizes) != 0)
         for (NodeId operand : graph[id].operands)
           lastUse[operand] = std::max(lastUse[operand], id);
     return lastUse;
