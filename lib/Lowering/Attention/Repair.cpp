@@ -1,6 +1,7 @@
 // Tensor cores multiply a masked key's weight of 0 by its value, which gives NaN if that is junk.
-// The loops avoid reading past a length, but any other mask can hide junk inside a tile. Boosted
-// weights can also overflow. A row whose sums show either is computed again, a key at a time.
+// The loops avoid reading past a length, but any other mask can hide junk inside a tile. Split
+// weights make NaN of an infinite value, and can overflow if they are boosted. A row whose sums
+// show any of that is computed again, a key at a time.
 
 #include "AttentionBuilder.h"
 
@@ -12,7 +13,7 @@ using namespace kir;
 
 /// Null if no row can be spoilt. The four threads of a row agree.
 Value QueryRows::isSpoilt(const Sum &sum, const Expr &i) {
-  if (!sum.term->maskedSide && s.boost == 1)
+  if (!sum.term->maskedSide && s.weightTerms == 1)
     return nullptr;
   const Address probe{b.registers("probe", DType::F32, {}, f32(0)), {}};
   b.unrolled("j", s.columns / 4, [&](const Expr &j) {
@@ -61,8 +62,7 @@ void QueryRows::addValues(const Sum &sum, const Expr &i, const Value &weight, co
 
 void QueryRows::sumAgain(const Sum &sum, const Expr &i,
                          function_ref<void(const Value &score)> take) {
-  b.comment(
-      "A masked key's NaN or an overflow may have spoilt the sums. Take the keys one by one.");
+  b.comment("A NaN or an infinity may have spoilt the sums. Take the keys one by one.");
   b.unrolled("j", s.columns / 4, [&](const Expr &j) {
     b.assign({sum.results, {accumulatorOf(i, j)}}, f32(0));
   });
