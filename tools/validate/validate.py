@@ -175,7 +175,7 @@ def write_inputs(example: Path, sizes: dict[str, int], folder: Path) -> list[str
         factors = [factor.strip() for factor in axis.split("*")]
         return math.prod(int(f) if f.isdigit() else sizes.get(f, sizes["M"]) for f in factors)
 
-    parameters = example.read_text().rsplit("def ", 1)[1].split(")")[0]
+    parameters = f"\n{example.read_text()}".rsplit("\ndef ", 1)[1].split(")")[0]
     flags = []
     for name, dtype, axes in re.findall(r"(\w+): (\w+)\[(.*?)\]", parameters):
         values = np.random.default_rng(0).normal(size=[extent(axis) for axis in axes.split(",")])
