@@ -56,6 +56,19 @@ def test_attention_is_taken_where_the_compiler_fuses_it():
     assert fuses(torch.bfloat16, 128, 128) and not fuses(torch.float64, 128, 128)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_softmax_that_is_spelled_out_is_one_attention(dtype):
+    def f(q, k, v):
+        scores = q @ k.mT * 0.125
+        e = (scores - scores.amax(-1, keepdim=True)).exp()
+        return e / e.sum(-1, keepdim=True) @ v
+
+    reports, x = [], [random(2, 40, 32, dtype=dtype) for _ in range(3)]
+    want = f(*(each.float() for each in x))
+    assert_close(compiled(f, reports)(*x).float(), want, rtol=0.02, atol=0.02)
+    assert reports[0].explain().count("\nkernel ") == 1
+
+
 def test_aliases_and_mutations_are_kept():
     def f(x, total):
         total += x.sum()

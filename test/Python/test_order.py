@@ -174,13 +174,15 @@ def test_a_wrong_call_is_refused(lines, message):
         tx("x: f32[2, 6]", *lines)(random(2, 6))
 
 
-def test_the_backend_takes_sorts():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_backend_takes_sorts(dynamic):
     def f(x):
         edges = x[0].sort().values
         return *x.sort(0, True), *x.topk(3), torch.searchsorted(edges, x, right=True)
 
-    reports, x = [], random(6, 70)
-    assert_exact(compiled(f, reports)(x), f(x))
+    function = compiled(f, reports := [], dynamic)
+    for x in (random(6, 70), random(5, 1500)):
+        assert_exact(function(x), f(x))
     assert not left_over(reports)
 
 

@@ -35,6 +35,7 @@ def test_dropout_is_seeded_by_pytorch():
     assert_close(a, x.T * 2 / 0.75 * (a != 0))
     assert_close(torch.autograd.grad(a.sum() + b.sum(), x)[0], (a.T + b) / x)
     assert [left.operator for report in reports for left in report.left] == ["aten.randint.low"]
+    assert "the key of tcc's dropout" in str(reports[0])
 
 
 @pytest.mark.parametrize("leave", [(), "keep"])
@@ -139,6 +140,14 @@ def test_a_region_that_fails_is_left_to_pytorch():
     assert failure.taken == 0 and "tcc failed: " in str(failure) and "threads=33" in str(failure)
 
 
-def test_an_unknown_mode_is_refused():
-    with pytest.raises(Exception, match="mode must be one of"):
-        tcc.torch.backend(None, [], mode="quick")
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"mode": "quick"}, "mode must be one of"),
+        ({"options": {"cuda_graph": True}}, "one of .*cuda_graphs.*tune.*not 'cuda_graph'"),
+        ({"options": {"report": True}}, "`report` must be a function"),
+    ],
+)
+def test_a_wrong_setting_is_refused(settings, message):
+    with pytest.raises(tcc.ArgumentError, match=message):
+        tcc.torch.backend(None, [], **settings)

@@ -52,7 +52,7 @@ class Counters(NamedTuple):
     disk_hits: int
 
 
-def _choose(what: str, given: str, choices: Sequence[str]) -> str:
+def choose(what: str, given: str, choices: Sequence[str]) -> str:
     if given not in choices:
         raise ArgumentError(f"{what} must be one of {', '.join(choices)}, not {given!r}")
     return given
@@ -86,8 +86,8 @@ class Function(_core.Function):
     ) -> None:
         options = options or {}
         for option in options:
-            _choose("an option", option, list(Options.__annotations__))
-        matmul = _choose("matmul", options.get("matmul", "auto"), list(_core.Matmul.__members__))
+            choose("an option", option, list(Options.__annotations__))
+        matmul = choose("matmul", options.get("matmul", "auto"), list(_core.Matmul.__members__))
         schedule = options.get("schedule", {})
         native = _core.Options(
             entry=options.get("entry", ""),
@@ -109,13 +109,13 @@ class Function(_core.Function):
         native.grad = wanted if isinstance(wanted, str) else ",".join(wanted)
         passes = list(_core.Pass.__members__)
         native.grad_pass = _core.Pass[
-            _choose("grad_pass", options.get("grad_pass", "whole"), passes)
+            choose("grad_pass", options.get("grad_pass", "whole"), passes)
         ]
         super().__init__(
             source.encode() if isinstance(source, str) else source,
             os.fsencode(filename),
             native,
-            _choose("device", options.get("device", "cpu"), ["cpu", "sim"]) == "sim",
+            choose("device", options.get("device", "cpu"), ["cpu", "sim"]) == "sim",
             functools.partial(make_error, filename, origins),
         )
         texts = [Path(path).read_bytes() for path in self._imports()]
@@ -207,7 +207,7 @@ class Function(_core.Function):
         self, stage: Literal["graph", "fused", "scheduled", "kernel"], /, *args: Any, **kwargs: Any
     ) -> str:
         """The program after `stage`."""
-        _choose("the stage", stage, ["graph", "fused", "scheduled", "kernel"])
+        choose("the stage", stage, ["graph", "fused", "scheduled", "kernel"])
         return self._emit(_core.Output[stage], args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:

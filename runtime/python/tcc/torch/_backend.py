@@ -13,7 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 
 from tcc._errors import ArgumentError
-from tcc._function import Options
+from tcc._function import Options, choose
 from tcc.torch._assemble import assemble
 from tcc.torch._cache import caching
 from tcc.torch._constants import fold_constants
@@ -32,6 +32,7 @@ from tcc.torch._sizes import DEPENDS_ON_DATA, Sizes, Unsupported, with_guessed_s
 from tcc.torch._translate import Kind, Statement, computes, is_pure, tensors_of, translate
 from tcc.torch._types import example
 
+_OWN_OPTIONS = ("report", "leave", "eager_random", "cuda_graphs")
 _MODES = {
     "default": {},
     "reduce-overhead": {"cuda_graphs": True},
@@ -208,14 +209,16 @@ def backend(
     `Report` of each graph; `leave`, parts of the names of operators that PyTorch is to run; and
     `eager_random`, for a dropout with eager's numbers. `mode` is any of Inductor's.
     """
-    if (mode or "default") not in _MODES:
-        raise ArgumentError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
     chosen: dict[str, Any] = {
         "tf32": _allows_tf32(),
-        **_MODES[mode or "default"],
+        **_MODES[choose("mode", mode or "default", [*_MODES])],
         **(options or {}),
     }
+    for name in chosen:
+        choose("an option", name, [*_OWN_OPTIONS, *Options.__annotations__])
     report = chosen.pop("report", None)
+    if not (report is None or callable(report)):
+        raise ArgumentError(f"the option `report` must be a function such as print, not {report!r}")
     if writing_loses_storage(module.graph):
         reason = "the graph writes to a tensor whose gaps in memory a trace would lose"
         calls = [node for node in module.graph.nodes if node.op.startswith("call")]

@@ -223,8 +223,9 @@ def translate(node: Any, sizes: Sizes, earlier: dict[Any, Statement]) -> Stateme
 
     if is_view(node):
         statement.kind = Kind.VIEW
-    elif writer.dtype in HALVES and len(node.users) > 1:
+    elif writer.dtype in HALVES and len(node.users) > 1 and aten_name(node) not in ("exp", "exp2"):
         # A value with several users tends to be stored, which takes half the bytes once rounded.
+        # But a sum of exponentials needs no pass of its own only while they are exact.
         text = f"cast({text}, {writer.type})"
     statement.lines.append(f"{name_of(node)} = {text}")
     return statement
@@ -233,7 +234,8 @@ def translate(node: Any, sizes: Sizes, earlier: dict[Any, Statement]) -> Stateme
 def _apply_rule(node: Any, sizes: Sizes) -> tuple[Writer, Any]:
     function = find_rule(node.target)
     if function is None or mutates(node):
-        raise Unsupported("it draws random numbers" if is_random(node) else NO_RULE)
+        drawn = "the key of tcc's dropout" if node.meta.get("is_key") else "random numbers"
+        raise Unsupported(f"it draws {drawn}" if is_random(node) else NO_RULE)
     if node.kwargs.get("pin_memory"):
         raise Unsupported("it pins memory")
     writer = Writer(node, sizes)

@@ -50,10 +50,13 @@ def draw_keys_at_once(graph: Any) -> None:
     """One launch then makes all of a graph's keys."""
     users = graph.find_nodes(op="call_function", target=torch.ops.tcc.keep.default)
     keys = [*dict.fromkeys(n.args[0] for n in users if n.args[0].target is aten.randint.low)]
+    for key in keys:
+        key.meta["is_key"] = True
     if len(keys) < 2 or len({key.meta["val"].device for key in keys}) > 1:
         return
     with graph.inserting_before(keys[0]):
         every = graph.call_function(aten.randint.low, (0, 1 << 32, [len(keys), 2]), keys[0].kwargs)
+    every.meta["is_key"] = True
     with (fake := keys[0].meta["val"]).fake_mode:
         every.meta["val"] = fake.new_empty(len(keys), 2)
         for i, key in enumerate(keys):

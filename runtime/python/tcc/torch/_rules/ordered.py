@@ -8,6 +8,7 @@ import torch
 from tcc.torch._rules.pointwise import convert
 from tcc.torch._sizes import Unsupported
 from tcc.torch._translate import RULES, Value, Writer, rule
+from tcc.torch._types import example
 
 aten = torch.ops.aten
 
@@ -32,7 +33,7 @@ for _name in ("cumsum", "cumprod", "logcumsumexp"):
 
 
 def _need_short(x: Value, axis: int) -> None:
-    if not isinstance(x.shape[axis], int) or x.shape[axis] > _LONGEST_ARGSORT:
+    if (example(x.shape[axis]) or 0) > _LONGEST_ARGSORT:
         raise Unsupported("PyTorch sorts so long an axis faster")
 
 
