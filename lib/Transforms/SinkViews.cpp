@@ -117,7 +117,8 @@ private:
     return view.shape == graph[view.operands[0]].shape && view.map == axesOf(view.shape);
   }
 
-  NodeId addView(NodeId operand, const Shape &shape, const Index &map, StringRef name = "") {
+  NodeId addView(NodeId operand, const Shape &shape, const Index &map, StringRef name = "",
+                 bool isSorted = false) {
     Node view = makeView(graph, operand, shape, map);
     view.name = name;
     view.location = location;
@@ -133,7 +134,7 @@ private:
       hasNoOrder.insert(id);
     else if (std::optional<Index> inverse = invert(view.map, graph[source].shape, shape))
       inverses[id] = std::move(*inverse);
-    else
+    else if (!isSorted)
       return sortAxes(id, view.slides() ? sortByEntry(view)
                                         : sortByStride(getPosition(id), shape, graph.sizes));
     return id;
@@ -161,7 +162,11 @@ private:
 
   /// The node as a permutation of one whose axes lie in this order.
   NodeId sortAxes(NodeId id, const Order &order) {
-    return llvm::is_sorted(order) ? id : addPermutation(settle(id, order), undo(order));
+    if (llvm::is_sorted(order))
+      return id;
+    // With some sizes no inverse is found for it, and to sort it would only make it again.
+    const Node view = makePermutation(settle(id, order), undo(order));
+    return addView(view.operands[0], view.shape, view.map, "", /*isSorted=*/true);
   }
 
   /// The operand whose order the work follows: that of a matmul, in whose epilogue it may run, or
