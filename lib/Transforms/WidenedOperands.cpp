@@ -4,7 +4,8 @@
 //
 // Moderate constant factors of the operands move behind the product. In f16 no sum comes near the
 // ends of f32's range. In bf16 a sum could overflow before a factor shrinks it, so the power of two
-// in that factor stays on an operand, where it is exact for all but subnormal elements.
+// in that factor stays on an operand. Elements below 2^-110 may lose bits there, which a second
+// product puts back. A softmax goes without it: its scores move only beside a partner above 2^100.
 
 #include "ContractionFactors.h"
 #include "Rules.h"
@@ -65,16 +66,53 @@ std::optional<Widened> findWidened(Graph &graph, NodeId id, int depth) {
   return isModerate ? inner : std::nullopt;
 }
 
-NodeId scaleOperand(Graph &graph, NodeId id, double factor) {
-  const Node narrow = graph[id];
-  Node wide = makeNode(Node::Cast, narrow, id);
-  wide.type = DType::F32;
-  const NodeId number = graph.add(makeConstant(Scalar::ofReal(DType::F32, factor), wide.location));
-  const NodeId scaled = graph.add(makeElementwise(Op::Mul, wide, {graph.add(wide), number}));
-  return graph.add(makeNode(Node::Cast, narrow, scaled));
+/// The nodes that reach `exp(x - shift)` as its `x`, by elementwise work.
+std::vector<bool> findScores(const Graph &graph) {
+  std::vector<bool> isExponent(graph.nodes.size()), isScore(graph.nodes.size());
+  for (NodeId id = graph.nodes.size(); id-- > 0;) {
+    const Node &node = graph[id];
+    const Op op = node.kind == Node::Elementwise ? node.op : Op::Add;
+    for (NodeId operand : node.isFold() ? ArrayRef<NodeId>() : node.operands) {
+      isExponent[operand] =
+          isExponent[operand] || isExponent[id] || op == Op::Exp || op == Op::Exp2;
+      isScore[operand] = isScore[operand] || isScore[id] ||
+                         (isExponent[id] && op == Op::Sub && operand == node.operands[0]);
+    }
+  }
+  return isScore;
 }
 
-Replacement narrowOperands(Graph &graph, Node product, bool showsF32) {
+/// `product` times `factor`, which is below 1, with no sum that is larger than that result.
+NodeId addShrunk(Graph &graph, Node product, double factor, bool isScore) {
+  auto number = [&](double value) {
+    return graph.add(makeConstant(Scalar::ofReal(DType::F32, value), product.location));
+  };
+  auto apply = [&](Op op, NodeId like, ArrayRef<NodeId> operands) {
+    return graph.add(makeElementwise(op, graph[like], operands));
+  };
+  auto convert = [&](NodeId id, DType type) {
+    Node cast = makeNode(Node::Cast, graph[id], id);
+    cast.type = type;
+    return graph.add(std::move(cast));
+  };
+  const double power = std::exp2(std::logb(factor));
+  NodeId &smaller =
+      product.operands[graph.sizes.atMost(product.shape.back() + 1, product.shape.end()[-2])];
+  const NodeId wide = convert(smaller, DType::F32);
+  smaller = convert(apply(Op::Mul, wide, {wide, number(power)}), DType::BF16);
+  const NodeId most =
+      factor == power ? graph.add(product) : addScaled(graph, product, factor / power);
+  if (isScore)
+    return most;
+  const NodeId kept = apply(Op::Mul, wide, {convert(smaller, DType::F32), number(1 / power)});
+  smaller = convert(apply(Op::Sub, wide, {wide, kept}), DType::BF16);
+  const NodeId rest = addScaled(graph, product, factor);
+  // An infinity in either operand has made its mark on `most` already.
+  const NodeId counts = apply(Op::Lt, rest, {apply(Op::Abs, rest, rest), number(INFINITY)});
+  return apply(Op::Add, most, {most, apply(Op::Select, rest, {counts, rest, number(0)})});
+}
+
+Replacement narrowOperands(Graph &graph, Node product, bool showsF32, bool isScore) {
   // Up to here the tensor cores err by a few parts in a million.
   constexpr int64_t ShortDepth = 512;
   const std::optional<Widened> a = findWidened(graph, product.operands[0]),
@@ -83,25 +121,20 @@ Replacement narrowOperands(Graph &graph, Node product, bool showsF32) {
       (showsF32 && !graph.sizes.atMost(graph[a->narrow].shape.back(), ShortDepth)))
     return std::nullopt;
   product.operands = {a->narrow, b->narrow};
-  double factor = a->factor * b->factor;
-  if (graph[a->narrow].type == DType::BF16 && std::fabs(factor) < 1) {
-    const double power = std::exp2(std::logb(factor));
-    NodeId &smaller =
-        product.operands[graph.sizes.atMost(product.shape.back() + 1, product.shape.end()[-2])];
-    smaller = scaleOperand(graph, smaller, power);
-    factor /= power;
-  }
+  const double factor = a->factor * b->factor;
+  if (graph[a->narrow].type == DType::BF16 && std::fabs(factor) < 1)
+    return addShrunk(graph, std::move(product), factor, isScore);
   return factor == 1 ? graph.add(std::move(product)) : addScaled(graph, product, factor);
 }
 
 } // namespace
 
 void narrowWidenedOperands(Graph &graph) {
-  const std::vector<bool> showsF32 = findShownInF32(graph);
+  const std::vector<bool> showsF32 = findShownInF32(graph), isScore = findScores(graph);
   applyRule(graph, [&](const Node &node, NodeId old) -> Replacement {
     if (node.kind != Node::Contract || graph[node.operands[0]].type != DType::F32)
       return std::nullopt;
-    return narrowOperands(graph, node, showsF32[old]);
+    return narrowOperands(graph, node, showsF32[old], isScore[old]);
   });
 }
 
