@@ -61,8 +61,12 @@ public:
               .refusal = "its weights are not a multiple of exp(score - max(score))"};
 
     // A factor for each row stays beside those for each key, which it may be there to cancel.
-    const bool hasPerKey = llvm::any_of(
-        factors, [](const Factor &factor) { return factor.term->variesWith(Axis::Key); });
+    // Among split bf16 weights it always stays, since their sums could overflow without it.
+    const bool hasPerKey = llvm::any_of(factors, [&](const Factor &factor) {
+      return factor.term->variesWith(Axis::Key) ||
+             (splits && narrow == DType::BF16 && !needsFold(factor.term) &&
+              factor.term != terms.f32(1));
+    });
     result.perRow = terms.f32(1);
     for (const Factor &factor : factors)
       combine(hasPerKey && !needsFold(factor.term) ? result.perKey : result.perRow, factor);

@@ -79,6 +79,10 @@ struct AttentionSchedule {
   /// Wgmma moves its tiles so that the last one ends there.
   bool stopsAtEnd = false;
 
+  /// Whether the results, once any parts are combined, are the same for any other number in place
+  /// of a row's maximum.
+  bool takesAnyShift = false;
+
   /// The 16-bit terms that each weight is split into: 2 if the second product is an F32 one.
   int weightTerms = 1;
   /// What weights are multiplied by before they are split, and their sums divided by afterwards.

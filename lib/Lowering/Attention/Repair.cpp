@@ -1,7 +1,7 @@
 // Tensor cores multiply a masked key's weight of 0 by its value, which gives NaN if that is junk.
 // The loops avoid reading past a length, but any other mask can hide junk inside a tile. Split
-// weights make NaN of an infinite value, and can overflow if they are boosted. A row whose sums
-// show any of that is computed again, a key at a time.
+// weights make NaN of an infinite value. And sums can overflow where the written ones would not.
+// A row whose sums show any of that is computed again, a key at a time.
 
 #include "AttentionBuilder.h"
 
@@ -15,15 +15,15 @@ using namespace kir;
 Value QueryRows::isSpoilt(const Sum &sum, const Expr &i) {
   if (!sum.term->maskedSide && s.weightTerms == 1)
     return nullptr;
+  // The parts of a row that is split must not overflow when they are added, either.
+  constexpr double Largest = 0x1p116;
   const Address probe{b.registers("probe", DType::F32, {}, f32(0)), {}};
   b.unrolled("j", s.columns / 4, [&](const Expr &j) {
-    update(b, probe, Op::Add, read({sum.results, {accumulatorOf(i, j)}}));
+    update(b, probe, Op::Add, kir::apply(Op::Abs, {read({sum.results, {accumulatorOf(i, j)}})}));
   });
   for (const int distance : {1, 2})
     update(b, probe, Op::Add, shuffleXor(read(probe), integer(distance)));
-  const Value isNaN = kir::apply(Op::IsNan, {read(probe)}),
-              isInf = kir::apply(Op::IsInf, {read(probe)});
-  return b.let("spoilt", s.boost == 1 ? isNaN : kir::apply(Op::Or, {isNaN, isInf}));
+  return b.let("spoilt", kir::apply(Op::Not, {kir::apply(Op::Lt, {read(probe), f32(Largest)})}));
 }
 
 /// The first operand of the sum, for the key and the row that are bound.
@@ -80,7 +80,10 @@ void QueryRows::repairSoftmax(const Expr &i, const Value &spoilt) {
   std::tie(peak, total) = softmax->publishCopy(i);
   auto take = [&](const Value &score) {
     b.when(kir::apply(Op::Gt, {score, f32(-INFINITY)}), [&] {
-      const Value raised = b.let("raised", kir::apply(Op::Max, {read(peak), score}));
+      // So far above the maximum, the weights add up to 1 at most.
+      const Value margin = kir::apply(Op::Log, {convert(integer(a.group.keys), DType::F32)}),
+                  above = s.takesAnyShift ? kir::apply(Op::Add, {score, margin}) : score;
+      const Value raised = b.let("raised", kir::apply(Op::Max, {read(peak), above}));
       auto weigh = [&](const Value &of) {
         return kir::apply(Op::Exp, {kir::apply(Op::Sub, {of, raised})});
       };

@@ -422,10 +422,12 @@ void scheduleAttention(Group group, ScheduleContext &context,
   if (context.program.sizes.atMost(group.rows, WarpgroupRows))
     group = shareKeys(group, *context.program.terms);
   const int parts = chooseKeyParts(group, context);
+  const bool takesAnyShift = !needsTrueMaximum(group);
   SmallVector<Group, 2> combining;
   if (parts > 1)
     combining = splitAxis(group, Axis::Key, parts, context.program);
   AttentionSchedule schedule = AttentionScheduler(group, context).run();
+  schedule.takesAnyShift = takesAnyShift;
   std::string summary = describeAttention(schedule);
   std::string fields = context.choices.takeFields();
   for (Group &prelude : schedule.preludes)
