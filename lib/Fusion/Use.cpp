@@ -106,8 +106,8 @@ bool picksMatrices(const Use &use, NodeId id, const Graph &graph) {
 
 bool crossesLookups(const Use &use, NodeId id, const Graph &graph) {
   const Node &node = graph[id];
-  if (node.kind != Node::Gather || node.shape.empty() || node.axes[0] + 1 != node.map.size() ||
-      graph.broadcasts(graph[node.operands[0]]))
+  if (node.kind != Node::Gather || use.place != Use::Stream || node.shape.empty() ||
+      node.axes[0] + 1 != node.map.size() || graph.broadcasts(graph[node.operands[0]]))
     return false;
   const Node &index = graph[node.operands[1]];
   const Index axes = axesOf(node.shape), at = index.kind == Node::View ? index.map : axes;

@@ -64,8 +64,8 @@ Use useOfOperand(Use use, NodeId id, unsigned side, const Planning &planning);
 /// does, or whole rows along the depth. The matmul reads those where they lie.
 bool picksMatrices(const Use &use, NodeId id, const Graph &graph);
 
-/// Whether a `use` runs across the rows in which a Gather looks up single elements. Each then lies
-/// in a sector of its own, whatever the order of the table.
+/// Whether a `use` streams across the rows in which a Gather looks up single elements. Each then
+/// lies in a sector of its own, whatever the order of the table. A tile would use the rest of that.
 bool crossesLookups(const Use &use, NodeId id, const Graph &graph);
 
 /// Whether a matmul's `use` of a View shuffles its operand's rows in a way that no order of axes
