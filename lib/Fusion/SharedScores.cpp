@@ -56,8 +56,7 @@ static NodeId addWithoutDivision(Graph &graph, Node node, llvm::DenseMap<NodeId,
   if (shifts.count(total) == 0)
     shifts[total] = apply(Op::Neg, total, apply(Op::Log2, total, {total}));
   const NodeId shift = viewLike(totals, shifts[total]);
-  const NodeId slope =
-      graph.add(makeConstant(Scalar::ofReal(node.type, std::numbers::log2e), node.location));
+  const NodeId slope = addReal(graph, node, std::numbers::log2e);
   Node raised = makeElementwise(Op::Exp2, node, apply(Op::Fma, x, {x, slope, shift}));
   raised.approximate = true;
   const NodeId weight = graph.add(std::move(raised));

@@ -116,4 +116,8 @@ Node makeConstant(const Scalar &value, Location location) {
   return node;
 }
 
+NodeId addReal(Graph &graph, const Node &like, double value) {
+  return graph.add(makeConstant(Scalar::ofReal(like.type, value), like.location));
+}
+
 } // namespace tcc

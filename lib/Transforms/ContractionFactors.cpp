@@ -61,9 +61,7 @@ NodeId addScaled(Graph &graph, Node contraction, double factor) {
   // In f16, a smaller product would underflow sooner. bf16 has the range of f32.
   if (contraction.mayRoundTo == DType::F16 && std::fabs(factor) != 1)
     contraction.mayRoundTo.reset();
-  auto number = [&](double value) {
-    return graph.add(makeConstant(Scalar::ofReal(DType::F32, value), contraction.location));
-  };
+  auto number = [&](double value) { return addReal(graph, contraction, value); };
   const NodeId scaled = graph.add(
       makeElementwise(Op::Mul, contraction, {graph.add(contraction), number(std::fabs(factor))}));
   // Terms that cancel give +0 whatever their signs, which a negation would not.

@@ -121,10 +121,7 @@ private:
     return graph.add(std::move(node));
   }
 
-  NodeId scale(NodeId a, double factor) {
-    return apply(Op::Mul, a,
-                 graph.add(makeConstant(Scalar::ofReal(fold.type, factor), fold.location)));
-  }
+  NodeId scale(NodeId a, double factor) { return apply(Op::Mul, a, addReal(graph, fold, factor)); }
 
   NodeId reduce(NodeId operand, unsigned along) {
     return graph.add(makeReduce(graph, fold, operand, along));

@@ -38,7 +38,7 @@ std::optional<Widened> findPadded(Graph &graph, Node concat, int depth) {
   if (!inner)
     return std::nullopt;
   concat.type = graph[inner->narrow].type;
-  const NodeId zero = graph.add(makeConstant(Scalar::ofReal(concat.type, 0), concat.location));
+  const NodeId zero = addReal(graph, concat, 0);
   for (NodeId &piece : concat.operands)
     piece =
         isZeros(piece) ? graph.add(makeView(graph, zero, graph[piece].shape, {})) : inner->narrow;
@@ -66,46 +66,50 @@ std::optional<Widened> findWidened(Graph &graph, NodeId id, int depth) {
   return isModerate ? inner : std::nullopt;
 }
 
-/// The nodes that reach `exp(x - shift)` as its `x`, by elementwise work.
+/// The nodes that reach `exp(x - shift)` as its `x`, by elementwise work, and are otherwise only
+/// tested or searched for their maximum.
 std::vector<bool> findScores(const Graph &graph) {
-  std::vector<bool> isExponent(graph.nodes.size()), isScore(graph.nodes.size());
-  for (NodeId id = graph.nodes.size(); id-- > 0;) {
+  const size_t count = graph.nodes.size();
+  std::vector<bool> isExponent(count), isScore(count), isShown(count);
+  for (NodeId id : graph.results)
+    isShown[id] = true;
+  for (NodeId id = count; id-- > 0;) {
     const Node &node = graph[id];
     const Op op = node.kind == Node::Elementwise ? node.op : Op::Add;
-    for (NodeId operand : node.isFold() ? ArrayRef<NodeId>() : node.operands) {
-      isExponent[operand] =
-          isExponent[operand] || isExponent[id] || op == Op::Exp || op == Op::Exp2;
+    const bool raises = op == Op::Exp || op == Op::Exp2;
+    const bool hides =
+        raises || isTest(op) || (node.kind == Node::Reduce && node.reducer == Reducer::Max);
+    for (NodeId operand : node.operands) {
+      isShown[operand] = isShown[operand] || (!hides && (isShown[id] || node.isFold()));
+      if (node.isFold())
+        continue;
+      isExponent[operand] = isExponent[operand] || isExponent[id] || raises;
       isScore[operand] = isScore[operand] || isScore[id] ||
                          (isExponent[id] && op == Op::Sub && operand == node.operands[0]);
     }
+    isScore[id] = isScore[id] && !isShown[id];
   }
   return isScore;
 }
 
 /// `product` times `factor`, which is below 1, with no sum that is larger than that result.
 NodeId addShrunk(Graph &graph, Node product, double factor, bool isScore) {
-  auto number = [&](double value) {
-    return graph.add(makeConstant(Scalar::ofReal(DType::F32, value), product.location));
-  };
+  auto number = [&](double value) { return addReal(graph, product, value); };
   auto apply = [&](Op op, NodeId like, ArrayRef<NodeId> operands) {
     return graph.add(makeElementwise(op, graph[like], operands));
-  };
-  auto convert = [&](NodeId id, DType type) {
-    Node cast = makeNode(Node::Cast, graph[id], id);
-    cast.type = type;
-    return graph.add(std::move(cast));
   };
   const double power = std::exp2(std::logb(factor));
   NodeId &smaller =
       product.operands[graph.sizes.atMost(product.shape.back() + 1, product.shape.end()[-2])];
-  const NodeId wide = convert(smaller, DType::F32);
-  smaller = convert(apply(Op::Mul, wide, {wide, number(power)}), DType::BF16);
+  const NodeId wide = addCast(graph, smaller, DType::F32);
+  smaller = addCast(graph, apply(Op::Mul, wide, {wide, number(power)}), DType::BF16);
   const NodeId most =
       factor == power ? graph.add(product) : addScaled(graph, product, factor / power);
   if (isScore)
     return most;
-  const NodeId kept = apply(Op::Mul, wide, {convert(smaller, DType::F32), number(1 / power)});
-  smaller = convert(apply(Op::Sub, wide, {wide, kept}), DType::BF16);
+  const NodeId kept =
+      apply(Op::Mul, wide, {addCast(graph, smaller, DType::F32), number(1 / power)});
+  smaller = addCast(graph, apply(Op::Sub, wide, {wide, kept}), DType::BF16);
   const NodeId rest = addScaled(graph, product, factor);
   // An infinity in either operand has made its mark on `most` already.
   const NodeId counts = apply(Op::Lt, rest, {apply(Op::Abs, rest, rest), number(INFINITY)});

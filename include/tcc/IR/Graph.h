@@ -100,8 +100,7 @@ struct Node {
     /// those at its first element, and any other gives them there, without running the body.
     Scan,
     /// The least of the operand's I32 or I64 elements along `axes[0]`, in ascending order. There
-    /// are
-    /// at most LongestSorted to choose from.
+    /// are at most LongestSorted to choose from.
     Sort,
   };
 

@@ -34,6 +34,8 @@ Node makeView(const Graph &graph, NodeId operand, Shape shape, Index map);
 /// `like`'s reducer and location, over `axes` of `operand`.
 Node makeReduce(const Graph &graph, const Node &like, NodeId operand, ArrayRef<unsigned> axes);
 Node makeConstant(const Scalar &value, Location location);
+/// A constant with the type and location of `like`.
+NodeId addReal(Graph &graph, const Node &like, double value);
 /// `id` itself if it has the type already.
 NodeId addCast(Graph &graph, NodeId id, DType type);
 
