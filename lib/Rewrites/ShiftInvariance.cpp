@@ -19,8 +19,10 @@ struct Change {
 /// Nothing for a value that changes in any other way.
 using KnownChange = std::optional<Change>;
 
+/// A product that keeps a positive power may enlarge a sum that is too large already, and overflow.
 KnownChange changeOfProduct(Change a, Change b, int sign) {
-  return a.shift == 0 && b.shift == 0 ? KnownChange({a.power + sign * b.power, 0}) : std::nullopt;
+  const int power = a.power + sign * b.power;
+  return a.shift == 0 && b.shift == 0 && power <= 0 ? KnownChange({power, 0}) : std::nullopt;
 }
 
 KnownChange changeOfSum(Change a, Change b, int sign) {
@@ -33,14 +35,6 @@ bool isMaximum(TermRef term) { return isFold(term) && term->reducer == Reducer::
 bool testsMaximum(TermRef term) {
   return (term->is(Op::IsInf) || (term->is(Op::Eq) && std::isinf(term->operands[1]->value.real))) &&
          isMaximum(term->operands[0]);
-}
-
-/// Whether it may enlarge a sum that is too large already, which could then overflow.
-bool enlarges(TermRef term, ArrayRef<Change> operands) {
-  if (!term->is(Op::Mul, Op::Div, Op::Fma))
-    return false;
-  const int other = term->is(Op::Div) ? -operands[1].power : operands[1].power;
-  return operands[0].power + other > 0;
 }
 
 KnownChange changeOf(TermRef term, ArrayRef<Change> operands) {
@@ -76,7 +70,7 @@ bool needsTrueMaximum(const Group &chain) {
     for (TermRef operand : term->operands)
       operands.push_back(changes.lookup(operand));
     const KnownChange change = changeOf(term, operands);
-    if (!change || enlarges(term, operands))
+    if (!change)
       return true;
     changes[term] = *change;
   }

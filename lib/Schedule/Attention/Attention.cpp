@@ -29,7 +29,9 @@ public:
         target(context.target), sizes(program.sizes),
         attend(group.getContractions(Axis::Key).front()) {}
 
-  AttentionSchedule run() {
+  /// A part of the keys stores its maximum, which must then be the true one.
+  AttentionSchedule run(bool takesAnyShift, bool isPart) {
+    s.takesAnyShift = takesAnyShift;
     s.depth = static_cast<int>(*sizes.pin(ceilDiv(group.depth, StepKeys))) * StepKeys;
     s.columns = static_cast<int>(*sizes.pin(ceilDiv(group.columns, StepKeys))) * StepKeys;
     vector = choices.powerOfTwo("vector", VectorBytes, 1, VectorBytes);
@@ -54,7 +56,7 @@ public:
     else
       shapeMma(small);
     const bool mayLag = attend->reducer == Reducer::SumExp && attend->operands.size() == 2 &&
-                        s.headWarps == 1 && !needsTrueMaximum(group);
+                        s.headWarps == 1 && takesAnyShift && !isPart;
     s.lazy = choices.number("lazy", !sizes.atMost(group.rows, StepKeys), 0, mayLag) != 0;
     const bool isNarrow = llvm::all_of(
         group.stores, [](const Store &store) { return isNarrowFloat(store.value->type); });
@@ -426,8 +428,7 @@ void scheduleAttention(Group group, ScheduleContext &context,
   SmallVector<Group, 2> combining;
   if (parts > 1)
     combining = splitAxis(group, Axis::Key, parts, context.program);
-  AttentionSchedule schedule = AttentionScheduler(group, context).run();
-  schedule.takesAnyShift = takesAnyShift;
+  AttentionSchedule schedule = AttentionScheduler(group, context).run(takesAnyShift, parts > 1);
   std::string summary = describeAttention(schedule);
   std::string fields = context.choices.takeFields();
   for (Group &prelude : schedule.preludes)
