@@ -138,7 +138,8 @@ def list_cases(is_small: bool) -> dict[str, Case]:
 
 
 def find_peak(step: Callable[[], Any]) -> float:
-    """In MiB, above what is there before."""
+    """In MiB, above what is there before. A first call may tune kernels, with memory of its own."""
+    step()
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
