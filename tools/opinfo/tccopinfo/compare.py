@@ -45,7 +45,10 @@ def _wrong_values(actual: Any, eager: Any, exact: Callable[[], Any], terms: list
         return ""
     wrong = ~right
     count = f"{wrong.sum()} of {wrong.numel()}"
-    return f"{count} are such as {actual[wrong][:3].tolist()}, not {eager[wrong][:3].tolist()}"
+    text = f"{count} are such as {actual[wrong][:3].tolist()}, not {eager[wrong][:3].tolist()}"
+    if eager.dtype in TOLERANCES and (truth := exact()) is not None:
+        text += f" (in f64, {_values(truth)[wrong][:3].tolist()})"
+    return text
 
 
 def _layout(tensor: Any) -> Any:

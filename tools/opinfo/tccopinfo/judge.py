@@ -63,14 +63,18 @@ class StableOrder(TorchDispatchMode):  # type: ignore[misc]
         return (stable if stable and args[0].ndim else operator)(*args, **(kwargs or {}))
 
 
-def _copy(tensor: Any, widen: bool) -> Any:
+def _widen(tensor: Any) -> Any:
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _copy(tensor: Any, convert: Callable[[Any], Any] | None) -> Any:
     """With the whole storage, of which `as_strided` may see more than the tensor."""
     copy = tensor.detach()
     if copy.layout != torch.strided:
         copy = copy.clone()
     else:
         storage = copy.new_empty(0).set_(copy.untyped_storage().clone())
-        storage = storage.double() if widen and copy.is_floating_point() else storage
+        storage = convert(storage) if convert else storage
         copy = storage.as_strided(copy.shape, copy.stride(), copy.storage_offset()).detach()
     return copy.requires_grad_(tensor.requires_grad)
 
@@ -92,9 +96,14 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         args, kwargs = pytree.tree_unflatten(leaves, self.tree)
         return pytree.tree_leaves(self.function(*args, **kwargs))
 
-    def run(self, compile: Callable[..., Any] | None = None, *, widen: bool = False) -> Results:
+    def run(
+        self,
+        compile: Callable[..., Any] | None = None,
+        *,
+        convert: Callable[[Any], Any] | None = None,
+    ) -> Results:
         """The results, the inputs afterwards, and their gradients."""
-        inputs = [_copy(self.leaves[place], widen) for place in self.places]
+        inputs = [_copy(self.leaves[place], convert) for place in self.places]
         function = compile(self, inputs) if compile else self
         torch.manual_seed(0)
         outputs = function(*inputs)
@@ -199,16 +208,16 @@ class Judge:
         @functools.cache
         def exact() -> Results:
             with contextlib.suppress(Exception):
-                return call.run(widen=True)
+                return call.run(convert=_widen)
             return {}
 
-        def faults(compile: Callable[..., Any]) -> dict[str, str]:
+        def faults(compile: Callable[..., Any], expected: Results = eager) -> dict[str, str]:
             try:
                 actual = call.run(compile)
             except Exception as error:
                 return {"it raises": _describe(error)}
             has_values = not UNINITIALISED.fullmatch(case.operator)
-            return differences(actual, eager, exact, recorder.terms, has_values=has_values)
+            return differences(actual, expected, exact, recorder.terms, has_values=has_values)
 
         reports: list[tcc.torch.Report] = []
 
@@ -222,13 +231,17 @@ class Judge:
         options = {"report": keep, "device": device, "eager_random": True}
         for tracer in self.tracers:
             reports.clear()
-            found = faults(functools.partial(tracer, "tcc", options=options))
+            by_tcc = functools.partial(tracer, "tcc", options=options)
+            found = faults(by_tcc)
             excused = faults(functools.partial(tracer, "aot_eager")) if found else {}
             if "it raises" not in excused:
                 break
         else:
             return Verdict(SKIPPED, f"aot_eager fails: {excused['it raises']}")
         if own := sorted(found.keys() - excused.keys()):
+            with contextlib.suppress(Exception):
+                if self.device == "cuda" and not faults(by_tcc, call.run(convert=torch.Tensor.cpu)):
+                    return Verdict(SKIPPED, f"it is eager's on the CPU, not on the GPU: {found}")
             return Verdict(FAILED, "; ".join(f"{key}: {found[key]}" for key in own))
         if found:
             return Verdict(SKIPPED, f"aot_eager too differs from eager: {excused}")
